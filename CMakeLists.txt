@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.22)
+project(sluice VERSION 0.1.0 LANGUAGES CXX)
+
+option(SLUICE_CUDA "Build the CUDA module where the toolkit is installed" ON)
+option(SLUICE_TESTS "Build the tests" ON)
+option(SLUICE_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+foreach(folder proto common kernels engine scheduler tokenizer_worker frontend supervisor tools)
+  add_subdirectory(${folder})
+endforeach()
+
+if(SLUICE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,36 @@
+# Lets `target` and its dependents include "<this folder>/...", and no other folder. The source root
+# is on nobody's include path, so an include that crosses the layers does not compile.
+function(sluice_export_headers target scope)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  set(link ${PROJECT_BINARY_DIR}/include/${target}/${folder})
+  get_filename_component(parent ${link} DIRECTORY)
+  file(MAKE_DIRECTORY ${parent})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${link} SYMBOLIC)
+  target_include_directories(${target} ${scope} ${PROJECT_BINARY_DIR}/include/${target})
+endfunction()
+
+# sluice_library(NAME [SOURCES glob...] [PUBLIC target...] [PRIVATE target...])
+# A static library of this folder. Without SOURCES it takes every .cc file in and below the folder.
+function(sluice_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(ARG_SOURCES)
+    file(GLOB sources CONFIGURE_DEPENDS ${ARG_SOURCES})
+  else()
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  endif()
+  add_library(${name} STATIC ${sources})
+  sluice_export_headers(${name} PUBLIC)
+  target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# sluice_test(NAME SOURCES glob... LIBRARIES target...)
+# A GoogleTest program. Test code is not optimised: it compiles in half the time.
+function(sluice_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS ${ARG_SOURCES})
+  add_executable(${name} ${sources})
+  sluice_export_headers(${name} PRIVATE)
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()

@@ -1,0 +1,100 @@
+#include "common/json.h"
+
+#include <algorithm>
+#include <boost/json/basic_parser_impl.hpp>
+#include <boost/json/value_stack.hpp>
+#include <cstdlib>
+
+#include "common/error.h"
+#include "common/text_file.h"
+
+namespace sluice {
+namespace {
+
+// Builds the tree as Boost's own parser does, but converts decimals with strtod: Boost 1.81 can be
+// off in the last digit, which a chat template would print.
+// NOLINTBEGIN(readability-identifier-naming): Boost names the members of a handler.
+struct TreeBuilder {
+  using Code = boost::system::error_code;
+  using Text = json::string_view;
+  static constexpr size_t max_object_size = json::object::max_size();
+  static constexpr size_t max_array_size = json::array::max_size();
+  static constexpr size_t max_key_size = json::string::max_size();
+  static constexpr size_t max_string_size = json::string::max_size();
+
+  bool on_document_begin(Code&) { return stack.reset(), true; }
+  static bool on_document_end(Code&) { return true; }
+  static bool on_object_begin(Code&) { return true; }
+  bool on_object_end(size_t size, Code&) { return stack.push_object(size), true; }
+  static bool on_array_begin(Code&) { return true; }
+  bool on_array_end(size_t size, Code&) { return stack.push_array(size), true; }
+  bool on_key_part(Text text, size_t, Code&) { return stack.push_chars(text), true; }
+  bool on_key(Text text, size_t, Code&) { return stack.push_key(text), true; }
+  bool on_string_part(Text text, size_t, Code&) { return stack.push_chars(text), true; }
+  bool on_string(Text text, size_t, Code&) { return stack.push_string(text), true; }
+  bool on_number_part(Text text, Code&) { return digits.append(text), true; }
+  bool on_int64(int64_t number, Text, Code&) { return stack.push_int64(number), true; }
+  bool on_uint64(uint64_t number, Text, Code&) { return stack.push_uint64(number), true; }
+  bool on_double(double, Text text, Code&) {
+    stack.push_double(std::strtod(digits.append(text).c_str(), nullptr));
+    digits.clear();
+    return true;
+  }
+  bool on_bool(bool value, Code&) { return stack.push_bool(value), true; }
+  bool on_null(Code&) { return stack.push_null(), true; }
+  static bool on_comment_part(Text, Code&) { return true; }
+  static bool on_comment(Text, Code&) { return true; }
+
+  json::value_stack stack;
+  std::string digits;
+};
+// NOLINTEND(readability-identifier-naming)
+
+// Rewrites the bare Infinity and NaN that Python writes as JSON.
+void RewriteNonFinite(std::string& text) {
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (text[i] == '\\') ++i;
+    } else if (text[i] == 'I' && text.compare(i, 8, "Infinity") == 0) {
+      text.replace(i, 8, "1e999");
+    } else if (text[i] == 'N' && text.compare(i, 3, "NaN") == 0) {
+      text.replace(i, 3, "null");
+    }
+  }
+}
+
+}  // namespace
+
+json::value ParseJson(std::string_view text, std::string_view what) {
+  json::parse_options options;
+  options.max_depth = kMaxJsonDepth;
+  json::basic_parser<TreeBuilder> parser(options);
+  boost::system::error_code error;
+  const size_t used = parser.write_some(false, text.data(), text.size(), error);
+  if (!error && used < text.size()) error = json::error::extra_data;
+  if (!error) return parser.handler().stack.release();
+
+  if (error == json::error::too_deep) {
+    throw Error("{} nests deeper than the limit of {} levels", what, kMaxJsonDepth);
+  }
+  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) {
+    throw Error("{} is empty, but must be JSON", what);
+  }
+  if (error == json::error::incomplete) throw Error("{} is not valid JSON: it is cut off", what);
+  const std::string_view before = text.substr(0, used);
+  throw Error("{} is not valid JSON: {} at line {}, column {}", what, error.message(),
+              std::ranges::count(before, '\n') + 1, used - before.rfind('\n'));
+}
+
+json::object ReadJsonFile(const std::filesystem::path& path) {
+  std::string text = ReadTextFile(path);
+  RewriteNonFinite(text);
+  json::value value = ParseJson(text, path.string());
+  if (!value.is_object()) throw Error("{} must hold a JSON object", path.string());
+  return std::move(value.get_object());
+}
+
+}  // namespace sluice

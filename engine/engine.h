@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "proto/control.pb.h"
+#include "proto/step.pb.h"
+
+namespace sluice {
+
+// Runs step plans on one device, in the order given.
+class Engine {
+ public:
+  static constexpr int kMaxStepsInFlight = 2;
+
+  virtual ~Engine() = default;
+
+  virtual const proto::ModelLimits& limits() const = 0;
+  // Starts a step that keeps within limits(). A GPU runs it behind the steps before it; the CPU
+  // finishes it before returning.
+  virtual void Launch(const proto::StepPlan& plan) = 0;
+  // Whether Collect would return without waiting.
+  virtual bool OldestFinished() = 0;
+  // Waits for the oldest step in flight.
+  virtual proto::StepResult Collect() = 0;
+};
+
+using ProgressCallback =
+    std::function<void(const std::string& stage, uint64_t done, uint64_t total)>;
+
+// Checks the checkpoint, plans the memory, loads the weights and warms the device up.
+std::unique_ptr<Engine> LoadEngine(const std::filesystem::path& model_directory,
+                                   const proto::EngineOptions& options,
+                                   const ProgressCallback& progress);
+
+}  // namespace sluice

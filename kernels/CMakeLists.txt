@@ -1,0 +1,1 @@
+sluice_library(sluice_kernels SOURCES *.cc PUBLIC sluice_common)

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "kernels/ops.h"
+
+namespace sluice {
+
+// Memory from a back end, which must outlive it.
+using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
+
+struct MemoryInfo {
+  size_t total = 0;
+  size_t available = 0;
+};
+
+// A point in a back end's queue.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  // Moves the fence to the end of what is queued now.
+  virtual void Place() = 0;
+  virtual bool Reached() = 0;
+  virtual void Wait() = 0;
+};
+
+// A device and its ops. Work runs in the order in which it is queued; the CPU runs it at once.
+// One thread queues work. Faults of the device are thrown as Error.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Such as "NVIDIA H100 80GB HBM3" or "CPU (AVX2, 8 threads)".
+  virtual std::string Describe() const = 0;
+  // Whether its memory is ordinary host memory, and its work is done when a call returns.
+  virtual bool is_host() const = 0;
+  virtual FloatType activation_type() const = 0;
+  // The type in which it wants a weight that the checkpoint holds as `stored`.
+  virtual FloatType WeightType(FloatType stored) const = 0;
+
+  virtual MemoryInfo Memory() const = 0;
+  // Device memory with undefined contents, aligned to 256 bytes.
+  virtual Buffer Allocate(size_t bytes) = 0;
+  // Host memory that Copy reaches without making the caller wait.
+  virtual Buffer AllocateStaging(size_t bytes) = 0;
+
+  // Queues a copy between any two of device and host memory. Staging memory must stay as it is
+  // until the copy has run; other host memory is done with when the call returns.
+  virtual void Copy(void* to, const void* from, size_t bytes) = 0;
+  // Copies from the host to the device at once, outside the queue. Any thread may call it.
+  virtual void Upload(void* to, const void* from, size_t bytes) = 0;
+  virtual std::unique_ptr<Fence> CreateFence() = 0;
+
+  // The scratch that Run needs. It depends on the op's sizes and not on what its pointers hold, and
+  // never falls when a count of the batch or of the rows grows.
+  virtual size_t ScratchBytes(const Op& op) const = 0;
+  // Queues an op. It never allocates and never waits for the device.
+  virtual void Run(const Op& op, std::byte* scratch) = 0;
+
+  // Queues the ops that `ops` runs. A back end may record them at the first use of `key`, and from
+  // then on replay the recording without calling `ops`.
+  virtual void Replay(uint64_t key, const std::function<void()>& ops) = 0;
+};
+
+}  // namespace sluice

@@ -1,0 +1,30 @@
+// The one batch type: the spans of several sequences, one after another.
+#pragma once
+
+#include <cstdint>
+
+namespace sluice {
+
+constexpr int kPageTokens = 16;
+
+// Consecutive tokens of one sequence.
+struct SequenceSpan {
+  int32_t first_row;   // In the batch's activations.
+  int32_t length;      // At least 1.
+  int32_t position;    // Of its first token. The cache holds all tokens before it.
+  int32_t first_page;  // Where its pages start in Batch::blocks.
+};
+
+// The pointers are on the device. A recorded step is replayed with other spans of the same counts,
+// so an op may divide its work by the counts, and by nothing else that the host knows.
+struct Batch {
+  int num_tokens = 0;
+  int num_spans = 0;
+  int num_decodes = 0;  // The first spans. They have one token each; the others may have too.
+  int max_length = 0;   // Of any span.
+  const SequenceSpan* spans = nullptr;
+  const int32_t* span_of_row = nullptr;  // [num_tokens]
+  const int32_t* blocks = nullptr;       // The KV block of each page of each sequence.
+};
+
+}  // namespace sluice
