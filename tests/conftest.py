@@ -1,0 +1,56 @@
+"""Options and fixtures that every Python test may use."""
+
+import socket
+from pathlib import Path
+
+import pytest
+from server import ROOT
+from tiny_llama import write_tiny_llama
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="where the server runs its model"
+    )
+    parser.addoption(
+        "--train", action="store_true", help="run the tests that train a model on the CPU too"
+    )
+
+
+@pytest.fixture(scope="session")
+def device(request: pytest.FixtureRequest) -> str:
+    return str(request.config.getoption("--device"))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A random Llama with a ChatML template and one token a byte. Copy it before changing it."""
+    return write_tiny_llama(tmp_path_factory.mktemp("models") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def real_model() -> Path:
+    """The folder of a trained chat model in the hub cache, downloaded on first use."""
+    import httpx
+    from huggingface_hub import constants, snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    files = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
+    try:
+        return Path(snapshot_download(REAL_MODEL, allow_patterns=files))
+    except LocalEntryNotFoundError as error:
+        unreachable = (httpx.ConnectError, httpx.ConnectTimeout, socket.gaierror)
+        if constants.HF_HUB_OFFLINE or isinstance(error.__cause__, unreachable):
+            pytest.skip(f"{REAL_MODEL} is not in the hub cache, and the hub cannot be reached")
+        raise
+
+
+@pytest.fixture(scope="session")
+def shared_checkpoints() -> Path:
+    """Published configs and chat templates, a folder for each model, kept beside the repository."""
+    folder = ROOT.parent / "shared" / "checkpoints"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent")
+    return folder
