@@ -78,14 +78,19 @@ SLUICE_HOST_DEVICE inline uint64_t MixBits(uint64_t x) {
   return x ^ (x >> 31);
 }
 
+// The random bits behind GumbelNoise, which is below -log(bits / 2^32).
+SLUICE_HOST_DEVICE inline uint32_t NoiseBits(uint64_t seed, int32_t position, int32_t token) {
+  constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;
+  const uint64_t counter = static_cast<uint64_t>(position) << 32 | static_cast<uint32_t>(token);
+  return static_cast<uint32_t>(MixBits(MixBits(seed + kGolden) + counter * kGolden) >> 32);
+}
+
 // The token whose score / temperature + noise is largest is a draw from the softmax. Unlike a walk
 // along the cumulative distribution, that needs no order and seldom changes with rounding.
 SLUICE_HOST_DEVICE inline float GumbelNoise(uint64_t seed, int32_t position, int32_t token) {
-  constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;
-  const uint64_t counter = static_cast<uint64_t>(position) << 32 | static_cast<uint32_t>(token);
-  const uint64_t bits = MixBits(MixBits(seed + kGolden) + counter * kGolden);
+  const uint32_t bits = NoiseBits(seed, position, token);
   // Small values decide which rare tokens win, and a float resolves them finely.
-  const float uniform = fminf((static_cast<float>(bits >> 32) + 0.5F) * 0x1p-32F, 0x1.fffffep-1F);
+  const float uniform = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 0x1.fffffep-1F);
   return -logf(-log1pf(-uniform));
 }
 
