@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "frontend/api_error.h"
+#include "frontend/http/exchange.h"
+#include "frontend/request_table.h"
+#include "proto/conversation.pb.h"
+
+namespace sluice {
+
+// What a dialect makes of one API request. Choice `i` answers prompt `i / choices_per_prompt`.
+struct GenerationRequest {
+  proto::Generate settings;              // Shared by all choices: everything but the prompt.
+  std::vector<proto::Generate> prompts;  // Each has only its prompt set.
+  size_t choices_per_prompt = 1;
+
+  size_t num_choices() const { return prompts.size() * choices_per_prompt; }
+};
+
+struct Usage {
+  uint64_t prompt_tokens = 0;  // Each prompt counts once, however many choices it has.
+  uint64_t cached_tokens = 0;
+  uint64_t completion_tokens = 0;
+};
+
+// A dialect's way of wording a reply. The calls are Begin, every Add, then End. Fail may take the
+// place of any of them, and is then the last.
+class ReplyWriter {
+ public:
+  virtual ~ReplyWriter() = default;
+
+  // Every choice was accepted.
+  virtual void Begin() = 0;
+  // Any event but a Failure.
+  virtual void Add(size_t choice, const proto::Event& event) = 0;
+  virtual void End(const Usage& usage) = 0;
+  virtual void Fail(const ApiError& error) = 0;
+};
+
+// One API request in progress: its choices succeed or fail together, and destroying it cancels
+// those that are left.
+class Generation final : public http::Work, private RequestTable::Listener {
+ public:
+  // Throws an ApiError if the server cannot take the request now.
+  Generation(const GenerationRequest& request, RequestTable& table,
+             std::unique_ptr<ReplyWriter> writer);
+  Generation(const Generation&) = delete;
+  Generation& operator=(const Generation&) = delete;
+  ~Generation() override;
+
+ private:
+  void OnEvent(size_t choice, const proto::Event& event) override;
+  void Report(size_t choice, const proto::Event& event);
+  void CancelChoices();
+
+  RequestTable& table_;
+  std::unique_ptr<ReplyWriter> writer_;
+  const size_t choices_per_prompt_;
+  std::vector<RequestId> ids_;
+  size_t num_accepted_ = 0;
+  size_t num_finished_ = 0;
+  // Events wait here until every choice is accepted, so that a refusal can still be a plain 400.
+  std::vector<std::pair<size_t, proto::Event>> held_;
+  Usage usage_;
+};
+
+}  // namespace sluice

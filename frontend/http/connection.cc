@@ -1,0 +1,218 @@
+#include "frontend/http/connection.h"
+
+#include <fmt/core.h>
+
+#include <boost/asio/post.hpp>
+
+namespace sluice::http {
+namespace {
+
+using boost::system::error_code;
+
+// A stream whose reader has fallen this far behind is dropped.
+constexpr size_t kMaxBacklogBytes = size_t{16} << 20;
+// Requests sent ahead of their turn are kept up to this size. Past it, the connection ends after
+// the current reply, which tells the client to send them again.
+constexpr size_t kMaxPipelinedBytes = size_t{1} << 20;
+constexpr std::chrono::seconds kLingerTime{10};
+
+}  // namespace
+
+Connection::Connection(Socket socket, const Limits& limits, Handler& handler, Owner& owner)
+    : socket_(std::move(socket)),
+      limits_(limits),
+      handler_(handler),
+      owner_(owner),
+      timer_(socket_.get_executor()) {}
+
+void Connection::Start() {
+  error_code ignored;  // The first read reports a socket that is already dead.
+  // NOLINTNEXTLINE(bugprone-unused-return-value)
+  socket_.set_option(boost::asio::ip::tcp::no_delay(true), ignored);
+  AwaitRequest();
+  Read();
+}
+
+void Connection::Close() {
+  if (state_ == State::kClosed) return;
+  state_ = State::kClosed;
+  work_.reset();
+  error_code ignored;
+  socket_.close(ignored);  // NOLINT(bugprone-unused-return-value)
+  timer_.cancel();
+  owner_.OnClosed(shared_from_this());
+}
+
+void Connection::AwaitRequest() {
+  state_ = State::kReading;
+  waiting_since_ = Clock::now();
+  parser_.emplace(limits_.max_body_bytes);
+  SetDeadline(limits_.idle_timeout);
+  ParseInput();
+}
+
+void Connection::Read() {
+  socket_.async_read_some(boost::asio::buffer(read_buffer_),
+                          [this, self = shared_from_this()](error_code error, size_t size) {
+                            if (state_ == State::kClosed) return;
+                            if (error) return OnEndOfInput();
+                            OnInput({read_buffer_.data(), size});
+                            Read();
+                          });
+}
+
+void Connection::OnInput(std::string_view bytes) {
+  if (ignoring_input_) return;
+  input_ += bytes;
+  if (state_ == State::kReading) {
+    ParseInput();
+  } else if (input_.size() > kMaxPipelinedBytes) {
+    IgnoreFurtherInput();
+  }
+}
+
+// A client that only shut its sending side looks the same as one that left. It still gets a reply
+// that is whole, but no further work is done for it.
+void Connection::OnEndOfInput() {
+  input_ended_ = true;
+  if (state_ != State::kFinishing) Close();
+}
+
+void Connection::ParseInput() {
+  switch (parser_->Parse(input_)) {
+    case RequestParser::Step::kNeedsHeader:
+      return;
+    case RequestParser::Step::kNeedsBody:
+      return SetDeadline(limits_.idle_timeout);
+    case RequestParser::Step::kExpectsContinue:
+      queued_ += kContinueResponse;
+      ScheduleFlush();
+      return ParseInput();
+    case RequestParser::Step::kComplete:
+      return Dispatch();
+    case RequestParser::Step::kRefused:
+      return Refuse(parser_->fault().status, parser_->fault().reason);
+  }
+}
+
+void Connection::Dispatch() {
+  state_ = State::kWorking;
+  framing_ = parser_->framing();
+  work_ = handler_.Handle(parser_->TakeRequest(), *this);
+}
+
+void Connection::Refuse(int status, std::string_view reason) {
+  framing_ = {};
+  IgnoreFurtherInput();
+  Send(handler_.Refusal(status, reason));
+  parser_.reset();
+}
+
+void Connection::IgnoreFurtherInput() {
+  ignoring_input_ = true;
+  framing_.keep_alive = false;
+  input_.clear();
+}
+
+void Connection::Send(const Response& response) {
+  if (owner_.draining()) framing_.keep_alive = false;
+  AppendResponse(queued_, response, framing_);
+  state_ = State::kFinishing;
+  ScheduleFlush();
+}
+
+void Connection::BeginEvents() {
+  if (!framing_.chunked) framing_.keep_alive = false;
+  AppendEventsHeader(queued_, framing_);
+  state_ = State::kStreaming;
+  ScheduleFlush();
+}
+
+void Connection::SendEvent(std::string_view data) {
+  AppendEvent(queued_, "data", data, framing_);
+  ScheduleFlush();
+}
+
+void Connection::EndEvents() {
+  AppendEventsEnd(queued_, framing_);
+  state_ = State::kFinishing;
+  ScheduleFlush();
+}
+
+void Connection::ScheduleFlush() {
+  if (std::exchange(flush_scheduled_, true)) return;
+  boost::asio::post(socket_.get_executor(), [this, self = shared_from_this()] {
+    flush_scheduled_ = false;
+    if (state_ != State::kClosed) Flush();
+  });
+}
+
+void Connection::Flush() {
+  if (state_ == State::kFinishing) work_.reset();
+  if (!writing_.empty()) {
+    if (state_ == State::kStreaming && queued_.size() > kMaxBacklogBytes) Close();
+  } else if (!queued_.empty()) {
+    writing_ = std::exchange(queued_, {});
+    written_ = 0;
+    Write();
+  } else if (state_ == State::kFinishing) {
+    OnReplyWritten();
+  } else if (state_ == State::kStreaming) {
+    SetDeadline(limits_.keep_alive_interval);
+  }
+}
+
+void Connection::Write() {
+  SetDeadline(limits_.idle_timeout);
+  socket_.async_write_some(boost::asio::buffer(writing_) + written_,
+                           [this, self = shared_from_this()](error_code error, size_t size) {
+                             if (error || state_ == State::kClosed) return Close();
+                             written_ += size;
+                             if (written_ < writing_.size()) return Write();
+                             std::string().swap(writing_);  // Frees a large reply's memory.
+                             Flush();
+                           });
+}
+
+void Connection::OnReplyWritten() {
+  if (input_ended_ || owner_.draining()) return Close();
+  if (framing_.keep_alive) {
+    AwaitRequest();
+  } else {
+    state_ = State::kLingering;
+    IgnoreFurtherInput();
+    SetDeadline(kLingerTime);
+    error_code ignored;                                // The pending read reports a dead socket.
+    socket_.shutdown(Socket::shutdown_send, ignored);  // NOLINT(bugprone-unused-return-value)
+  }
+}
+
+void Connection::SetDeadline(Clock::duration from_now) {
+  deadline_ = Clock::now() + from_now;
+  if (!timer_running_ || deadline_ < timer_.expiry()) WaitForDeadline();
+}
+
+void Connection::WaitForDeadline() {
+  timer_running_ = true;
+  timer_.expires_at(deadline_);
+  timer_.async_wait([this, self = shared_from_this()](error_code cancelled) {
+    if (cancelled || state_ == State::kClosed) return;
+    if (Clock::now() < deadline_) return WaitForDeadline();
+    timer_running_ = false;
+    OnDeadline();
+  });
+}
+
+void Connection::OnDeadline() {
+  if (!writing_.empty() || state_ == State::kLingering) return Close();
+  if (state_ == State::kStreaming) {
+    AppendEvent(queued_, "", "keep-alive", framing_);
+    ScheduleFlush();
+  } else if (state_ == State::kReading) {
+    if (!parser_->started()) return Close();
+    Refuse(408, fmt::format("the rest of the request did not arrive within {:g} s",
+                            std::chrono::duration<double>(limits_.idle_timeout).count()));
+  }
+}
+
+}  // namespace sluice::http

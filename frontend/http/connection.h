@@ -1,0 +1,105 @@
+#pragma once
+
+#include <array>
+#include <boost/asio/basic_waitable_timer.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "frontend/http/exchange.h"
+#include "frontend/http/wire.h"
+
+namespace sluice::http {
+
+// Naming the executor spares every operation the type-erased default.
+using Executor = boost::asio::io_context::executor_type;
+using Clock = std::chrono::steady_clock;
+using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, Executor>;
+using Timer = boost::asio::basic_waitable_timer<Clock, boost::asio::wait_traits<Clock>, Executor>;
+
+// One client's requests, one after another. A read is always pending, also during a reply: that is
+// how a client's leaving is noticed at once.
+class Connection final : public Responder, public std::enable_shared_from_this<Connection> {
+ public:
+  class Owner {
+   public:
+    virtual bool draining() const = 0;
+    virtual void OnClosed(const std::shared_ptr<Connection>& connection) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Connection(Socket socket, const Limits& limits, Handler& handler, Owner& owner);
+
+  void Start();
+  void Close();
+
+  // Whether a reply is being made or written.
+  bool busy() const { return state_ >= State::kWorking; }
+  // When it last began to wait for a request.
+  Clock::time_point waiting_since() const { return waiting_since_; }
+
+  void Send(const Response& response) override;
+  void BeginEvents() override;
+  void SendEvent(std::string_view data) override;
+  void EndEvents() override;
+
+ private:
+  enum class State {
+    kClosed,
+    kLingering,  // Our side is shut. Closing on unread input would destroy the reply in transit.
+    kReading,
+    kWorking,    // The handler has the request and has sent nothing.
+    kStreaming,  // Between BeginEvents and EndEvents.
+    kFinishing,  // The reply is whole, but not all written.
+  };
+
+  void AwaitRequest();
+  void Read();
+  void OnInput(std::string_view bytes);
+  void OnEndOfInput();
+  void ParseInput();
+  void Dispatch();
+  void Refuse(int status, std::string_view reason);
+  void IgnoreFurtherInput();
+
+  void ScheduleFlush();
+  void Flush();
+  void Write();
+  void OnReplyWritten();
+
+  void SetDeadline(Clock::duration from_now);
+  void WaitForDeadline();
+  void OnDeadline();
+
+  Socket socket_;
+  const Limits& limits_;
+  Handler& handler_;
+  Owner& owner_;
+  State state_ = State::kReading;
+  Clock::time_point waiting_since_;
+
+  std::array<char, 16 * 1024> read_buffer_;
+  std::string input_;
+  bool ignoring_input_ = false;
+  bool input_ended_ = false;
+  std::optional<RequestParser> parser_;
+  Framing framing_;
+  std::unique_ptr<Work> work_;
+
+  std::string queued_;   // Gathers output while `writing_` is with the socket.
+  std::string writing_;  // Empty unless a write is pending.
+  size_t written_ = 0;
+  bool flush_scheduled_ = false;
+
+  // The deadline moves with every token. The timer follows only when it fires or would be late.
+  Timer timer_;
+  Clock::time_point deadline_;
+  bool timer_running_ = false;
+};
+
+}  // namespace sluice::http

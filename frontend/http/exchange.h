@@ -1,0 +1,68 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+// All that the rest of the frontend sees of HTTP. Every call is made on the server's one thread.
+namespace sluice::http {
+
+struct Limits {
+  uint64_t max_body_bytes = 0;
+  // For a request's whole header, between the pieces of its body, and for a stalled reader.
+  std::chrono::milliseconds idle_timeout{};
+  // Between comments on an event stream that has nothing to send.
+  std::chrono::milliseconds keep_alive_interval{};
+};
+
+struct Request {
+  std::string method;
+  std::string path;  // Percent-decoded, without the query.
+  std::string body;
+};
+
+struct Response {
+  int status = 200;
+  std::string json;
+  std::vector<std::pair<std::string, std::string>> headers;
+};
+
+// Takes the reply to one request: either Send, or BeginEvents, any SendEvent and EndEvents. No call
+// blocks or calls back. What is sent in one turn of the event loop leaves in one write.
+class Responder {
+ public:
+  virtual void Send(const Response& response) = 0;
+
+  virtual void BeginEvents() = 0;
+  // One server-sent event. `data` holds no line break.
+  virtual void SendEvent(std::string_view data) = 0;
+  virtual void EndEvents() = 0;
+
+ protected:
+  ~Responder() = default;
+};
+
+// Whatever is still producing a reply. It is destroyed once the reply has ended or the client has
+// left, and may use its Responder until then.
+class Work {
+ public:
+  virtual ~Work() = default;
+};
+
+class Handler {
+ public:
+  // Either replies at once and returns null, or returns the work that will reply.
+  virtual std::unique_ptr<Work> Handle(const Request& request, Responder& responder) = 0;
+
+  // Words the refusal of a request that could not be read.
+  virtual Response Refusal(int status, std::string_view reason) = 0;
+
+ protected:
+  ~Handler() = default;
+};
+
+}  // namespace sluice::http

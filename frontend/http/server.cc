@@ -1,0 +1,153 @@
+#include "frontend/http/server.h"
+
+#include <glog/logging.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <boost/asio/posix/basic_stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <unordered_set>
+
+#include "common/error.h"
+#include "frontend/http/connection.h"
+
+namespace sluice::http {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
+
+// Kept from clients, because ZeroMQ needs some to reach a restarted worker.
+constexpr rlim_t kReservedDescriptors = 64;
+constexpr std::chrono::milliseconds kAcceptRetryInterval{20};
+// A connection that has waited this long for a request gives way when descriptors run short.
+constexpr std::chrono::seconds kEvictableAfter{1};
+
+tcp ProtocolOf(int listen_fd) {
+  int family = 0;
+  socklen_t size = sizeof(family);
+  if (getsockopt(listen_fd, SOL_SOCKET, SO_DOMAIN, &family, &size) != 0) {
+    throw Error("cannot use the listening socket (descriptor {}): {}", listen_fd, ErrnoText());
+  }
+  return family == AF_INET6 ? tcp::v6() : tcp::v4();
+}
+
+// Raises the limit on descriptors as far as allowed, and returns how many may be connections.
+size_t ClaimDescriptors() {
+  rlimit limit{};
+  PCHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+  const rlimit raised{limit.rlim_max, limit.rlim_max};
+  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  return limit.rlim_cur - std::min(kReservedDescriptors, limit.rlim_cur / 2);
+}
+
+}  // namespace
+
+class Server::Loop final : public Connection::Owner {
+ public:
+  Loop(int listen_fd, const Limits& limits, Handler& handler)
+      : limits_(limits),
+        handler_(handler),
+        acceptor_(context_.get_executor(), ProtocolOf(listen_fd), listen_fd) {}
+
+  ~Loop() {
+    if (watched_.is_open()) watched_.release();
+  }
+
+  void Watch(int fd, std::function<bool()> poll) {
+    watched_.assign(fd);
+    poll_ = std::move(poll);
+    asio::post(context_, [this] { Poll(); });
+  }
+
+  void Drain() {
+    if (std::exchange(draining_, true)) return;
+    const auto connections = connections_;  // Closing removes from the set.
+    for (const auto& connection : connections) {
+      if (!connection->busy()) connection->Close();
+    }
+    StopIfDrained();
+  }
+
+  void Run() {
+    Accept();
+    context_.run();
+  }
+
+  bool draining() const override { return draining_; }
+
+  void OnClosed(const std::shared_ptr<Connection>& connection) override {
+    connections_.erase(connection);
+    StopIfDrained();
+  }
+
+ private:
+  void Poll() {
+    if (poll_()) return asio::post(context_, [this] { Poll(); });
+    watched_.async_wait(asio::posix::descriptor_base::wait_read, [this](error_code error) {
+      CHECK(!error) << error.message();
+      Poll();
+    });
+  }
+
+  void Accept() {
+    if (connections_.size() >= max_connections_ && !EvictLongestIdle()) {
+      return AcceptLater("every descriptor is in use");
+    }
+    acceptor_.async_accept([this](error_code error, Socket socket) {
+      if (error) return AcceptLater(error.message());
+      auto connection = std::make_shared<Connection>(std::move(socket), limits_, handler_, *this);
+      connections_.insert(connection);
+      connection->Start();
+      Accept();
+    });
+  }
+
+  // New clients wait in the kernel's queue meanwhile.
+  void AcceptLater(const std::string& cause) {
+    LOG_EVERY_T(WARNING, 60) << "cannot accept a connection beside the " << connections_.size()
+                             << " that are open: " << cause << ". `ulimit -n` sets the limit";
+    accept_timer_.expires_after(kAcceptRetryInterval);
+    accept_timer_.async_wait([this](error_code) { Accept(); });
+  }
+
+  bool EvictLongestIdle() {
+    std::shared_ptr<Connection> longest;
+    Clock::time_point since = Clock::now() - kEvictableAfter;
+    for (const auto& connection : connections_) {
+      if (connection->busy() || connection->waiting_since() > since) continue;
+      longest = connection;
+      since = connection->waiting_since();
+    }
+    if (longest) longest->Close();
+    return longest != nullptr;
+  }
+
+  void StopIfDrained() {
+    if (draining_ && std::ranges::none_of(connections_, &Connection::busy)) context_.stop();
+  }
+
+  const Limits limits_;
+  Handler& handler_;
+  const size_t max_connections_ = ClaimDescriptors();
+  asio::io_context context_{1};
+  asio::basic_socket_acceptor<tcp, Executor> acceptor_;
+  Timer accept_timer_{context_.get_executor()};
+  asio::posix::basic_stream_descriptor<Executor> watched_{context_.get_executor()};
+  std::function<bool()> poll_;
+  std::unordered_set<std::shared_ptr<Connection>> connections_;
+  bool draining_ = false;
+};
+
+Server::Server(int listen_fd, const Limits& limits, Handler& handler)
+    : loop_(std::make_unique<Loop>(listen_fd, limits, handler)) {}
+
+Server::~Server() = default;
+
+void Server::Watch(int fd, std::function<bool()> poll) { loop_->Watch(fd, std::move(poll)); }
+void Server::Drain() { loop_->Drain(); }
+void Server::Run() { loop_->Run(); }
+
+}  // namespace sluice::http

@@ -1,0 +1,163 @@
+#include "frontend/http/wire.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <charconv>
+#include <ctime>
+#include <iterator>
+
+#include "common/error.h"
+
+namespace sluice::http {
+namespace {
+
+namespace beast = boost::beast;
+
+constexpr unsigned kHttp11 = 11;
+
+std::string DecodePath(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  std::string path;
+  for (size_t i = 0; i < target.size(); ++i) {
+    uint8_t byte = target[i];
+    if (byte == '%' && i + 2 < target.size()) {
+      const char* digits = target.data() + i + 1;
+      uint8_t decoded = 0;
+      if (std::from_chars(digits, digits + 2, decoded, 16).ptr == digits + 2) {
+        byte = decoded;
+        i += 2;
+      }
+    }
+    path += static_cast<char>(byte);
+  }
+  return path;
+}
+
+void AppendCommonHeader(std::string& output, int status, const Framing& framing) {
+  const std::time_t now = std::time(nullptr);
+  std::tm utc{};
+  std::array<char, 32> date{};
+  std::strftime(date.data(), date.size(), "%a, %d %b %Y %H:%M:%S GMT", gmtime_r(&now, &utc));
+  const std::string_view phrase = beast::http::obsolete_reason(beast::http::int_to_status(status));
+  fmt::format_to(std::back_inserter(output), "HTTP/1.1 {} {}\r\nDate: {}\r\nConnection: {}\r\n",
+                 status, phrase, date.data(), framing.keep_alive ? "keep-alive" : "close");
+}
+
+}  // namespace
+
+struct RequestParser::Beast : beast::http::request_parser<beast::http::string_body> {};
+
+RequestParser::RequestParser(uint64_t max_body_bytes)
+    : max_body_bytes_(max_body_bytes), beast_(std::make_unique<Beast>()) {
+  beast_->header_limit(kMaxHeaderBytes);
+  beast_->body_limit(max_body_bytes);
+}
+
+RequestParser::~RequestParser() = default;
+
+RequestParser::Step RequestParser::Parse(std::string& input) {
+  std::string_view rest = input;
+  const Step step = Advance(rest);
+  input.erase(0, input.size() - rest.size());
+  return step;
+}
+
+RequestParser::Step RequestParser::Advance(std::string_view& input) {
+  // Some clients send a line break after a body.
+  while (!beast_->got_some() && (input.starts_with('\r') || input.starts_with('\n'))) {
+    input.remove_prefix(1);
+  }
+  while (!beast_->is_done() && !input.empty()) {
+    const bool had_header = beast_->is_header_done();
+    // Beast keeps no field past 64 KiB and does not bound a chunk's size line or trailer, so it is
+    // shown no more than a header's worth at a time.
+    const std::string_view window = input.substr(0, kMaxHeaderBytes);
+    beast::error_code error;
+    const size_t used = beast_->put(boost::asio::buffer(window.data(), window.size()), error);
+    input.remove_prefix(used);
+
+    const bool needs_more = error == beast::http::error::need_more;
+    if (needs_more && used > 0) continue;
+    if (needs_more && window.size() < kMaxHeaderBytes) break;
+    if (needs_more || error == beast::http::error::header_limit) {
+      return Refuse(431, fmt::format("the request's header is larger than the limit of {} KiB",
+                                     kMaxHeaderBytes / 1024));
+    }
+    if (error == beast::http::error::body_limit) {
+      return Refuse(413, fmt::format("the request's body is larger than the limit of {}",
+                                     FormatBytes(max_body_bytes_)));
+    }
+    if (error) return Refuse(400, "the request is not valid HTTP/1.1: " + error.message());
+
+    if (!had_header && beast_->is_header_done() && !beast_->is_done() &&
+        beast_->get().version() >= kHttp11 &&
+        beast::iequals(beast_->get()[beast::http::field::expect], "100-continue")) {
+      return Step::kExpectsContinue;
+    }
+  }
+  if (beast_->is_done()) return Step::kComplete;
+  return beast_->is_header_done() ? Step::kNeedsBody : Step::kNeedsHeader;
+}
+
+RequestParser::Step RequestParser::Refuse(int status, std::string reason) {
+  fault_ = {status, std::move(reason)};
+  return Step::kRefused;
+}
+
+bool RequestParser::started() const { return beast_->got_some(); }
+
+Framing RequestParser::framing() const {
+  return {.keep_alive = beast_->keep_alive(),
+          .chunked = beast_->get().version() >= kHttp11,
+          .head_only = beast_->get().method() == beast::http::verb::head};
+}
+
+Request RequestParser::TakeRequest() {
+  auto& message = beast_->get();
+  return {.method = std::string(message.method_string()),
+          .path = DecodePath(message.target()),
+          .body = std::move(message.body())};
+}
+
+void AppendResponse(std::string& output, const Response& response, const Framing& framing) {
+  AppendCommonHeader(output, response.status, framing);
+  for (const auto& [name, value] : response.headers) {
+    fmt::format_to(std::back_inserter(output), "{}: {}\r\n", name, value);
+  }
+  fmt::format_to(std::back_inserter(output),
+                 "Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
+                 response.json.size());
+  if (!framing.head_only) output += response.json;
+}
+
+void AppendEventsHeader(std::string& output, const Framing& framing) {
+  AppendCommonHeader(output, 200, framing);
+  if (framing.chunked) output += "Transfer-Encoding: chunked\r\n";
+  // Without the last of these, nginx holds events back until its buffer is full.
+  output +=
+      "Content-Type: text/event-stream; charset=utf-8\r\n"
+      "Cache-Control: no-cache\r\n"
+      "X-Accel-Buffering: no\r\n\r\n";
+}
+
+void AppendEvent(std::string& output, std::string_view field, std::string_view value,
+                 const Framing& framing) {
+  constexpr std::string_view kSeparator = ": ";
+  constexpr std::string_view kEnd = "\n\n";
+  if (framing.chunked) {
+    output +=
+        fmt::format("{:x}\r\n", field.size() + kSeparator.size() + value.size() + kEnd.size());
+  }
+  output.append(field).append(kSeparator).append(value).append(kEnd);
+  if (framing.chunked) output += "\r\n";
+}
+
+void AppendEventsEnd(std::string& output, const Framing& framing) {
+  if (framing.chunked) output += "0\r\n\r\n";
+}
+
+}  // namespace sluice::http

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "frontend/http/exchange.h"
+
+// HTTP/1 as bytes, with no socket. Beast is included here only.
+namespace sluice::http {
+
+constexpr uint32_t kMaxHeaderBytes = 64 * 1024;
+
+// What a request's header asks of its reply.
+struct Framing {
+  bool keep_alive = false;
+  bool chunked = true;  // HTTP/1.0 has no chunks: its streams end by closing.
+  bool head_only = false;
+};
+
+// Reads one request as its bytes arrive.
+class RequestParser {
+ public:
+  enum class Step {
+    kNeedsHeader,
+    kNeedsBody,
+    kExpectsContinue,  // Once, if the client holds its body back until it is told to go on.
+    kComplete,
+    kRefused,
+  };
+
+  struct Fault {
+    int status = 0;
+    std::string reason;
+  };
+
+  explicit RequestParser(uint64_t max_body_bytes);
+  ~RequestParser();
+
+  // Removes what it has used from the front of `input`.
+  Step Parse(std::string& input);
+
+  // Whether any of the request has arrived.
+  bool started() const;
+
+  // After kComplete.
+  Framing framing() const;
+  Request TakeRequest();
+
+  // After kRefused.
+  const Fault& fault() const { return fault_; }
+
+ private:
+  struct Beast;
+
+  Step Advance(std::string_view& input);
+  Step Refuse(int status, std::string reason);
+
+  uint64_t max_body_bytes_;
+  std::unique_ptr<Beast> beast_;
+  Fault fault_;
+};
+
+constexpr std::string_view kContinueResponse = "HTTP/1.1 100 Continue\r\n\r\n";
+
+void AppendResponse(std::string& output, const Response& response, const Framing& framing);
+
+void AppendEventsHeader(std::string& output, const Framing& framing);
+// One line of an event stream: `field` is "data", or empty for a comment.
+void AppendEvent(std::string& output, std::string_view field, std::string_view value,
+                 const Framing& framing);
+void AppendEventsEnd(std::string& output, const Framing& framing);
+
+}  // namespace sluice::http

@@ -1,0 +1,77 @@
+#include "frontend/openai/messages.h"
+
+#include <fmt/core.h>
+
+namespace sluice::openai {
+namespace {
+
+constexpr size_t kMaxListItems = 65536;
+
+// Many chat templates skip a role that they do not know, so no other is let through.
+std::string ParseRole(const Field& field) {
+  std::string role = field.is_string() ? field.String() : "";
+  if (role == "function") return "tool";
+  for (const char* known : {"system", "developer", "user", "assistant", "tool"}) {
+    if (role == known) return role;
+  }
+  field.Expected("one of system, developer, user, assistant and tool");
+}
+
+std::string ParsePart(const Field& part) {
+  if (part.is_string()) return part.String();
+  const std::string type = part["type"].String();
+  if (type == "text" || type == "input_text" || type == "output_text") return part["text"].String();
+  if (type == "refusal") return part["refusal"].String();
+  part.Unsupported(fmt::format("has the type \"{}\", but this server reads only text", type));
+}
+
+// Parts are joined by line breaks, as vLLM joins them.
+std::string ParseContent(const Field& content) {
+  if (content.is_string()) return content.String();
+  if (!content.is_array()) content.Expected("a string or an array of text parts");
+  std::string text;
+  const char* separator = "";
+  for (const Field& part : content.Items(kMaxListItems)) {
+    text.append(std::exchange(separator, "\n")).append(ParsePart(part));
+  }
+  return text;
+}
+
+void ParseFunctionCall(const Field& function, proto::ToolCall& call) {
+  call.set_name(function["name"].String());
+  const Field arguments = function["arguments"];
+  if (arguments.is_off()) {
+    call.set_arguments_json("{}");
+  } else {
+    call.set_arguments_json(arguments.is_string() ? arguments.String() : arguments.Serialize());
+  }
+}
+
+void ParseMessage(const Field& field, proto::Message& message) {
+  message.set_role(ParseRole(field["role"]));
+  if (const Field content = field["content"]) message.set_content(ParseContent(content));
+  if (const Field name = field["name"]) message.set_name(name.String());
+  if (const Field id = field["tool_call_id"]) message.set_tool_call_id(id.String());
+  if (const Field reasoning =
+          field[field["reasoning_content"] ? "reasoning_content" : "reasoning"]) {
+    message.set_reasoning(reasoning.String());
+  }
+  for (const Field& item : field["tool_calls"].Items(kMaxListItems)) {
+    proto::ToolCall& call = *message.add_tool_calls();
+    if (const Field id = item["id"]) call.set_id(id.String());
+    ParseFunctionCall(item["function"], call);
+  }
+  if (const Field call = field["function_call"]) ParseFunctionCall(call, *message.add_tool_calls());
+}
+
+}  // namespace
+
+void ParseMessages(const Field& messages, proto::Conversation& conversation) {
+  if (!messages) messages.Expected("an array of messages");
+  for (const Field& message : messages.Items(kMaxListItems)) {
+    ParseMessage(message, *conversation.add_messages());
+  }
+  if (conversation.messages().empty()) messages.Invalid("is empty, but needs at least one message");
+}
+
+}  // namespace sluice::openai

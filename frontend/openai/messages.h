@@ -1,0 +1,11 @@
+#pragma once
+
+#include "frontend/field.h"
+#include "proto/conversation.pb.h"
+
+namespace sluice::openai {
+
+// Adds a chat request's `messages` to `conversation`. Throws an ApiError.
+void ParseMessages(const Field& messages, proto::Conversation& conversation);
+
+}  // namespace sluice::openai

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "frontend/generation.h"
+#include "frontend/http/exchange.h"
+#include "frontend/openai/choice.h"
+#include "frontend/openai/request.h"
+
+namespace sluice::openai {
+
+// What sets one route's replies apart from the other's.
+struct ReplyShape {
+  const char* id_prefix;
+  const char* object;
+  const char* chunk_object;
+  void (*add_choice)(ChoiceOutput&, const ReplyOptions&, json::object&);
+};
+
+constexpr ReplyShape kChatShape{"chatcmpl", "chat.completion", "chat.completion.chunk",
+                                AddChatChoice};
+constexpr ReplyShape kCompletionShape{"cmpl", "text_completion", "text_completion",
+                                      AddCompletionChoice};
+
+// Words a generation as one JSON object, or as a stream of chunks. The same code shapes both, so
+// they cannot disagree.
+class Reply final : public ReplyWriter {
+ public:
+  Reply(const ReplyShape& shape, const Request& request, const std::string& model,
+        http::Responder& responder);
+
+  void Begin() override;
+  void Add(size_t choice, const proto::Event& event) override;
+  void End(const Usage& usage) override;
+  void Fail(const ApiError& error) override;
+
+ private:
+  void SendChunk(ChoiceOutput& output);
+  void EndStream();
+
+  const ReplyShape shape_;
+  const ReplyOptions options_;
+  http::Responder& responder_;
+  json::object envelope_;  // The members that every chunk has, with no choices.
+  std::vector<ChoiceOutput> outputs_;
+  bool streaming_ = false;
+};
+
+}  // namespace sluice::openai

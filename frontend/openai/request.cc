@@ -1,0 +1,213 @@
+#include "frontend/openai/request.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <limits>
+#include <map>
+
+#include "frontend/openai/messages.h"
+
+namespace sluice::openai {
+namespace {
+
+constexpr int kMaxChoicesPerPrompt = 128;
+constexpr size_t kMaxPrompts = 2048;
+constexpr int kMaxTopLogprobs = 20;
+constexpr size_t kMaxLogitBiases = 1024;
+constexpr size_t kMaxStopStrings = 64;
+constexpr size_t kMaxStopStringBytes = 1024;
+constexpr size_t kMaxStopTokens = 1024;
+constexpr int kDefaultCompletionTokens = 16;
+
+// Fields of OpenAI and vLLM that would change the reply, so that ignoring them would be wrong.
+constexpr std::array kUnsupportedFields{"allowed_token_ids",
+                                        "audio",
+                                        "bad_words",
+                                        "chat_template",
+                                        "continue_final_message",
+                                        "guided_choice",
+                                        "guided_grammar",
+                                        "guided_json",
+                                        "guided_regex",
+                                        "include_stop_str_in_output",
+                                        "prompt_logprobs",
+                                        "structured_outputs",
+                                        "suffix",
+                                        "truncate_prompt_tokens",
+                                        "use_beam_search"};
+
+void RefuseUnsupported(const Field& body) {
+  for (const char* name : kUnsupportedFields) {
+    if (!body[name].is_off()) body[name].Unsupported("is not supported: leave it out");
+  }
+  if (const Field format = body["response_format"];
+      !format.is_off() && format["type"].String() != "text") {
+    format.Unsupported("supports only the type \"text\": ask for JSON in the prompt instead");
+  }
+  // Benchmarks send the two together, and then `ignore_eos` does the work.
+  if (!body["min_tokens"].is_off() && !body["ignore_eos"].Bool()) {
+    body["min_tokens"].Unsupported("is not supported: `ignore_eos` gives replies of a set length");
+  }
+}
+
+void RefuseTools(const Field& tools, const Field& choice) {
+  const std::string mode = choice.is_string() ? choice.String() : choice ? "named" : "auto";
+  if (mode == "none") return;
+  if (!tools.Items().empty()) {
+    tools.Unsupported("is not supported: leave it out, or set `tool_choice` to \"none\"");
+  }
+  if (mode != "auto") choice.Invalid("must be \"none\" or \"auto\" when there are no tools");
+}
+
+void ParseLogitBias(const Field& field, proto::Sampling& sampling) {
+  if (field.is_off()) return;
+  if (field.Object().size() > kMaxLogitBiases) {
+    field.Invalid(fmt::format("may have at most {} entries", kMaxLogitBiases));
+  }
+  std::map<int32_t, double> biases;  // "7" and "07" are one token.
+  for (const auto& member : field.Object()) {
+    const std::string_view key = member.key();
+    int32_t id = -1;
+    if (std::from_chars(key.begin(), key.end(), id).ptr != key.end() || id < 0) {
+      field.Invalid(fmt::format("takes token ids as keys, not \"{}\"", key));
+    }
+    if (const Field bias = field[key]) biases[id] = bias.Number(-100, 100);
+  }
+  for (const auto& [id, bias] : biases) {
+    proto::LogitBias& entry = *sampling.add_logit_bias();
+    entry.set_token_id(id);
+    entry.set_bias(static_cast<float>(bias));
+  }
+}
+
+void ParseSampling(const Field& body, proto::Sampling& sampling) {
+  if (const Field field = body["temperature"]) sampling.set_temperature(field.Number(0, 100));
+  if (const Field field = body["top_k"]) {
+    sampling.set_top_k(std::max<int64_t>(field.Integer(-1, INT32_MAX), 0));
+  }
+  if (const Field field = body["top_p"]) {
+    // OpenAI allows 0, which keeps the likeliest token as the least positive value does.
+    sampling.set_top_p(std::max<float>(field.Number(0, 1), std::numeric_limits<float>::min()));
+  }
+  if (const Field field = body["min_p"]) sampling.set_min_p(field.Number(0, 1));
+  if (const Field field = body["repetition_penalty"]) {
+    sampling.set_repetition_penalty(field.Number(0.01, 100));
+  }
+  if (const Field field = body["frequency_penalty"]) {
+    sampling.set_frequency_penalty(field.Number(-2, 2));
+  }
+  if (const Field field = body["presence_penalty"]) {
+    sampling.set_presence_penalty(field.Number(-2, 2));
+  }
+  if (const Field field = body["seed"]) sampling.set_seed(field.Bits());
+  ParseLogitBias(body["logit_bias"], sampling);
+}
+
+void ParseStops(const Field& body, proto::Generate& settings) {
+  const Field stop = body["stop"];
+  if (stop && !stop.is_string() && !stop.is_array()) stop.Expected("a string or an array of them");
+  for (const Field& item : stop.is_string() ? std::vector{stop} : stop.Items(kMaxStopStrings)) {
+    std::string text = item.String();
+    if (text.size() > kMaxStopStringBytes) {
+      item.Invalid(fmt::format("may be at most {} bytes long", kMaxStopStringBytes));
+    }
+    if (!text.empty()) settings.add_stop_strings(std::move(text));
+  }
+  for (const Field& id : body["stop_token_ids"].Items(kMaxStopTokens)) {
+    settings.add_stop_token_ids(id.Integer(0, INT32_MAX));
+  }
+  settings.set_ignore_eos(body["ignore_eos"].Bool());
+}
+
+// The fields that the two routes share.
+Request ParseCommon(const Field& body) {
+  RefuseUnsupported(body);
+  Request request;
+  GenerationRequest& generation = request.generation;
+  ParseSampling(body, *generation.settings.mutable_sampling());
+  ParseStops(body, generation.settings);
+  if (const Field n = body["n"]) generation.choices_per_prompt = n.Integer(1, kMaxChoicesPerPrompt);
+  if (const Field best_of = body["best_of"];
+      best_of && std::cmp_greater(best_of.Integer(1, INT32_MAX), generation.choices_per_prompt)) {
+    best_of.Unsupported("above `n` is not supported: ask for `n` choices with `logprobs`");
+  }
+  request.reply.stream = body["stream"].Bool();
+  request.reply.stream_usage = body["stream_options"]["include_usage"].Bool();
+  request.reply.token_ids = body["return_token_ids"].Bool();
+  generation.settings.set_return_prompt_ids(request.reply.token_ids);
+  return request;
+}
+
+Field MaxTokens(const Field& body) {
+  return body[body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
+}
+
+void AskForLogprobs(Request& request, int64_t num_top) {
+  request.reply.logprobs = true;
+  request.generation.settings.mutable_sampling()->set_top_logprobs(num_top);
+}
+
+proto::Generate ParsePrompt(const Field& field) {
+  proto::Generate prompt;
+  if (field.is_string()) {
+    prompt.set_text(field.String());
+  } else if (field.is_array()) {
+    const std::vector<int32_t> ids = field.TokenIds();
+    if (ids.empty()) field.Invalid("is empty, but needs at least one token");
+    prompt.mutable_token_ids()->mutable_ids()->Add(ids.begin(), ids.end());
+  } else {
+    field.Expected("a string or an array of token ids");
+  }
+  return prompt;
+}
+
+}  // namespace
+
+Request ParseChatRequest(const Field& body) {
+  Request request = ParseCommon(body);
+  RefuseTools(body["tools"], body["tool_choice"]);
+  RefuseTools(body["functions"], body["function_call"]);
+  if (const Field max_tokens = MaxTokens(body)) {
+    request.generation.settings.set_max_tokens(max_tokens.Integer(1, INT32_MAX));
+  }
+  const Field top_logprobs = body["top_logprobs"];
+  const int64_t num_top = top_logprobs ? top_logprobs.Integer(0, kMaxTopLogprobs) : 0;
+  if (body["logprobs"].Bool()) {
+    AskForLogprobs(request, num_top);
+  } else if (num_top > 0) {
+    top_logprobs.Invalid("needs `logprobs` to be true");
+  }
+
+  proto::Conversation& chat = *request.generation.prompts.emplace_back().mutable_conversation();
+  ParseMessages(body["messages"], chat);
+  chat.set_add_generation_prompt(body["add_generation_prompt"].Bool(/*if_absent=*/true));
+  if (const Field arguments = body["chat_template_kwargs"];
+      arguments && !arguments.Object().empty()) {
+    chat.set_template_arguments_json(arguments.Serialize());
+  }
+  return request;
+}
+
+Request ParseCompletionRequest(const Field& body) {
+  Request request = ParseCommon(body);
+  proto::Generate& settings = request.generation.settings;
+  settings.set_echo(body["echo"].Bool());
+  const Field max_tokens = MaxTokens(body);
+  settings.set_max_tokens(max_tokens ? max_tokens.Integer(settings.echo() ? 0 : 1, INT32_MAX)
+                                     : kDefaultCompletionTokens);
+  if (const Field logprobs = body["logprobs"]) {
+    AskForLogprobs(request, logprobs.Integer(0, kMaxTopLogprobs));
+  }
+
+  const Field prompt = body["prompt"];
+  const bool several = prompt.first_item().is_string() || prompt.first_item().is_array();
+  for (const Field& item : several ? prompt.Items(kMaxPrompts) : std::vector{prompt}) {
+    request.generation.prompts.push_back(ParsePrompt(item));
+  }
+  return request;
+}
+
+}  // namespace sluice::openai

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "frontend/field.h"
+#include "frontend/generation.h"
+
+namespace sluice::openai {
+
+// How the client wants its reply.
+struct ReplyOptions {
+  bool stream = false;
+  bool stream_usage = false;
+  bool logprobs = false;
+  bool token_ids = false;
+};
+
+struct Request {
+  GenerationRequest generation;
+  ReplyOptions reply;
+};
+
+// Each throws an ApiError for a field that is wrong, or that asks for what this server cannot do.
+// Checks that need the model, such as a token id's range, are the tokenizer worker's.
+Request ParseChatRequest(const Field& body);
+Request ParseCompletionRequest(const Field& body);
+
+}  // namespace sluice::openai

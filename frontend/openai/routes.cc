@@ -1,0 +1,80 @@
+#include "frontend/openai/routes.h"
+
+#include <boost/json/serialize.hpp>
+
+#include "common/error.h"
+#include "frontend/openai/reply.h"
+#include "frontend/openai/request.h"
+
+namespace sluice::openai {
+namespace {
+
+void RequireServedModel(const Service& service, std::string_view name) {
+  const std::string& served = service.options.served_model_name();
+  if (name == served) return;
+  throw ApiError(404, "model_not_found",
+                 fmt::format("the model `{}` does not exist: this server has `{}`", name, served),
+                 "model");
+}
+
+// Each choice carries its own copy of the prompt to the workers, so `n` multiplies the memory that
+// the limit on bodies is there to bound.
+void RequireBoundedCopies(const Call& call, size_t choices_per_prompt) {
+  const uint64_t limit = call.service.options.max_body_bytes();
+  if (call.request.body.size() * choices_per_prompt <= limit) return;
+  throw ApiError(413, "body_too_large",
+                 fmt::format("the request's body, counted once for each of its {} choices, is "
+                             "larger than the limit of {}: lower `n`",
+                             choices_per_prompt, FormatBytes(limit)),
+                 "n");
+}
+
+std::unique_ptr<http::Work> Generate(const Call& call, Request (*parse)(const Field&),
+                                     const ReplyShape& shape) {
+  Service& service = call.service;
+  const json::value root = ParseBody(call.request.body);
+  const Field body(root);
+  if (!body["model"].is_off()) RequireServedModel(service, body["model"].String());
+  const Request request = parse(body);
+  RequireBoundedCopies(call, request.generation.choices_per_prompt);
+  return std::make_unique<Generation>(
+      request.generation, service.requests,
+      std::make_unique<Reply>(shape, request, service.options.served_model_name(), call.responder));
+}
+
+json::object Model(const Service& service) {
+  json::object model{{"id", service.options.served_model_name()},
+                     {"object", "model"},
+                     {"created", service.start_time},
+                     {"owned_by", "sluice"},
+                     {"max_model_len", nullptr}};
+  if (const uint32_t context = service.status.limits().max_context()) {
+    model["max_model_len"] = context;
+  }
+  return model;
+}
+
+}  // namespace
+
+std::unique_ptr<http::Work> ChatCompletions(const Call& call) {
+  return Generate(call, ParseChatRequest, kChatShape);
+}
+
+std::unique_ptr<http::Work> Completions(const Call& call) {
+  return Generate(call, ParseCompletionRequest, kCompletionShape);
+}
+
+std::unique_ptr<http::Work> ListModels(const Call& call) {
+  json::object list{{"object", "list"}};
+  list["data"].emplace_array().emplace_back(Model(call.service));
+  call.responder.Send({.json = json::serialize(list)});
+  return nullptr;
+}
+
+std::unique_ptr<http::Work> RetrieveModel(const Call& call) {
+  RequireServedModel(call.service, call.argument);
+  call.responder.Send({.json = json::serialize(Model(call.service))});
+  return nullptr;
+}
+
+}  // namespace sluice::openai

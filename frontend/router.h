@@ -1,0 +1,21 @@
+#pragma once
+
+#include "frontend/http/exchange.h"
+#include "frontend/service.h"
+
+namespace sluice {
+
+// Hands each request to its route, and answers the errors that the route throws.
+class Router final : public http::Handler {
+ public:
+  explicit Router(Service& service) : service_(service) {}
+
+  std::unique_ptr<http::Work> Handle(const http::Request& request,
+                                     http::Responder& responder) override;
+  http::Response Refusal(int status, std::string_view reason) override;
+
+ private:
+  Service& service_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ctime>
+#include <string_view>
+
+#include "frontend/http/exchange.h"
+#include "frontend/request_table.h"
+#include "proto/control.pb.h"
+
+namespace sluice {
+
+// What the routes work with.
+struct Service {
+  explicit Service(const proto::WorkerLaunch& launch)
+      : options(launch.frontend()), requests(launch) {}
+
+  const proto::FrontendOptions options;
+  const std::time_t start_time = std::time(nullptr);
+  proto::ServerStatus status;  // The supervisor's latest.
+  RequestTable requests;
+};
+
+// What a route is called with.
+struct Call {
+  Service& service;
+  const http::Request& request;
+  http::Responder& responder;
+  std::string_view argument;  // The part of the path that the route's `*` stands for.
+};
+
+}  // namespace sluice
