@@ -1,0 +1,53 @@
+"""The command-line options by which a benchmark is told which model to serve."""
+
+import argparse
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from synth_shapes import SHAPES
+
+
+def add_model_options(parser: argparse.ArgumentParser, default_shapes: str) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--shapes",
+        default=default_shapes,
+        help=f"serve random weights, written to /dev/shm, in the shapes of {', '.join(SHAPES)} or "
+        "a folder's config.json (default: %(default)s)",
+    )
+    source.add_argument("--model", help="serve this folder or Hugging Face id instead")
+    parser.add_argument(
+        "--flags",
+        type=shlex.split,
+        action="extend",
+        default=[],
+        help="more flags for sluice serve, as in --flags=--max-prefill-length=4096",
+    )
+
+
+def describe_model(options: argparse.Namespace) -> str:
+    return str(options.model or f"{options.shapes}, random weights")
+
+
+@contextmanager
+def model_folder(options: argparse.Namespace) -> Iterator[Path]:
+    if options.model is None:
+        with tempfile.TemporaryDirectory(prefix="sluice-bench-", dir="/dev/shm") as folder:
+            # In a process of its own, which gives all its GPU memory back before the server starts.
+            script = Path(__file__).with_name("synth_checkpoint.py")
+            command = [sys.executable, str(script), options.shapes, folder]
+            if status := subprocess.run(command, stdout=sys.stderr).returncode:
+                raise SystemExit(status)
+            yield Path(folder)
+    elif Path(options.model).is_dir():
+        yield Path(options.model)
+    else:
+        from huggingface_hub import snapshot_download
+
+        files = ["*.json", "*.jinja", "model*.safetensors"]
+        yield Path(snapshot_download(options.model, allow_patterns=files))

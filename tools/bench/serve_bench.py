@@ -1,0 +1,121 @@
+#!/usr/bin/env python3
+"""Time any OpenAI-compatible server on this machine from outside, through streamed chat requests.
+
+    serve_bench.py PORT [CASE ...]      cases: decode batch8 batch32 batch128 prefill agent
+
+Token counts come from the server's usage block. Prompt lengths are exact with the tokenizer of
+synth_checkpoint.py. Every prompt is fresh, so only the agent case can hit a prefix cache.
+Prints one JSON object: each figure is the median of three runs after a warm-up.
+"""
+
+import asyncio
+import json
+import random
+import statistics
+import string
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import aiohttp
+
+
+@dataclass
+class Reply:
+    start: float
+    first: float
+    last: float
+    usage: dict[str, int]
+
+
+def noise(length: int) -> str:
+    return "".join(random.choices(string.ascii_letters + string.digits, k=length))
+
+
+def say(role: str, length: int) -> dict[str, str]:
+    return {"role": role, "content": noise(length)}
+
+
+async def chat(http: aiohttp.ClientSession, messages: list[dict[str, str]], tokens: int) -> Reply:
+    body = {
+        "model": "bench", "messages": messages, "max_tokens": tokens, "ignore_eos": True,
+        "temperature": 1.0, "top_k": 20, "top_p": 0.95,
+        "stream": True, "stream_options": {"include_usage": True},
+    }  # fmt: skip
+    start, arrivals = time.perf_counter(), []
+    usage: dict[str, int] = {}
+    async with http.post("/v1/chat/completions", json=body) as response:
+        if response.status != 200:
+            raise SystemExit(f"HTTP {response.status}: {await response.text()}")
+        async for line in response.content:
+            if not line.startswith(b"data: {"):
+                continue
+            event = json.loads(line[6:])
+            usage = event.get("usage") or usage
+            for choice in event.get("choices", []):
+                if any(
+                    choice["delta"].get(key)
+                    for key in ("content", "reasoning_content", "reasoning")
+                ):
+                    arrivals.append(time.perf_counter())
+    if not arrivals or usage.get("completion_tokens", 0) < tokens - 1:
+        raise SystemExit(f"asked for {tokens} tokens, got {usage}")
+    return Reply(start, arrivals[0], arrivals[-1], usage)
+
+
+async def decode(http: aiohttp.ClientSession) -> float:
+    """Tokens a second for one stream: 512 in, 512 out, after the first token."""
+    reply = await chat(http, [say("user", 512)], 512)
+    return (reply.usage["completion_tokens"] - 1) / (reply.last - reply.first)
+
+
+async def batch(http: aiohttp.ClientSession, streams: int) -> float:
+    """Output tokens a second over all streams: 512 in, 256 out each, prefill included."""
+    replies = await asyncio.gather(*(chat(http, [say("user", 512)], 256) for _ in range(streams)))
+    seconds = max(r.last for r in replies) - min(r.start for r in replies)
+    return sum(r.usage["completion_tokens"] for r in replies) / seconds
+
+
+async def prefill(http: aiohttp.ClientSession) -> float:
+    """Prompt tokens a second, up to the first token, for 8,000 tokens."""
+    reply = await chat(http, [say("user", 8000)], 4)
+    return reply.usage["prompt_tokens"] / (reply.first - reply.start)
+
+
+async def agent(http: aiohttp.ClientSession) -> float:
+    """Milliseconds to the first token of a turn that adds 300 tokens to a 16,000-token history."""
+    history = [say("system", 12000), say("user", 4000)]
+    await chat(http, history, 16)
+    reply = await chat(http, [*history, say("assistant", 100), say("user", 200)], 4)
+    return (reply.first - reply.start) * 1000
+
+
+CASES: dict[str, tuple[str, Callable[[aiohttp.ClientSession], Awaitable[float]]]] = {
+    "decode": ("tok_s", decode),
+    "batch8": ("tok_s", lambda http: batch(http, 8)),
+    "batch32": ("tok_s", lambda http: batch(http, 32)),
+    "batch128": ("tok_s", lambda http: batch(http, 128)),
+    "prefill": ("tok_s", prefill),
+    "agent": ("ms", agent),
+}
+
+
+async def measure(port: int, names: list[str]) -> dict[str, float]:
+    figures = {}
+    timeout, unlimited = aiohttp.ClientTimeout(total=180), aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(
+        f"http://127.0.0.1:{port}", timeout=timeout, connector=unlimited
+    ) as http:
+        for name in names:
+            unit, case = CASES[name]
+            runs = [await case(http) for _ in range(4)][1:]
+            figures[f"{name}_{unit}"] = round(statistics.median(runs), 1)
+            print(name, [round(run, 1) for run in runs], file=sys.stderr)
+    return figures
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(CASES):
+        raise SystemExit(__doc__)
+    print(json.dumps(asyncio.run(measure(int(sys.argv[1]), sys.argv[2:] or list(CASES)))))

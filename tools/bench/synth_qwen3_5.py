@@ -1,0 +1,75 @@
+"""The tensors of the Qwen3.5 family, without the vision tower and the MTP head.
+
+Router rows get log-normal lengths, so an LRU cache of a quarter of the experts hits about three
+times in four, near what is reported for the trained model.
+"""
+
+from synth_weights import Config, Tensors, linear, mlp, normal, plain
+
+ROUTER_SKEW = 0.6
+
+
+def attention(c: Config, quant: Config, at: str) -> Tensors:
+    hidden, dim = c["hidden_size"], c["head_dim"]
+    q, kv = c["num_attention_heads"] * dim, c["num_key_value_heads"] * dim
+    return (
+        linear(quant, f"{at}.q_proj", 2 * q, hidden)
+        | linear(quant, f"{at}.k_proj", kv, hidden)
+        | linear(quant, f"{at}.v_proj", kv, hidden)
+        | linear(quant, f"{at}.o_proj", hidden, q, 0.5)
+        | {f"{at}.{n}_norm.weight": normal(dim, std=0.1).bfloat16() for n in "qk"}
+    )
+
+
+def delta_net(c: Config, quant: Config, at: str) -> Tensors:
+    hidden, heads = c["hidden_size"], c["linear_num_value_heads"]
+    value = heads * c["linear_value_head_dim"]
+    qkv = 2 * c["linear_num_key_heads"] * c["linear_key_head_dim"] + value
+    return (
+        linear(quant, f"{at}.in_proj_qkv", qkv, hidden)
+        | linear(quant, f"{at}.in_proj_z", value, hidden)
+        | linear(quant, f"{at}.out_proj", hidden, value, 0.4)
+        | {
+            f"{at}.in_proj_a.weight": plain(heads, hidden),
+            f"{at}.in_proj_b.weight": plain(heads, hidden),
+            f"{at}.conv1d.weight": normal(qkv, 1, c["linear_conv_kernel_dim"], std=0.5).bfloat16(),
+            f"{at}.A_log": (normal(heads) - 1).bfloat16(),
+            f"{at}.dt_bias": normal(heads).bfloat16(),
+            f"{at}.norm.weight": (1 + normal(c["linear_value_head_dim"], std=0.1)).bfloat16(),
+        }
+    )
+
+
+def mixture(c: Config, quant: Config, at: str) -> Tensors:
+    hidden, experts = c["hidden_size"], c["num_experts"]
+    lengths = normal(experts, 1, std=ROUTER_SKEW).exp()
+    tensors = {
+        f"{at}.gate.weight": (plain(experts, hidden, 0.5) * lengths).bfloat16(),
+        f"{at}.shared_expert_gate.weight": plain(1, hidden),
+    } | mlp(quant, f"{at}.shared_expert", hidden, c["shared_expert_intermediate_size"], 0.4)
+    for expert in range(experts):
+        tensors |= mlp(quant, f"{at}.experts.{expert}", hidden, c["moe_intermediate_size"], 0.8)
+    return tensors
+
+
+def layer(c: Config, quant: Config, index: int) -> Tensors:
+    at, hidden = f"model.language_model.layers.{index}", c["hidden_size"]
+    tensors = {
+        f"{at}.{name}.weight": normal(hidden, std=0.1).bfloat16()
+        for name in ("input_layernorm", "post_attention_layernorm")
+    }
+    if c["layer_types"][index] == "full_attention":
+        tensors |= attention(c, quant, f"{at}.self_attn")
+    else:
+        tensors |= delta_net(c, quant, f"{at}.linear_attn")
+    if c.get("num_experts"):
+        return tensors | mixture(c, quant, f"{at}.mlp")
+    return tensors | mlp(quant, f"{at}.mlp", hidden, c["intermediate_size"], 0.4)
+
+
+def ends(c: Config, quant: Config) -> Tensors:
+    vocab, hidden = c["vocab_size"], c["hidden_size"]
+    return linear(quant, "lm_head", vocab, hidden) | {
+        "model.language_model.embed_tokens.weight": normal(vocab, hidden).bfloat16(),
+        "model.language_model.norm.weight": normal(hidden, std=0.1).bfloat16(),
+    }

@@ -1,0 +1,67 @@
+"""Random weights in each number format's on-disk layout."""
+
+from typing import Any
+
+import torch
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+FP8 = torch.float8_e4m3fn
+E2M1_RMS = 2.93
+Config = dict[str, Any]
+Tensors = dict[str, torch.Tensor]
+
+
+def normal(*shape: int, std: float = 1.0) -> torch.Tensor:
+    return torch.randn(*shape, device=DEVICE) * std
+
+
+def plain(rows: int, cols: int, gain: float = 1.0) -> torch.Tensor:
+    return normal(rows, cols, std=gain / cols**0.5).bfloat16()
+
+
+def scalar(value: float) -> torch.Tensor:
+    return torch.tensor(value, dtype=torch.float32)
+
+
+def format_of(quant: Config, module: str) -> str:
+    if quant.get("weight_block_size"):
+        return "BF16" if module == "lm_head" else "FP8_BLOCK"
+    if ".experts." in module:
+        module = module.split(".experts.")[0] + ".experts"
+    return quant.get("quantized_layers", {}).get(module, {}).get("quant_algo", "BF16")
+
+
+def linear(quant: Config, module: str, rows: int, cols: int, gain: float = 1.0) -> Tensors:
+    kind, std = format_of(quant, module), gain / cols**0.5
+    if kind == "BF16":
+        parts = {"weight": plain(rows, cols, gain)}
+    elif kind == "FP8":
+        parts = {
+            "weight": normal(rows, cols, std=64).to(FP8),
+            "weight_scale": scalar(std / 64),
+            "input_scale": scalar(0.05),
+        }
+    elif kind == "FP8_BLOCK":
+        spread = 1 + normal(-(-rows // 128), -(-cols // 128), std=0.1)
+        parts = {
+            "weight": normal(rows, cols, std=64).to(FP8),
+            "weight_scale_inv": (spread * std / 64).bfloat16(),
+        }
+    elif kind.endswith("NVFP4"):
+        parts = {
+            "weight": torch.randint(256, (rows, cols // 2), dtype=torch.uint8, device=DEVICE),
+            "weight_scale": (32 + normal(rows, cols // 16, std=4)).to(FP8),
+            "weight_scale_2": scalar(std / 32 / E2M1_RMS),
+            "input_scale": scalar(0.05),
+        }
+    else:
+        raise SystemExit(f"{module}: unsupported format {kind}")
+    return {f"{module}.{name}": tensor for name, tensor in parts.items()}
+
+
+def mlp(quant: Config, at: str, hidden: int, inner: int, gain: float) -> Tensors:
+    return (
+        linear(quant, f"{at}.gate_proj", inner, hidden)
+        | linear(quant, f"{at}.up_proj", inner, hidden)
+        | linear(quant, f"{at}.down_proj", hidden, inner, gain)
+    )
