@@ -1,0 +1,139 @@
+"""transformers as the judge of the server's log-probabilities.
+
+The truth is its FP32 run, and the yardstick is how far its own BF16 run strays from that. Both are
+teacher-forced on the ids that the server returned, and always run on the CPU.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from replies import NUM_TOP, Reply
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers.utils import logging
+
+logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+
+# The bound: at the median and the 95th percentile, our error is at most this many yardsticks.
+BOUND = 2
+# Percentiles overlook a fault at a few positions, such as the first after a cache hit.
+WORST_BOUND = 4
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Absolute errors in log-probability."""
+
+    median: float
+    p95: float
+    worst: float
+
+    @staticmethod
+    def between(values: torch.Tensor, truth: torch.Tensor) -> "Errors":
+        quantiles = (values - truth).abs().quantile(torch.tensor([0.5, 0.95, 1.0]))
+        return Errors(*quantiles.tolist())
+
+    def within_bound_of(self, yardstick: "Errors") -> bool:
+        return (
+            self.median <= BOUND * yardstick.median
+            and self.p95 <= BOUND * yardstick.p95
+            and self.worst <= WORST_BOUND * yardstick.worst
+        )
+
+    def __str__(self) -> str:
+        return f"median {self.median:.4f}, p95 {self.p95:.4f}, worst {self.worst:.4f}"
+
+
+@dataclass(frozen=True)
+class Parity:
+    count: int
+    ours: Errors
+    yardstick: Errors
+
+    def __str__(self) -> str:
+        return f"{self.count} values; ours: {self.ours}; BF16: {self.yardstick}"
+
+
+@torch.inference_mode()
+def logits_before(model: PreTrainedModel, ids: Sequence[int], first: int) -> torch.Tensor:
+    """Row i holds the logits from which ids[first + i] is drawn."""
+    output = model(torch.tensor([ids[:-1]]), use_cache=False, logits_to_keep=len(ids) - first)
+    logits: torch.Tensor = output.logits[0].float()
+    return logits
+
+
+def is_part_of_a_character(text: str) -> bool:
+    return "\ufffd" in text or text.startswith("bytes:\\x")
+
+
+class Oracle:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.fp32 = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        self.bf16 = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+
+    @cached_property
+    def ids_by_text(self) -> dict[str, int]:
+        """The API names top tokens by their text, which tells only whole characters apart."""
+        singles = [[token] for token in range(len(self.tokenizer))]
+        texts = self.tokenizer.backend_tokenizer.decode_batch(singles, skip_special_tokens=False)
+        return {text: i for i, text in enumerate(texts) if not is_part_of_a_character(text)}
+
+    def assert_parity(self, replies: Sequence[Reply]) -> Parity:
+        """Checks the log-probabilities of the replies' own tokens and of their top tokens."""
+        tables, oversights = zip(*map(self._tabulate, replies), strict=True)
+        position, ours, fp32, bf16 = torch.cat(tables, dim=1)
+        parity = Parity(len(ours), Errors.between(ours, fp32), Errors.between(bf16, fp32))
+        worst_at = int(position[(ours - fp32).abs().argmax()])
+        assert parity.ours.within_bound_of(parity.yardstick), f"{parity}; worst at {worst_at}"
+        assert max(oversights) <= WORST_BOUND * parity.yardstick.worst, "a top token is missing"
+        return parity
+
+    def _tabulate(self, reply: Reply) -> tuple[torch.Tensor, float]:
+        """Returns the rows position, ours, FP32 and BF16, with a column for each reported value,
+        and the most by which a token that was not reported beats the last of the true top ones."""
+        ids, first = reply.all_ids, reply.scores[0].position
+        fp32 = logits_before(self.fp32, ids, first).log_softmax(-1)
+        bf16 = logits_before(self.bf16, ids, first).log_softmax(-1)
+        entries = []
+        for row, score in enumerate(reply.scores):
+            entries.append((row, ids[score.position], score.logprob))
+            named = [text for text in score.top if not is_part_of_a_character(text)]
+            entries += [(row, self.ids_by_text[text], score.top[text]) for text in named]
+        rows, tokens, ours = map(torch.tensor, zip(*entries, strict=True))
+
+        unreported = fp32.clone()
+        unreported[rows, tokens] = -torch.inf
+        best_unreported = unreported[:, list(self.ids_by_text.values())].amax(-1)
+        oversight = (best_unreported - fp32.topk(NUM_TOP).values[:, -1]).max().item()
+        table = torch.stack([rows + first, ours, fp32[rows, tokens], bf16[rows, tokens]])
+        return table, oversight
+
+    def assert_greedy(self, replies: Sequence[Reply], max_tokens: int) -> str:
+        """Each reply is what `generate` writes in FP32, unless they part at a near-tie: two tokens
+        closer together than the bound on our error. Returns a summary."""
+        parity = self.assert_parity(replies)
+        near_tie, same = BOUND * parity.yardstick.p95, 0
+        for reply in replies:
+            logits = logits_before(self.fp32, reply.all_ids, len(reply.prompt_ids))
+            gaps = logits.amax(-1) - logits[range(len(logits)), reply.token_ids]
+            assert gaps.max() <= near_tie, (
+                f"token {gaps.argmax()} of {reply.text!r} is not the best"
+            )
+            if gaps.max() == 0:
+                assert reply.text == self._generate(reply.prompt_ids, max_tokens)
+                same += 1
+        summary = f"{same} of {len(replies)} texts are the same, the rest part at near-ties"
+        assert same >= len(replies) / 4, summary
+        return f"{summary}; {parity}"
+
+    def _generate(self, prompt_ids: list[int], max_tokens: int) -> str:
+        prompt = torch.tensor([prompt_ids])
+        mask = torch.ones_like(prompt)
+        ids = self.fp32.generate(
+            prompt, attention_mask=mask, max_new_tokens=max_tokens, do_sample=False
+        )
+        return str(self.tokenizer.decode(ids[0, len(prompt_ids) :], skip_special_tokens=True))

@@ -1,0 +1,117 @@
+"""Ask a server for completions, and read token ids and log-probabilities out of its replies."""
+
+import http.client
+import json
+import random
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from server import Server
+
+MODEL_NAME = "test"
+NUM_TOP = 5
+Body = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Score:
+    """What the server said about one position of prompt and reply together."""
+
+    position: int
+    logprob: float
+    top: dict[str, float]  # By the token's text.
+
+
+@dataclass(frozen=True)
+class Reply:
+    prompt_ids: list[int]
+    token_ids: list[int]
+    text: str
+    finish_reason: str
+    cached_tokens: int
+    scores: list[Score]
+
+    @property
+    def all_ids(self) -> list[int]:
+        return self.prompt_ids + self.token_ids
+
+
+def serve(model: Path, device: str, *flags: str | int, kv_cache_tokens: int = 8192) -> Server:
+    """Its KV cache has a fixed size, so that many servers fit on one GPU."""
+    named = ["--served-model-name", MODEL_NAME]
+    return Server(model, *named, "--device", device, "--kv-cache-tokens", kv_cache_tokens, *flags)
+
+
+def random_ids(length: int, seed: int) -> list[int]:
+    """Ids that every random checkpoint has."""
+    return random.Random(seed).choices(range(512), k=length)
+
+
+def completion(prompt: str | list[int], max_tokens: int, **options: Any) -> Body:
+    """A request for exactly `max_tokens` tokens, with their log-probabilities."""
+    scored = {"ignore_eos": True, "logprobs": NUM_TOP, "seed": 0}
+    return {"prompt": prompt, "max_tokens": max_tokens} | scored | options
+
+
+def chat(messages: list[dict[str, str]], max_tokens: int, **options: Any) -> Body:
+    scored = {"logprobs": True, "top_logprobs": NUM_TOP, "seed": 0}
+    return {"messages": messages, "max_tokens": max_tokens} | scored | options
+
+
+def ask(server: Server, body: Body) -> Reply:
+    return ask_together(server, [body])[0]
+
+
+def ask_together(server: Server, bodies: Iterable[Body]) -> list[Reply]:
+    """Sends every request before it reads a reply, so they overlap however fast the model is."""
+    port = server.port
+    with ExitStack() as stack:
+        sent = []
+        for body in bodies:
+            connection = stack.enter_context(closing(http.client.HTTPConnection("127.0.0.1", port)))
+            path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
+            data = json.dumps({"model": MODEL_NAME, "return_token_ids": True} | body).encode()
+            connection.request("POST", path, data, {"Content-Type": "application/json"})
+            sent.append((body, connection))
+        replies = []
+        for body, connection in sent:
+            response = connection.getresponse()
+            answer = json.load(response)
+            assert response.status == 200, f"{answer}\n{server.log}"
+            replies.append(parse_reply(body, answer))
+        return replies
+
+
+def parse_reply(body: Body, answer: Body) -> Reply:
+    (choice,) = answer["choices"]
+    prompt_ids = choice.get("prompt_token_ids") or answer["prompt_token_ids"]
+    token_ids, usage = choice["token_ids"], answer["usage"]
+    assert (usage["prompt_tokens"], usage["completion_tokens"]) == (len(prompt_ids), len(token_ids))
+
+    scores = []
+    if body.get("logprobs"):
+        scores = parse_scores(choice["logprobs"], 0 if body.get("echo") else len(prompt_ids))
+        first = 1 if body.get("echo") else len(prompt_ids)
+        expected = range(first, len(prompt_ids) + len(token_ids))
+        assert [score.position for score in scores] == list(expected)
+    text = choice["message"]["content"] if "message" in choice else choice["text"]
+    cached_tokens = usage["prompt_tokens_details"]["cached_tokens"]
+    return Reply(prompt_ids, token_ids, text, choice["finish_reason"], cached_tokens, scores)
+
+
+def parse_scores(logprobs: Body, start: int) -> list[Score]:
+    if "content" in logprobs:
+        pairs = [
+            (entry["logprob"], {top["token"]: top["logprob"] for top in entry["top_logprobs"]})
+            for entry in logprobs["content"]
+        ]
+    else:
+        pairs = list(zip(logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True))
+    return [
+        Score(position, logprob, top)
+        for position, (logprob, top) in enumerate(pairs, start)
+        if logprob is not None
+    ]

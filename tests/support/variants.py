@@ -1,0 +1,137 @@
+"""The model families and their options. Every row is held against transformers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Config = dict[str, Any]
+
+SMALL = {
+    "vocab_size": 1024,
+    "hidden_size": 256,
+    "intermediate_size": 384,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 4096,
+}
+# The original contexts are short, so that the tests' prompts reach the scaled frequencies.
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+YARN = {"factor": 4.0, "original_max_position_embeddings": 1024}
+TUNED_YARN = YARN | {"rope_type": "yarn", "beta_fast": 8.0, "beta_slow": 2.0, "truncate": False}
+
+
+@dataclass(frozen=True)
+class Variant:
+    family: str  # The config's model_type.
+    # Over SMALL, spelt as published configs spell them. What is left out takes its default.
+    options: Config
+    # A plausible misreading of the config. The checkpoint must be sensitive enough to expose it.
+    misreading: Config
+    dtype: str = "bfloat16"
+    sharded: bool = False
+
+
+VARIANTS = {
+    "llama-defaults": Variant("llama", {}, misreading={"rope_theta": 12000.0}, dtype="float16"),
+    "llama3-untied": Variant(
+        "llama",
+        {"num_key_value_heads": 1, "rope_theta": 500000.0, "rope_scaling": LLAMA3_ROPE},
+        misreading={"rope_scaling": LLAMA3_ROPE | {"high_freq_factor": 3.0}},
+        sharded=True,
+    ),
+    "llama3-tied": Variant(
+        "llama",
+        {"num_key_value_heads": 2, "tie_word_embeddings": True, "rope_scaling": LLAMA3_ROPE},
+        misreading={"rope_scaling": None},
+    ),
+    "llama-biases": Variant(
+        "llama",
+        {"num_key_value_heads": 2, "attention_bias": True, "mlp_bias": True},
+        misreading={"mlp_bias": False},
+        dtype="float32",
+        sharded=True,
+    ),
+    "llama-linear-rope": Variant(
+        "llama",
+        {"rope_scaling": {"type": "linear", "factor": 2.0}, "rms_norm_eps": 0.02},
+        misreading={"rms_norm_eps": 1e-6},
+    ),
+    "llama-odd-sizes": Variant(
+        "llama",
+        {
+            "vocab_size": 1003,
+            "hidden_size": 240,
+            "intermediate_size": 328,
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+        },
+        misreading={"rope_theta": 12000.0},
+    ),
+    "mistral-window": Variant(
+        "mistral",
+        {"num_key_value_heads": 2, "sliding_window": 24, "rope_theta": 1e6},
+        misreading={"sliding_window": 25},
+    ),
+    "mistral-no-window": Variant(
+        "mistral",
+        {"num_key_value_heads": 1, "head_dim": 128, "sliding_window": None},
+        misreading={"sliding_window": 256},
+        dtype="float16",
+        sharded=True,
+    ),
+    "qwen2-unused-window": Variant(
+        "qwen2",
+        {
+            "hidden_size": 448,
+            "num_attention_heads": 7,
+            "num_key_value_heads": 1,
+            "tie_word_embeddings": True,
+            "sliding_window": 40,
+            "use_sliding_window": False,
+            "max_window_layers": 1,
+        },
+        misreading={"use_sliding_window": True},
+    ),
+    "qwen2-window": Variant(
+        "qwen2",
+        {
+            "num_key_value_heads": 2,
+            "sliding_window": 40,
+            "use_sliding_window": True,
+            "max_window_layers": 1,
+        },
+        misreading={"max_window_layers": 0},
+    ),
+    "qwen2-tuned-yarn": Variant(
+        "qwen2",
+        {"num_key_value_heads": 2, "rope_scaling": TUNED_YARN},
+        misreading={"rope_scaling": TUNED_YARN | {"truncate": True}},
+    ),
+    # Qwen3's head_dim is 128 unless it is given, and not hidden_size / num_attention_heads.
+    "qwen3-wide-heads": Variant(
+        "qwen3",
+        {"num_attention_heads": 8, "num_key_value_heads": 2, "tie_word_embeddings": True},
+        misreading={"rope_theta": 12000.0},
+    ),
+    "qwen3-yarn": Variant(
+        "qwen3",
+        {
+            "num_key_value_heads": 2,
+            "head_dim": 32,
+            "rope_theta": 1000000,
+            "rope_scaling": YARN | {"type": "yarn"},
+        },
+        misreading={"rope_scaling": YARN | {"type": "yarn", "attention_factor": 1.0}},
+        dtype="float32",
+    ),
+}
+
+
+def published_config(variant: Variant) -> Config:
+    """All of config.json but `architectures`."""
+    return SMALL | {"model_type": variant.family, "torch_dtype": variant.dtype} | variant.options
