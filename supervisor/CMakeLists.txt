@@ -1,0 +1,1 @@
+sluice_library(sluice_supervisor PUBLIC sluice_common)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "proto/control.pb.h"
+#include "supervisor/model_fetch.h"
+
+namespace sluice {
+
+struct SupervisorOptions {
+  std::string host;
+  uint16_t port = 0;  // 0 picks a free one.
+  uint32_t num_tokenizers = 1;
+  std::chrono::duration<double> drain_timeout{0};
+  proto::FrontendOptions frontend;
+  proto::EngineOptions engine;
+};
+
+// Runs the server until a signal asks it to stop. Throws an Error if it cannot start or go on.
+// Either way no worker, socket or folder is left. Call it on the main thread, before any other
+// thread exists. Workers are this executable again: see Worker for their command line.
+void RunSupervisor(const SupervisorOptions& options, ModelSource model_source);
+
+}  // namespace sluice
