@@ -1,0 +1,14 @@
+sluice_library(sluice_hub SOURCES hub/*.cc
+  PUBLIC sluice_common
+  PRIVATE CURL::libcurl OpenSSL::Crypto)
+sluice_library(sluice_command_line SOURCES cli/command_line.cc PRIVATE sluice_common CLI11::CLI11)
+# It runs once, for microseconds, and compiles much faster this way.
+target_compile_options(sluice_command_line PRIVATE -O0)
+
+add_executable(sluice cli/main.cc cli/serve.cc cli/worker.cc)
+target_link_libraries(sluice PRIVATE
+  sluice_command_line sluice_hub sluice_supervisor sluice_frontend sluice_tokenizer_worker
+  sluice_rank)
+if(TARGET sluice_cuda)
+  add_dependencies(sluice sluice_cuda)
+endif()

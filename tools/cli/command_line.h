@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+namespace sluice {
+
+struct ModelFlags {
+  std::string model = "HuggingFaceTB/SmolLM2-360M-Instruct";  // A folder or a Hugging Face id.
+  std::string revision = "main";
+};
+
+// As proto::EngineOptions, where 0 leaves a value to the engine.
+struct EngineFlags {
+  std::string device = "auto";
+  uint32_t gpu = 0;
+  double memory_ratio = 0.9;
+  uint32_t max_running_requests = 0;
+  uint32_t max_prefill_length = 0;
+  uint32_t max_model_len = 0;
+  uint64_t kv_cache_tokens = 0;
+  uint32_t cpu_threads = 0;
+};
+
+struct ServeCommand {
+  ModelFlags model;
+  EngineFlags engine;
+  std::string served_model_name;  // Empty stands for the model as it was typed.
+  std::string host = "127.0.0.1";
+  uint16_t port = 1919;
+  uint32_t num_tokenizers = 1;
+  uint64_t max_body_bytes = 32 << 20;
+  uint32_t max_open_requests = 1024;
+  double idle_timeout_seconds = 60;
+  double keep_alive_seconds = 5;
+  double drain_timeout_seconds = 30;
+};
+
+// How the supervisor starts its workers. Every build must keep reading this form, so that it can
+// tell a supervisor of another build what is wrong.
+struct WorkerCommand {
+  std::string name;
+  std::string supervisor_build;
+};
+
+// The help, the version or a usage error has been printed, and nothing is left to do.
+struct ExitCommand {
+  int status = 0;
+};
+
+using Command = std::variant<ServeCommand, WorkerCommand, ExitCommand>;
+
+Command ParseCommandLine(int argc, const char* const* argv);
+
+}  // namespace sluice

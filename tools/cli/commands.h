@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tools/cli/command_line.h"
+
+namespace sluice {
+
+// One overload, in a file of its own, for each subcommand. It returns the exit status or throws.
+int Run(const ServeCommand& command);
+int Run(const WorkerCommand& command);
+inline int Run(const ExitCommand& command) { return command.status; }
+
+}  // namespace sluice

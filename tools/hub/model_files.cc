@@ -1,0 +1,76 @@
+#include "tools/hub/model_files.h"
+
+#include <algorithm>
+#include <array>
+
+#include "common/error.h"
+#include "common/json.h"
+#include "tools/hub/names.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kIndex = "model.safetensors.index.json";
+constexpr std::array kRequired = {"config.json", "tokenizer.json"};
+constexpr std::array kOptional = {"generation_config.json", "hf_quant_config.json",
+                                  "tokenizer_config.json",  "special_tokens_map.json",
+                                  "added_tokens.json",      "chat_template.jinja",
+                                  "chat_template.json"};
+
+bool IsNamedTemplate(const std::string& name) {
+  return name.starts_with("additional_chat_templates/") && name.ends_with(".jinja") &&
+         IsContainedPath(name);
+}
+
+}  // namespace
+
+std::vector<std::string> SelectSmallFiles(const std::string& id,
+                                          const std::set<std::string>& files) {
+  if (!files.contains(kWeights) && !files.contains(kIndex)) {
+    throw Error(
+        "{} has neither {} nor {}: Sluice reads safetensors, not GGUF, ONNX or PyTorch files, so "
+        "look for the model's original repository",
+        id, kWeights, kIndex);
+  }
+  std::vector<std::string> selected;
+  for (const char* name : kRequired) {
+    if (!files.contains(name)) throw Error("{} has no {}, which Sluice needs", id, name);
+    selected.emplace_back(name);
+  }
+  for (const std::string& name : files) {
+    if (std::ranges::count(kOptional, name) > 0 || IsNamedTemplate(name)) selected.push_back(name);
+  }
+  // As in transformers, a single file wins over an index, which is then often a stale one.
+  if (!files.contains(kWeights)) selected.emplace_back(kIndex);
+  return selected;
+}
+
+std::vector<std::string> SelectWeightFiles(const fs::path& snapshot) {
+  const fs::path path = snapshot / kIndex;
+  if (fs::exists(snapshot / kWeights) || !fs::exists(path)) return {kWeights};
+  const json::object index = ReadJsonFile(path);
+  const json::value* weight_map = index.if_contains("weight_map");
+  if (weight_map == nullptr || !weight_map->is_object()) {
+    throw Error("{} has no \"weight_map\" object", path.string());
+  }
+  std::set<std::string> names;
+  for (const auto& entry : weight_map->get_object()) {
+    const std::string name(entry.value().is_string() ? entry.value().get_string() : "");
+    if (!IsContainedPath(name)) {
+      throw Error("{} names '{}', which is not a file inside the model", path.string(), name);
+    }
+    names.insert(name);
+  }
+  return {names.begin(), names.end()};
+}
+
+bool IsComplete(const fs::path& snapshot) {
+  const auto is_present = [&](const std::string& name) { return fs::exists(snapshot / name); };
+  return std::ranges::all_of(kRequired, is_present) &&
+         std::ranges::all_of(SelectWeightFiles(snapshot), is_present);
+}
+
+}  // namespace sluice

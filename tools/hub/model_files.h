@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <vector>
+
+// Which of a repository's files serving needs. Many also hold the weights in other formats.
+namespace sluice {
+
+// The configs, tokenizer, templates and weight index among `files`. Throws an Error if they show
+// that the model `id` cannot be served.
+std::vector<std::string> SelectSmallFiles(const std::string& id,
+                                          const std::set<std::string>& files);
+
+// The safetensors files of a snapshot that has its small files.
+std::vector<std::string> SelectWeightFiles(const std::filesystem::path& snapshot);
+
+// Whether the snapshot can be served as it is.
+bool IsComplete(const std::filesystem::path& snapshot);
+
+}  // namespace sluice
