@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "proto/step.pb.h"
+#include "scheduler/block_pool.h"
+#include "scheduler/prefix_cache.h"
+#include "scheduler/request.h"
+
+namespace sluice {
+
+// The working state of a running request of a hybrid model, and the checkpoints that it leaves.
+// A checkpoint is a working state left behind: the request goes on into a fresh block.
+class RecurrentState {
+ public:
+  // To start, a request needs its working state and the checkpoint that it resumes from.
+  static constexpr int kStatesToStart = 2;
+
+  // The positions in the prompt at which later requests are likely to resume, likeliest first.
+  // `kv_length` is how far the cached KV blocks matched.
+  static std::vector<int> ChooseCheckpoints(const Request& request, int kv_length);
+
+  // Resumes from the end of `lease`. The first span must be in the step that is being planned.
+  RecurrentState(PrefixCache& cache, PrefixCache::Lease& lease, std::vector<int> wanted);
+
+  // Cuts the request's next span, which ends at `end`, into segments. It leaves checkpoints as long
+  // as more than `reserved_states` are available.
+  void PlanSegments(const Request& request, int end, int reserved_states, PrefixCache::Lease& lease,
+                    proto::Span& span);
+  // Hands the cache the checkpoints of the step just planned. `lease` must reach them.
+  void Publish(PrefixCache::Lease& lease);
+  // Ends the request's run after `computed` tokens. At the end of a cached page, the working state
+  // becomes the last checkpoint.
+  void Retire(int computed, PrefixCache::Lease& lease) &&;
+
+ private:
+  // Where to leave checkpoints in the span from `start` to `end`, ascending.
+  std::vector<int> ChooseCuts(const Request& request, int start, int end, int reserved_states,
+                              PrefixCache::Lease& lease);
+  void RefreshWanted(PrefixCache::Lease& lease) const;
+
+  PrefixCache* cache_;
+  std::vector<int> wanted_;
+  int resumed_at_;
+  int32_t latest_;  // Holds the state after the planned tokens: `working_`, but for the first span.
+  Block working_;
+  int rolling_ = 0;  // The position of the reply's checkpoint. 0 if there is none.
+  std::vector<std::pair<int, Block>> unpublished_;  // Checkpoints with their positions.
+};
+
+}  // namespace sluice

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "proto/sequence.pb.h"
+#include "proto/step.pb.h"
+#include "scheduler/page.h"
+
+namespace sluice {
+
+// Why the model cannot run `submit`, if it cannot.
+std::optional<proto::Failure> FindFault(const proto::Submit& submit,
+                                        const proto::ModelLimits& limits);
+
+// What was asked and what has come of it so far. It owns no device memory, so it outlasts
+// preemption.
+struct Request {
+  explicit Request(proto::Submit valid_submit);
+
+  int num_known() const { return static_cast<int>(tokens.size()); }
+  // Counts the tokens that only the device knows yet.
+  int length() const { return num_known() + samples_in_flight; }
+  // How many tokens the model reads if nothing stops the request. It never reads the last sample.
+  int max_computed() const;
+  bool wants_scores() const { return submit.score_prompt() && num_scored < prompt_length - 1; }
+  // The prefix that may come from the cache: the tokens whose logits are not needed.
+  Tokens Skippable() const;
+  proto::SlotSetup MakeSlotSetup() const;
+  // Whether `token`, as the next one of the reply, ends it.
+  proto::FinishReason FinishReasonOf(int32_t token) const;
+
+  proto::Submit submit;         // Its prompt has moved to `tokens`.
+  std::vector<int32_t> tokens;  // The prompt, then the reply as far as it is committed.
+  int prompt_length;
+  int num_scored = 0;                // Prompt log-probabilities that were reported.
+  std::optional<int> cached_tokens;  // Set at the first admission.
+  int spans_in_flight = 0;
+  int samples_in_flight = 0;
+  bool ended = false;  // The results of its spans in flight will be discarded.
+};
+
+}  // namespace sluice

@@ -1,0 +1,321 @@
+#include "scheduler/scheduler.h"
+
+#include <fmt/core.h>
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+namespace sluice {
+namespace {
+
+// 0 if the model has no such group.
+int NumBlocks(const proto::ModelLimits& limits, proto::CacheGroup::Retention retention) {
+  for (const proto::CacheGroup& group : limits.cache_groups()) {
+    if (group.retention() == retention) return static_cast<int>(group.num_blocks());
+  }
+  return 0;
+}
+
+// What the engine promises, and without which a request could wait for ever.
+void CheckLimits(const proto::ModelLimits& limits) {
+  CHECK_GT(limits.max_sequences(), 0U);
+  CHECK_GT(limits.max_step_tokens(), 0U);
+  CHECK_GE(limits.max_logit_rows(), limits.max_sequences());
+  CHECK_GE(NumBlocks(limits, proto::CacheGroup::EVERYTHING), PagesFor(limits.max_context()));
+  for (const proto::CacheGroup& group : limits.cache_groups()) {
+    if (group.retention() == proto::CacheGroup::EVERYTHING) {
+      CHECK_EQ(group.tokens_per_block(), uint32_t{kPageTokens});
+    } else {
+      CHECK_GE(group.num_blocks(), limits.max_sequences() + 2);
+      CHECK_GE(limits.max_segments(), limits.max_sequences() + 8);
+    }
+  }
+}
+
+proto::Failure InternalFailure(const std::string& message) {
+  proto::Failure failure;
+  failure.set_kind(proto::Failure::INTERNAL);
+  failure.set_message(message);
+  return failure;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const proto::ModelLimits& limits)
+    : limits_(limits),
+      cache_(NumBlocks(limits, proto::CacheGroup::EVERYTHING),
+             NumBlocks(limits, proto::CacheGroup::CHECKPOINTS)),
+      // Every running request gets at least a token in every step.
+      slots_(static_cast<int>(std::min(limits.max_sequences(), limits.max_step_tokens()))) {
+  CheckLimits(limits);
+}
+
+void Scheduler::Submit(proto::Submit submit) {
+  const uint64_t id = submit.request_id();
+  if (const auto found = requests_.find(id); found != requests_.end()) {
+    // Nobody could tell the two requests' outputs apart, so both end.
+    const auto failure = InternalFailure(fmt::format("request {} was submitted twice", id));
+    Request& first = *found->second;
+    if (first.submit.tokenizer() != submit.tokenizer()) {
+      *AddOutput(submit).mutable_failure() = failure;
+    }
+    Fail(first, failure);
+  } else if (const auto fault = FindFault(submit, limits_)) {
+    *AddOutput(submit).mutable_failure() = *fault;
+  } else {
+    waiting_.push_back(std::make_shared<Request>(std::move(submit)));
+    requests_.emplace(id, waiting_.back());
+  }
+}
+
+void Scheduler::Cancel(uint64_t request_id) {
+  if (const auto found = requests_.find(request_id); found != requests_.end()) End(*found->second);
+}
+
+std::optional<proto::StepPlan> Scheduler::Plan() {
+  Step step{.tokens_left = static_cast<int>(limits_.max_step_tokens()),
+            .rows_left = static_cast<int>(limits_.max_logit_rows()),
+            .segments_left = static_cast<int>(limits_.max_segments())};
+  PlanRunning(step);
+  while (AdmitNext(step)) {
+  }
+  // Only now, so that no span reads or is given what another span of this step writes.
+  for (Running& running : running_) Publish(running);
+  cache_.EndStep();
+
+  if (step.spans.empty()) {
+    CHECK(requests_.empty() || !in_flight_.empty()) << "no request can go on";
+    return std::nullopt;
+  }
+  step.plan.set_number(steps_planned_++);
+  in_flight_.push_back(std::move(step.spans));
+  return std::move(step.plan);
+}
+
+// Only the newest running request can be in prefill, so the order of arrival puts decodes first.
+void Scheduler::PlanRunning(Step& step) {
+  for (Running& running : running_) {
+    if (running.computed == running.request->max_computed()) continue;  // Its end is in flight.
+    if (!MakeRoomForNextToken(running, step)) return;
+    AddSpan(running, step);
+  }
+}
+
+// Preempts the newest requests as needed. False if that took `running` itself, the last one left.
+bool Scheduler::MakeRoomForNextToken(Running& running, Step& step) {
+  if (running.computed < running.blocks.capacity()) return true;
+  while (cache_.available_blocks() == 0) {
+    const auto newest = std::prev(running_.end());
+    const bool itself = &*newest == &running;
+    waiting_.push_front(newest->request);
+    Release(newest);
+    ++preemptions_;
+    step.closed = true;
+    if (itself) return false;
+  }
+  running.blocks.Append(cache_.AllocateBlock());
+  return true;
+}
+
+bool Scheduler::AdmitNext(Step& step) {
+  if (step.closed || step.tokens_left == 0 || step.rows_left == 0) return false;
+  if (waiting_.empty() || slots_.num_free() == 0) return false;
+  Request& request = *waiting_.front();
+  if (request.spans_in_flight > 0) return false;  // Its slot's setup needs every token.
+
+  const Tokens skippable = request.Skippable();
+  PrefixCache::Hit hit = cache_.Find(skippable);
+  const int cached = hit.lease.length();
+  if (!HasRoomFor(request, cached)) return false;
+  // One step later it finds more in the cache. This is how `n` choices compute their prompt once.
+  for (const PlannedSpan& span : step.spans) {
+    if (ComputesPrefixOf(span, skippable, cached)) return false;
+  }
+  std::optional<RecurrentState> state;
+  if (cache_.has_states()) {
+    std::vector<int> wanted = RecurrentState::ChooseCheckpoints(request, hit.kv_length);
+    const auto cuts = std::ranges::count_if(wanted, [&](int at) { return at > cached; });
+    const int reply_cuts = request.num_known() > request.prompt_length ? 1 : 0;
+    if (cuts + reply_cuts >= step.segments_left) return false;
+    state.emplace(cache_, hit.lease, std::move(wanted));
+  }
+
+  running_.push_back({.request = std::move(waiting_.front()),
+                      .slot = slots_.Allocate(),
+                      .blocks = BlockTable(std::move(hit.lease)),
+                      .state = std::move(state),
+                      .computed = cached});
+  waiting_.pop_front();
+  Running& running = running_.back();
+  while (running.blocks.capacity() < request.num_known()) {
+    running.blocks.Append(cache_.AllocateBlock());
+  }
+  if (!request.cached_tokens) request.cached_tokens = cached;
+  *AddSpan(running, step).mutable_setup() = request.MakeSlotSetup();
+  return true;
+}
+
+// A request takes the blocks of its whole prefill at once, and must leave every running request
+// one more. So it is not preempted before it has decoded for a while, and nothing thrashes.
+bool Scheduler::HasRoomFor(const Request& request, int cached) const {
+  if (cache_.has_states() && cache_.available_states() < RecurrentState::kStatesToStart) {
+    return false;
+  }
+  const int soon = std::min(request.num_known() + kPageTokens, request.max_computed());
+  return PagesFor(soon - cached) + static_cast<int>(running_.size()) <= cache_.available_blocks();
+}
+
+// Whether `span` may take the cached prefix of `tokens` past its present length.
+bool Scheduler::ComputesPrefixOf(const PlannedSpan& span, Tokens tokens, int cached) {
+  const int length = std::max(RoundUpToPage(span.start), cached + kPageTokens);
+  if (length > std::min({span.end, span.request->num_known(), static_cast<int>(tokens.size())})) {
+    return false;
+  }
+  const Tokens ours = tokens.first(length);
+  const Tokens theirs = Tokens(span.request->tokens).first(length);
+  // Prompts with a long common start differ at the end.
+  return std::equal(ours.rbegin(), ours.rend(), theirs.rbegin());
+}
+
+proto::Span& Scheduler::AddSpan(Running& running, Step& step) {
+  Request& request = *running.request;
+  const int start = running.computed;
+  const bool score = request.wants_scores() && start < request.prompt_length - 1;
+  const int room = score ? std::min(step.tokens_left, step.rows_left) : step.tokens_left;
+  const int end = std::min(request.length(), start + room);
+  const bool reaches_end = end == request.length();
+  const bool sample = reaches_end && request.submit.max_tokens() > 0;
+  CHECK_GT(end, start);
+
+  proto::Span& span = *step.plan.add_spans();
+  span.set_slot(running.slot.id());
+  span.set_position(start);
+  span.set_sample(sample);
+  const int32_t* tokens = request.tokens.data();
+  if (end <= request.num_known()) span.mutable_token_ids()->Add(tokens + start, tokens + end);
+  if (score) {
+    const int scored_end = std::min(end + 1, request.prompt_length);
+    span.mutable_score_ids()->Add(tokens + start + 1, tokens + scored_end);
+  }
+  const int32_t* blocks = running.blocks.ids().data();
+  span.mutable_blocks()->Add(blocks, blocks + PagesFor(end));
+  if (running.state) {
+    const bool may_admit = !waiting_.empty() && slots_.num_free() > 0;
+    running.state->PlanSegments(request, end, may_admit ? RecurrentState::kStatesToStart : 0,
+                                running.blocks.lease(), span);
+  }
+
+  step.spans.push_back({.request = running.request, .start = start, .end = end, .sample = sample});
+  step.tokens_left -= end - start;
+  step.rows_left -= span.score_ids_size() + (sample ? 1 : 0);
+  step.segments_left -= span.segments_size();
+  if (!reaches_end) step.closed = true;
+  running.computed = end;
+  ++request.spans_in_flight;
+  if (sample) ++request.samples_in_flight;
+  return span;
+}
+
+void Scheduler::Commit(proto::StepResult result) {
+  CHECK(!in_flight_.empty());
+  CHECK_EQ(result.number(), steps_planned_ - in_flight_.size());
+  const std::vector<PlannedSpan>& spans = in_flight_.front();
+  CHECK_EQ(result.spans_size(), static_cast<int>(spans.size()));
+  for (int i = 0; i < result.spans_size(); ++i) CommitSpan(spans[i], *result.mutable_spans(i));
+  in_flight_.pop_front();
+}
+
+void Scheduler::CommitSpan(const PlannedSpan& span, proto::SpanResult& result) {
+  Request& request = *span.request;
+  --request.spans_in_flight;
+  if (span.sample) --request.samples_in_flight;
+  if (result.non_finite()) {
+    if (!request.ended) {
+      Fail(request, InternalFailure("the model's output was not finite (NaN or infinity): its "
+                                    "weights may be damaged, or it overflows on this input"));
+    }
+    // Only logits are checked, so the fault may lie in any page that the span read.
+    cache_.Forget(request.tokens);
+  }
+  if (request.ended) return;
+
+  // After a preemption, a span may repeat scores that were reported.
+  const int first_new_score = request.num_scored - span.start;
+  const bool has_scores = !result.scores().empty() && first_new_score < result.scores_size();
+  const bool last = span.end == request.max_computed();
+  if (!has_scores && !span.sample && !last) return;
+
+  proto::SequenceOutput& output = AddOutput(request.submit);
+  output.set_cached_tokens(*request.cached_tokens);
+  for (int i = first_new_score; has_scores && i < result.scores_size(); ++i) {
+    *output.add_prompt_logprobs() = std::move(*result.mutable_scores(i));
+    ++request.num_scored;
+  }
+  if (span.sample) {
+    CHECK_EQ(result.token_ids_size(), 1);
+    output.mutable_token_ids()->Swap(result.mutable_token_ids());
+    output.mutable_logprobs()->Swap(result.mutable_logprobs());
+    output.set_finish_reason(request.FinishReasonOf(output.token_ids(0)));
+  } else if (last) {
+    output.set_finish_reason(proto::FINISH_REASON_LENGTH);
+  }
+  // The last token stays out of `tokens`, and so a discarded step's work stays out of the cache.
+  if (output.finish_reason() != proto::FINISH_REASON_NONE) {
+    End(request);
+  } else if (span.sample) {
+    request.tokens.push_back(output.token_ids(0));
+  }
+}
+
+proto::SequenceOutput& Scheduler::AddOutput(const proto::Submit& submit) {
+  proto::SequenceOutput& output = *outputs_[submit.tokenizer()].add_sequences();
+  output.set_request_id(submit.request_id());
+  return output;
+}
+
+void Scheduler::Fail(Request& request, const proto::Failure& failure) {
+  *AddOutput(request.submit).mutable_failure() = failure;
+  End(request);
+}
+
+// This may destroy `request`.
+void Scheduler::End(Request& request) {
+  request.ended = true;
+  const auto running = std::ranges::find_if(
+      running_, [&](const Running& candidate) { return candidate.request.get() == &request; });
+  if (running != running_.end()) {
+    Release(running);
+  } else {
+    std::erase_if(waiting_, [&](const auto& candidate) { return candidate.get() == &request; });
+  }
+  requests_.erase(request.submit.request_id());
+}
+
+void Scheduler::Publish(Running& running) {
+  const Request& request = *running.request;
+  const int known = std::min(running.computed, request.num_known());
+  running.blocks.Publish(Tokens(request.tokens).first(known));
+  if (running.state) running.state->Publish(running.blocks.lease());
+}
+
+// Steps in flight may still use the slot and the blocks. They run before any step that reuses them.
+void Scheduler::Release(std::list<Running>::iterator running) {
+  Publish(*running);
+  if (running->state) std::move(*running->state).Retire(running->computed, running->blocks.lease());
+  running_.erase(running);
+}
+
+Scheduler::Outputs Scheduler::TakeOutputs() { return std::exchange(outputs_, {}); }
+
+proto::SchedulerLoad Scheduler::load() const {
+  proto::SchedulerLoad load;
+  load.set_running(running_.size());
+  load.set_waiting(waiting_.size());
+  load.set_blocks_in_use(cache_.blocks_in_use());
+  load.set_preemptions(preemptions_);
+  return load;
+}
+
+}  // namespace sluice

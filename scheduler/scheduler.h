@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "proto/sequence.pb.h"
+#include "proto/step.pb.h"
+#include "scheduler/block_pool.h"
+#include "scheduler/block_table.h"
+#include "scheduler/prefix_cache.h"
+#include "scheduler/recurrent_state.h"
+#include "scheduler/request.h"
+
+namespace sluice {
+
+// Decides what each step computes. docs/scheduler.md has the terms and the policies.
+class Scheduler {
+ public:
+  // By the index of the tokenizer worker that they are for.
+  using Outputs = std::map<uint32_t, proto::StepOutput>;
+
+  explicit Scheduler(const proto::ModelLimits& limits);
+
+  // Queues a request, or fails it in the outputs.
+  void Submit(proto::Submit submit);
+  // Ends a request, which gets no further output. An unknown id is ignored.
+  void Cancel(uint64_t request_id);
+
+  // The next step, which the engine must run after all earlier ones, committed or not. Nothing only
+  // if the scheduler is idle or has to see a step committed first.
+  std::optional<proto::StepPlan> Plan();
+  // Takes the result of the oldest step in flight.
+  void Commit(proto::StepResult result);
+  // What Submit and Commit have had to say since the last call.
+  Outputs TakeOutputs();
+
+  int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
+  bool idle() const { return requests_.empty() && in_flight_.empty(); }
+  proto::SchedulerLoad load() const;
+
+ private:
+  // A request with all that it holds on the device.
+  struct Running {
+    std::shared_ptr<Request> request;
+    Block slot;
+    BlockTable blocks;
+    std::optional<RecurrentState> state;
+    int computed;  // Tokens that the cache had or that a planned step computes.
+  };
+
+  // It shares its request, which may end while the span is in flight.
+  struct PlannedSpan {
+    std::shared_ptr<Request> request;
+    int start;
+    int end;
+    bool sample;
+  };
+
+  // The step that is being planned, and the room left in it.
+  struct Step {
+    proto::StepPlan plan;
+    std::vector<PlannedSpan> spans;
+    int tokens_left;
+    int rows_left;
+    int segments_left;
+    bool closed = false;  // To new requests.
+  };
+
+  void PlanRunning(Step& step);
+  bool MakeRoomForNextToken(Running& running, Step& step);
+  bool AdmitNext(Step& step);
+  bool HasRoomFor(const Request& request, int cached) const;
+  static bool ComputesPrefixOf(const PlannedSpan& span, Tokens tokens, int cached);
+  proto::Span& AddSpan(Running& running, Step& step);
+
+  void CommitSpan(const PlannedSpan& span, proto::SpanResult& result);
+  proto::SequenceOutput& AddOutput(const proto::Submit& submit);
+  void Fail(Request& request, const proto::Failure& failure);
+  void End(Request& request);
+
+  static void Publish(Running& running);
+  void Release(std::list<Running>::iterator running);
+
+  proto::ModelLimits limits_;
+  PrefixCache cache_;
+  BlockPool slots_;
+  std::unordered_map<uint64_t, std::shared_ptr<Request>> requests_;  // Running or waiting.
+  // Both in order of arrival, and every running request arrived before every waiting one.
+  std::list<Running> running_;
+  std::deque<std::shared_ptr<Request>> waiting_;
+  std::deque<std::vector<PlannedSpan>> in_flight_;
+  uint64_t steps_planned_ = 0;
+  uint64_t preemptions_ = 0;
+  Outputs outputs_;
+};
+
+}  // namespace sluice
