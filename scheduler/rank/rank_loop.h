@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "common/channel.h"
+#include "common/supervisor_link.h"
+#include "proto/control.pb.h"
+#include "proto/inbox.pb.h"
+#include "scheduler/scheduler.h"
+
+namespace sluice {
+
+class Engine;
+
+// Joins a scheduler to an engine and to the other processes.
+class RankLoop {
+ public:
+  RankLoop(const proto::WorkerLaunch& launch, Engine& engine, SupervisorLink& supervisor);
+
+  // Reads the inbox, then launches a step or waits for one. With nothing to do, it first waits for
+  // a message.
+  void Turn();
+
+ private:
+  void ReadInbox(std::chrono::milliseconds timeout);
+  void CollectOldest();
+  void SendOutputs();
+  void ReportLoad();
+
+  Engine& engine_;
+  SupervisorLink& supervisor_;
+  Scheduler scheduler_;
+  Inbox<proto::ToRank> inbox_;
+  std::vector<Outbox<proto::ToTokenizer>> tokenizers_;
+  std::optional<proto::SchedulerLoad> reported_load_;
+  std::chrono::steady_clock::time_point next_report_;
+};
+
+}  // namespace sluice
