@@ -1,0 +1,1 @@
+sluice_test(scheduler_test SOURCES *.cc LIBRARIES sluice_scheduler)

@@ -1,0 +1,249 @@
+#include "tests/scheduler/simulated_model.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "scheduler/page.h"
+
+namespace sluice {
+namespace {
+
+void Require(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(rule);
+}
+
+uint64_t Mix(uint64_t hash, uint64_t value) {
+  uint64_t x = (hash + 0x9E3779B97F4A7C15) * 0xBF58476D1CE4E5B9 + value;
+  x = (x ^ (x >> 29)) * 0x94D049BB133111EB;
+  return x ^ (x >> 32);
+}
+
+bool HasPenalty(const proto::Sampling& sampling) { return sampling.presence_penalty() != 0; }
+
+float Logprob(uint64_t logits, int32_t token) {
+  return -static_cast<float>(Mix(logits, token) % (1 << 20));
+}
+
+int32_t Draw(uint64_t logits, const proto::Sampling& sampling, uint64_t history, int vocab_size) {
+  if (HasPenalty(sampling)) logits = Mix(logits, history);
+  if (sampling.temperature() > 0) logits = Mix(logits, sampling.seed());
+  return static_cast<int32_t>(logits % vocab_size);
+}
+
+int Length(const proto::Span& span) { return std::max(span.token_ids_size(), 1); }
+
+// Which spans of a step use each block of one pool.
+class Accesses {
+ public:
+  void Note(int32_t block, int span, bool writes) {
+    Use& use = uses_.try_emplace(block, Use{.first_span = span}).first->second;
+    use.shared |= use.first_span != span;
+    use.written |= writes;
+    Require(!(use.shared && use.written), "what one span writes, no other in the step uses");
+  }
+
+ private:
+  struct Use {
+    int first_span;
+    bool shared = false;
+    bool written = false;
+  };
+  std::map<int32_t, Use> uses_;
+};
+
+}  // namespace
+
+proto::ModelLimits MakeLimits(const Capacity& capacity) {
+  proto::ModelLimits limits;
+  limits.set_vocab_size(capacity.vocab_size);
+  limits.set_max_context(capacity.num_blocks * kPageTokens);
+  limits.set_max_model_len(limits.max_context());
+  limits.set_max_sequences(capacity.max_sequences);
+  limits.set_max_step_tokens(capacity.max_step_tokens);
+  limits.set_max_logit_rows(capacity.max_logit_rows);
+  proto::CacheGroup& kv = *limits.add_cache_groups();
+  kv.set_tokens_per_block(kPageTokens);
+  kv.set_num_blocks(capacity.num_blocks);
+  if (capacity.num_states > 0) {
+    proto::CacheGroup& states = *limits.add_cache_groups();
+    states.set_retention(proto::CacheGroup::CHECKPOINTS);
+    states.set_num_blocks(capacity.num_states);
+    limits.set_max_segments(capacity.max_sequences + 8);
+  }
+  return limits;
+}
+
+// Attention and the recurrent state both come to the hash of all tokens so far, so a hybrid gives
+// the same reply as a dense model.
+Reply ReferenceReply(const proto::Submit& submit, int vocab_size) {
+  Reply reply;
+  uint64_t hash = 0;
+  for (int i = 0; i < submit.prompt_ids_size(); ++i) {
+    const int32_t token = submit.prompt_ids(i);
+    if (i > 0 && submit.score_prompt()) reply.prompt_logprobs.push_back(Logprob(hash, token));
+    hash = Mix(hash, token);
+  }
+  const auto& stops = submit.stop_token_ids();
+  reply.finish_reason = proto::FINISH_REASON_LENGTH;
+  while (reply.tokens.size() < submit.max_tokens()) {
+    const int32_t token = Draw(hash, submit.sampling(), hash, vocab_size);
+    reply.tokens.push_back(token);
+    if (submit.sampling().has_top_logprobs()) reply.logprobs.push_back(Logprob(hash, token));
+    hash = Mix(hash, token);
+    if (std::count(stops.begin(), stops.end(), token) > 0) {
+      reply.finish_reason = proto::FINISH_REASON_STOP;
+      break;
+    }
+  }
+  return reply;
+}
+
+void SimulatedModel::Value::Absorb(const Value& other) {
+  hash = Mix(hash, other.hash);
+  if (fault == 0) fault = other.fault;
+}
+
+SimulatedModel::SimulatedModel(const Capacity& capacity)
+    : capacity_(capacity),
+      limits_(MakeLimits(capacity)),
+      kv_(capacity.num_blocks * kPageTokens, Value{.hash = ~uint64_t{0}}),
+      states_(capacity.num_states, Value{.hash = ~uint64_t{0}}),
+      slots_(capacity.max_sequences) {}
+
+proto::StepResult SimulatedModel::Run(const proto::StepPlan& plan) {
+  CheckLimits(plan);
+  CheckSpansAreIndependent(plan);
+  proto::StepResult result;
+  result.set_number(plan.number());
+  for (const proto::Span& span : plan.spans()) *result.add_spans() = RunSpan(span, plan.number());
+  return result;
+}
+
+void SimulatedModel::NoteCommitted(uint64_t number) {
+  reported_faults_.merge(faults_by_step_[number]);
+}
+
+void SimulatedModel::CheckLimits(const proto::StepPlan& plan) const {
+  uint32_t tokens = 0;
+  uint32_t rows = 0;
+  uint32_t segments = 0;
+  std::set<uint32_t> slots;
+  for (const proto::Span& span : plan.spans()) {
+    CheckSpan(span);
+    Require(slots.insert(span.slot()).second, "a slot has one span at most");
+    tokens += Length(span);
+    rows += span.score_ids_size() + (span.sample() ? 1 : 0);
+    segments += span.segments_size();
+  }
+  Require(tokens > 0 && tokens <= limits_.max_step_tokens(), "max_step_tokens");
+  Require(rows <= limits_.max_logit_rows(), "max_logit_rows");
+  Require(segments <= limits_.max_segments(), "max_segments");
+}
+
+void SimulatedModel::CheckSpan(const proto::Span& span) const {
+  const int end = static_cast<int>(span.position()) + Length(span);
+  Require(span.slot() < limits_.max_sequences(), "max_sequences");
+  Require(span.blocks_size() == PagesFor(end), "blocks reach the span's last token");
+  Require(span.score_ids_size() <= Length(span), "each score has a token");
+  if (capacity_.num_states == 0) return;
+  int length = 0;
+  for (int i = 0; i < span.segments_size(); ++i) {
+    const proto::Segment& segment = span.segments(i);
+    Require(segment.length() > 0, "a segment has tokens");
+    Require(i == 0 || segment.from_state() == span.segments(i - 1).to_state(), "segments chain");
+    length += static_cast<int>(segment.length());
+  }
+  Require(length == Length(span), "segments cover the span");
+}
+
+void SimulatedModel::CheckSpansAreIndependent(const proto::StepPlan& plan) {
+  Accesses blocks;
+  Accesses states;
+  for (int i = 0; i < plan.spans_size(); ++i) {
+    const proto::Span& span = plan.spans(i);
+    const int first_written = static_cast<int>(span.position()) / kPageTokens;
+    for (int page = 0; page < span.blocks_size(); ++page) {
+      blocks.Note(span.blocks(page), i, page >= first_written);
+    }
+    for (const proto::Segment& segment : span.segments()) {
+      states.Note(segment.from_state(), i, false);
+      states.Note(segment.to_state(), i, true);
+    }
+  }
+}
+
+void SimulatedModel::SetUpSlot(const proto::Span& span) {
+  Slot& slot = slots_[span.slot()];
+  slot = {.sampling = span.setup().sampling()};
+  for (const int32_t token : span.setup().history()) slot.history = Mix(slot.history, token);
+  for (int position = 0; position < static_cast<int>(span.position()); ++position) {
+    Require(!reported_faults_.contains(CacheEntry(span, position).fault),
+            "no request starts from pages that are known to hold a NaN");
+  }
+}
+
+SimulatedModel::Value& SimulatedModel::CacheEntry(const proto::Span& span, int position) {
+  return kv_.at(span.blocks(position / kPageTokens) * kPageTokens + position % kPageTokens);
+}
+
+// The logits after each of the span's tokens.
+std::vector<SimulatedModel::Value> SimulatedModel::Forward(const proto::Span& span) {
+  TokenList tokens(span.token_ids().begin(), span.token_ids().end());
+  if (tokens.empty()) tokens.push_back(slots_[span.slot()].latest_sample);
+  Require(tokens[0] >= 0, "a slot's latest sample exists when a span stands for it");
+
+  int position = 0;
+  Value attention{.fault = std::exchange(pending_fault_, 0)};
+  while (position < static_cast<int>(span.position()))
+    attention.Absorb(CacheEntry(span, position++));
+  std::vector<Value> logits;
+  for (const int32_t token : tokens) {
+    Value& entry = CacheEntry(span, position++);
+    entry = {.hash = static_cast<uint64_t>(token), .fault = attention.fault};
+    attention.Absorb(entry);
+    logits.push_back(attention);
+  }
+
+  size_t row = 0;
+  for (const proto::Segment& segment : span.segments()) {
+    Value state = segment.from_state() == -1 ? Value{} : states_.at(segment.from_state());
+    for (uint32_t i = 0; i < segment.length(); ++i, ++row) {
+      state.Absorb({.hash = static_cast<uint64_t>(tokens[row]), .fault = logits[row].fault});
+      Require(state.hash == logits[row].hash, "the state is that of the tokens in the KV blocks");
+      logits[row] = state;
+    }
+    states_.at(segment.to_state()) = state;
+  }
+  return logits;
+}
+
+proto::SpanResult SimulatedModel::RunSpan(const proto::Span& span, uint64_t number) {
+  if (span.has_setup()) SetUpSlot(span);
+  const std::vector<Value> logits = Forward(span);
+  tokens_computed_ += Length(span);
+
+  proto::SpanResult result;
+  for (int i = 0; i < span.score_ids_size(); ++i) {
+    result.add_scores()->set_logprob(Logprob(logits[i].hash, span.score_ids(i)));
+  }
+  const Value& last = logits.back();
+  if (span.sample()) {
+    Slot& slot = slots_[span.slot()];
+    const int32_t token = Draw(last.hash, slot.sampling, slot.history, capacity_.vocab_size);
+    slot.latest_sample = token;
+    slot.history = Mix(slot.history, token);
+    result.add_token_ids(token);
+    if (slot.sampling.has_top_logprobs()) {
+      result.add_logprobs()->set_logprob(Logprob(last.hash, token));
+    }
+  }
+  if (last.fault != 0 && (span.sample() || span.score_ids_size() > 0)) {
+    result.Clear();
+    result.set_non_finite(true);
+    faults_by_step_[number].insert(last.fault);
+  }
+  return result;
+}
+
+}  // namespace sluice

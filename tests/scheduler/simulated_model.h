@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "proto/sequence.pb.h"
+#include "proto/step.pb.h"
+
+namespace sluice {
+
+using TokenList = std::vector<int32_t>;
+
+// The sizes of a simulated engine. With `num_states`, the model is a hybrid.
+struct Capacity {
+  int num_blocks = 256;
+  int max_sequences = 8;
+  int max_step_tokens = 512;
+  int max_logit_rows = 32;
+  int num_states = 0;
+  int vocab_size = 1000;
+};
+
+proto::ModelLimits MakeLimits(const Capacity& capacity);
+
+// All that a request was told.
+struct Reply {
+  std::vector<float> prompt_logprobs;
+  TokenList tokens;
+  std::vector<float> logprobs;
+  proto::FinishReason finish_reason = proto::FINISH_REASON_NONE;
+};
+
+// The request run alone, token by token, with no blocks and no cache.
+Reply ReferenceReply(const proto::Submit& submit, int vocab_size);
+
+// Runs plans on a model whose logits are a hash of what it reads from its KV blocks, its recurrent
+// state and its slot, so that one wrong block changes the reply. It throws std::logic_error at a
+// plan that breaks the limits or the contract of step.proto.
+class SimulatedModel {
+ public:
+  explicit SimulatedModel(const Capacity& capacity);
+
+  proto::StepResult Run(const proto::StepPlan& plan);
+
+  // The next span computes NaNs, which spread to all that is computed from them.
+  void InjectFault() { pending_fault_ = ++num_faults_; }
+  // The result of step `number` is committed: no request may start from a fault that it reported.
+  void NoteCommitted(uint64_t number);
+
+  // The seed tells which request holds a slot.
+  uint64_t SeedOf(uint32_t slot) const { return slots_.at(slot).sampling.seed(); }
+  int tokens_computed() const { return tokens_computed_; }
+
+ private:
+  struct Value {
+    uint64_t hash = 0;
+    int fault = 0;  // Which injected fault made this a NaN, if any.
+
+    void Absorb(const Value& other);
+  };
+
+  struct Slot {
+    proto::Sampling sampling;
+    uint64_t history = 0;
+    int32_t latest_sample = -1;
+  };
+
+  void CheckLimits(const proto::StepPlan& plan) const;
+  void CheckSpan(const proto::Span& span) const;
+  static void CheckSpansAreIndependent(const proto::StepPlan& plan);
+  void SetUpSlot(const proto::Span& span);
+  Value& CacheEntry(const proto::Span& span, int position);
+  std::vector<Value> Forward(const proto::Span& span);
+  proto::SpanResult RunSpan(const proto::Span& span, uint64_t number);
+
+  Capacity capacity_;
+  proto::ModelLimits limits_;
+  std::vector<Value> kv_;
+  std::vector<Value> states_;
+  std::vector<Slot> slots_;
+  int tokens_computed_ = 0;
+  int num_faults_ = 0;
+  int pending_fault_ = 0;
+  std::map<uint64_t, std::set<int>> faults_by_step_;
+  std::set<int> reported_faults_;
+};
+
+}  // namespace sluice

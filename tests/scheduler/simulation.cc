@@ -1,0 +1,129 @@
+#include "tests/scheduler/simulation.h"
+
+#include <gtest/gtest.h>
+
+#include <stdexcept>
+#include <utility>
+
+namespace sluice {
+namespace {
+
+constexpr int kMaxSteps = 100'000;
+
+void Append(const proto::SequenceOutput& output, Client& client) {
+  Reply& reply = client.reply;
+  EXPECT_TRUE(client.open()) << "output after the end of request " << output.request_id();
+  EXPECT_TRUE(output.prompt_logprobs().empty() || reply.tokens.empty());
+  for (const auto& score : output.prompt_logprobs())
+    reply.prompt_logprobs.push_back(score.logprob());
+  for (const auto& score : output.logprobs()) reply.logprobs.push_back(score.logprob());
+  reply.tokens.insert(reply.tokens.end(), output.token_ids().begin(), output.token_ids().end());
+  reply.finish_reason = output.finish_reason();
+  client.cached_tokens = static_cast<int>(output.cached_tokens());
+  if (output.has_failure()) client.failure = output.failure();
+}
+
+template <class T>
+void ExpectStartOf(const std::vector<T>& actual, std::vector<T> expected, bool whole) {
+  if (!whole && actual.size() < expected.size()) expected.resize(actual.size());
+  EXPECT_EQ(actual, expected);
+}
+
+}  // namespace
+
+TokenList MakeTokens(int kind, int count) {
+  TokenList tokens(count);
+  for (int i = 0; i < count; ++i) tokens[i] = (kind + 7 * i) % Capacity().vocab_size;
+  return tokens;
+}
+
+TokenList operator+(TokenList first, const TokenList& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+proto::Submit MakeSubmit(uint64_t id, const TokenList& prompt, int max_tokens) {
+  proto::Submit submit;
+  submit.set_request_id(id);
+  submit.mutable_prompt_ids()->Add(prompt.begin(), prompt.end());
+  submit.set_max_tokens(max_tokens);
+  submit.mutable_sampling()->set_seed(id);
+  return submit;
+}
+
+Simulation::Simulation(const Capacity& capacity, int depth)
+    : capacity_(capacity), depth_(depth), scheduler_(MakeLimits(capacity)), model_(capacity) {}
+
+const Client& Simulation::Submit(const proto::Submit& submit) {
+  Client& client = clients_[submit.request_id()] = {.submit = submit};
+  scheduler_.Submit(submit);
+  DeliverOutputs();
+  return client;
+}
+
+void Simulation::Cancel(uint64_t id) {
+  scheduler_.Cancel(id);
+  clients_.at(id).cancelled = true;
+}
+
+std::optional<proto::StepPlan> Simulation::Launch() {
+  std::optional<proto::StepPlan> plan = scheduler_.Plan();
+  if (plan) in_flight_.push_back(model_.Run(*plan));
+  return plan;
+}
+
+void Simulation::Commit() {
+  model_.NoteCommitted(in_flight_.front().number());
+  scheduler_.Commit(std::move(in_flight_.front()));
+  in_flight_.pop_front();
+  DeliverOutputs();
+}
+
+void Simulation::Step() {
+  if (scheduler_.steps_in_flight() < depth_ && Launch()) return;
+  if (!in_flight_.empty()) Commit();
+}
+
+void Simulation::RunUntilIdle() {
+  for (int steps = 0; !scheduler_.idle(); ++steps) {
+    if (steps == kMaxSteps) throw std::logic_error("the scheduler never falls idle");
+    Step();
+  }
+  const proto::SchedulerLoad load = scheduler_.load();
+  EXPECT_EQ(load.blocks_in_use(), 0);
+  EXPECT_EQ(load.running() + load.waiting(), 0);
+  for (const auto& [id, client] : clients_) EXPECT_FALSE(client.open()) << "request " << id;
+}
+
+const Client& Simulation::Run(const proto::Submit& submit) {
+  const Client& client = Submit(submit);
+  RunUntilIdle();
+  return client;
+}
+
+void Simulation::ExpectReferenceReplies() const {
+  for (const auto& [id, client] : clients_) {
+    SCOPED_TRACE(testing::Message() << "request " << id);
+    const Reply& actual = client.reply;
+    const Reply expected = ReferenceReply(client.submit, capacity_.vocab_size);
+    const bool finished = actual.finish_reason != proto::FINISH_REASON_NONE;
+    ExpectStartOf(actual.prompt_logprobs, expected.prompt_logprobs, finished);
+    ExpectStartOf(actual.tokens, expected.tokens, finished);
+    ExpectStartOf(actual.logprobs, expected.logprobs, finished);
+    if (finished) {
+      EXPECT_EQ(actual.finish_reason, expected.finish_reason);
+    }
+  }
+}
+
+void Simulation::DeliverOutputs() {
+  for (const auto& [tokenizer, step] : scheduler_.TakeOutputs()) {
+    for (const proto::SequenceOutput& output : step.sequences()) {
+      Client& client = clients_.at(output.request_id());
+      EXPECT_EQ(tokenizer, client.submit.tokenizer());
+      Append(output, client);
+    }
+  }
+}
+
+}  // namespace sluice
