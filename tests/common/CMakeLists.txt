@@ -1,0 +1,1 @@
+sluice_test(common_test SOURCES *.cc LIBRARIES sluice_common)

@@ -1,0 +1,1 @@
+sluice_test(supervisor_test SOURCES *.cc LIBRARIES sluice_supervisor)

@@ -1,0 +1,95 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include "supervisor/progress_display.h"
+#include "supervisor/restart_policy.h"
+#include "supervisor/worker.h"
+
+namespace sluice {
+namespace {
+
+using namespace std::chrono_literals;
+using Cause = RestartPolicy::Cause;
+using Decision = RestartPolicy::Decision;
+using Verdict = RestartPolicy::Verdict;
+
+class Restart : public testing::Test {
+ protected:
+  Decision ServeAndDie(std::chrono::seconds uptime, Cause cause = Cause::kSignal) {
+    policy.OnReady(now);
+    now += uptime;
+    return policy.OnDeath(now, cause);
+  }
+
+  RestartPolicy policy;
+  RestartPolicy::Time now;
+};
+
+TEST_F(Restart, AWorkerThatWasNeverReadyCannotStart) {
+  EXPECT_EQ(RestartPolicy().OnDeath(now, Cause::kSignal).verdict, Verdict::kCannotStart);
+  EXPECT_EQ(RestartPolicy().OnDeath(now, Cause::kOwnError).verdict, Verdict::kCannotStart);
+}
+
+TEST_F(Restart, QuickDeathsWaitEverLongerAndThenEndTheServer) {
+  for (const auto delay : {0ms, 100ms, 200ms, 400ms, 800ms, 1600ms, 3200ms}) {
+    EXPECT_EQ(ServeAndDie(1s, Cause::kOwnError), (Decision{Verdict::kRestart, delay}));
+  }
+  EXPECT_EQ(ServeAndDie(1s).verdict, Verdict::kCrashLoop);
+}
+
+TEST_F(Restart, AStableRunForgivesEarlierDeaths) {
+  for (int i = 0; i < 5; ++i) ServeAndDie(1s);
+  EXPECT_EQ(ServeAndDie(29s), (Decision{Verdict::kRestart, 1600ms}));
+  for (int i = 0; i < 20; ++i) EXPECT_EQ(ServeAndDie(30s), (Decision{Verdict::kRestart, 0ms}));
+}
+
+TEST_F(Restart, AReplacementThatFailsByItselfCannotStart) {
+  ServeAndDie(1h);
+  EXPECT_EQ(policy.OnDeath(now, Cause::kOwnError).verdict, Verdict::kCannotStart);
+}
+
+TEST_F(Restart, ReplacementsKilledWhileLoadingAreACrashLoopHoweverLongTheyLoad) {
+  ServeAndDie(1h);
+  for (int i = 0; i < 6; ++i) {
+    EXPECT_EQ(policy.OnDeath(now += 1h, Cause::kSignal).verdict, Verdict::kRestart);
+  }
+  EXPECT_EQ(policy.OnDeath(now += 1h, Cause::kSignal).verdict, Verdict::kCrashLoop);
+}
+
+TEST(Worker, DisownsTheReportsOfAProcessThatItReplaced) {
+  proto::WorkerLaunch launch;
+  launch.set_role(proto::ROLE_SCHEDULER);
+  proto::WorkerReport report;
+  report.set_role(proto::ROLE_SCHEDULER);
+  Worker worker("/bin/false", launch);
+  worker.OnReady({});
+  EXPECT_TRUE(worker.IsAuthorOf(report));
+
+  while (!worker.HasEnded()) usleep(1000);
+  worker.KeepAlive({});
+  EXPECT_FALSE(worker.status().ready());
+  EXPECT_FALSE(worker.IsAuthorOf(report));
+  report.set_incarnation(1);
+  EXPECT_TRUE(worker.IsAuthorOf(report));
+}
+
+std::string Bar(uint64_t done, uint64_t total, size_t columns = 80) {
+  proto::Progress progress;
+  progress.set_stage("Loading");
+  progress.set_done(done);
+  progress.set_total(total);
+  return FormatProgressBar(progress, columns);
+}
+
+TEST(ProgressBar, IsFullOnlyWhenTheWorkIsDone) {
+  EXPECT_EQ(Bar(0, 1000), "[--------------------]   0% Loading");
+  EXPECT_EQ(Bar(999, 1000), "[###################-]  99% Loading");
+  EXPECT_EQ(Bar(1200, 1000), "[####################] 100% Loading");
+}
+
+TEST(ProgressBar, ShowsOnlyTheStageWhenTheTotalIsUnknown) { EXPECT_EQ(Bar(5, 0), "Loading"); }
+
+TEST(ProgressBar, FitsANarrowTerminal) { EXPECT_EQ(Bar(1, 4, 10), "[#####----"); }
+
+}  // namespace
+}  // namespace sluice
