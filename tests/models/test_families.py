@@ -1,11 +1,9 @@
 """Small random checkpoints of every family agree with transformers, through HTTP."""
 
 import pytest
-import torch
 from oracle import Errors, Oracle, logits_before
-from random_checkpoint import parse_config, write_random_checkpoint
+from random_checkpoint import build_model, write_random_checkpoint
 from replies import ask, ask_together, completion, random_ids, serve
-from transformers import AutoModelForCausalLM
 from variants import VARIANTS, published_config
 
 PAGE_TOKENS = 16
@@ -39,8 +37,7 @@ def preemptions(server):
 
 
 def test_the_bound_exposes_a_misread_config(variant, oracle):
-    config = parse_config(published_config(variant) | variant.misreading)
-    misread = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    misread = build_model(published_config(variant) | variant.misreading)
     misread.load_state_dict(oracle.fp32.state_dict(), strict=False)
     ids = random_ids(400, seed=0)
     wrong, fp32, bf16 = (

@@ -38,5 +38,6 @@ def test_greedy_text_is_that_of_transformers(oracle, corpus, device, report):
     bodies = [completion(prompt, 64, temperature=0) for prompt in prompts]
     with serve(oracle.folder, device) as server:
         replies = [ask(server, body) for body in bodies[:4]] + ask_together(server, bodies[4:])
+    assert len({reply.text for reply in replies}) >= len(replies) / 2, "the prompts do not matter"
     report(oracle.assert_greedy(replies, 64))
     report(f"{prompts[0]!r} goes on {replies[0].text!r}")

@@ -126,14 +126,14 @@ class Oracle:
             if gaps.max() == 0:
                 assert reply.text == self._generate(reply.prompt_ids, max_tokens)
                 same += 1
-        summary = f"{same} of {len(replies)} texts are the same, the rest part at near-ties"
+        summary = f"{same} of {len(replies)} texts are the same"
         assert same >= len(replies) / 4, summary
         return f"{summary}; {parity}"
 
     def _generate(self, prompt_ids: list[int], max_tokens: int) -> str:
         prompt = torch.tensor([prompt_ids])
         mask = torch.ones_like(prompt)
-        ids = self.fp32.generate(
+        ids = self.fp32.generate(  # type: ignore[misc]
             prompt, attention_mask=mask, max_new_tokens=max_tokens, do_sample=False
         )
         return str(self.tokenizer.decode(ids[0, len(prompt_ids) :], skip_special_tokens=True))

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from synth_tokenizer import write_tokenizer
 from tiny_llama import END_OF_TEXT, IM_END
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 from variants import Config
 
 # Over 1 / sqrt(fan-in). With transformers' own initialisation attention and the output are nearly
@@ -14,10 +14,12 @@ from variants import Config
 GAINS = {"q_proj": 1.4, "k_proj": 1.4, "embed_tokens": 2.0, "lm_head": 2.0}
 
 
-def parse_config(config: Config) -> PreTrainedConfig:
-    special_ids = {"bos_token_id": None, "eos_token_id": IM_END}
+def build_model(config: Config) -> PreTrainedModel:
+    """In FP32, with transformers' own initial weights."""
+    special_ids: Config = {"bos_token_id": None, "eos_token_id": IM_END}
     # transformers rewrites the nested rope settings in place.
-    return AutoConfig.for_model(**copy.deepcopy(config) | special_ids)
+    parsed = AutoConfig.for_model(**copy.deepcopy(config) | special_ids)
+    return AutoModelForCausalLM.from_config(parsed, dtype=torch.float32)  # type: ignore
 
 
 def randomize(model: PreTrainedModel) -> None:
@@ -39,6 +41,6 @@ def save_checkpoint(model: PreTrainedModel, out: Path, sharded: bool = False) ->
 
 
 def write_random_checkpoint(config: Config, out: Path, sharded: bool = False) -> Path:
-    model = AutoModelForCausalLM.from_config(parse_config(config), dtype=torch.float32)
+    model = build_model(config)
     randomize(model)
     return save_checkpoint(model.to(getattr(torch, config["torch_dtype"])), out, sharded)

@@ -1,13 +1,15 @@
 """Train a small byte-level Llama on Python's standard library, where no model can be downloaded."""
 
+import re
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 import torch
-from random_checkpoint import parse_config
+from random_checkpoint import build_model
 from tokenizers import pre_tokenizers
-from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers import PreTrainedModel
 
 CONTEXT = 128
 CONFIG = {
@@ -21,7 +23,7 @@ CONFIG = {
     "max_position_embeddings": 2 * CONTEXT,
 }
 # Steps, and sequences in a step.
-SCHEDULES = {"cuda": (600, 128), "cpu": (400, 8)}
+SCHEDULES = {"cuda": (600, 128), "cpu": (600, 8)}
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,14 @@ def read_corpus() -> Corpus:
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     # In a byte-level vocabulary the printable ASCII characters stand for themselves.
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    pieces = {chr(byte): chr(byte) for byte in range(33, 127)} | {" ": "\u0120", "\n": "\u010a"}
+    pieces = {chr(byte): chr(byte) for byte in range(33, 127)} | {" ": "\u0120"}
     ids = torch.full((256,), -1)
     for character, piece in pieces.items():
         ids[ord(character)] = alphabet.index(piece)
 
     def tokenize(paths: list[Path]) -> torch.Tensor:
-        text = bytearray().join(path.read_bytes() for path in paths)
+        # With the indentation left in, the likeliest way to go on is nearly always a space.
+        text = bytearray(re.sub(rb"\s+", b" ", b"".join(path.read_bytes() for path in paths)))
         tokens = ids[torch.frombuffer(text, dtype=torch.uint8).long()]
         return tokens[tokens >= 0]
 
@@ -66,7 +69,8 @@ def bigram_loss(corpus: Corpus, windows: torch.Tensor) -> float:
 def train(corpus: Corpus, device: str) -> PreTrainedModel:
     """Returns the model on the CPU."""
     steps, batch = SCHEDULES[device]
-    model: PreTrainedModel = AutoModelForCausalLM.from_config(parse_config(CONFIG)).to(device)
+    model: Any = build_model(CONFIG)
+    model.to(device)
     tokens = corpus.training.to(device)
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -81,4 +85,4 @@ def train(corpus: Corpus, device: str) -> PreTrainedModel:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
-    return model.cpu()
+    return cast(PreTrainedModel, model.cpu())

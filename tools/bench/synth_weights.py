@@ -28,7 +28,7 @@ def format_of(quant: Config, module: str) -> str:
         return "BF16" if module == "lm_head" else "FP8_BLOCK"
     if ".experts." in module:
         module = module.split(".experts.")[0] + ".experts"
-    return quant.get("quantized_layers", {}).get(module, {}).get("quant_algo", "BF16")
+    return str(quant.get("quantized_layers", {}).get(module, {}).get("quant_algo", "BF16"))
 
 
 def linear(quant: Config, module: str, rows: int, cols: int, gain: float = 1.0) -> Tensors:
