@@ -1,0 +1,24 @@
+sluice_library(sluice_cpu
+  SOURCES attention.cc bandwidth.cc cpu_backend.cc instruction_set.cc linear.cc machine.cc rows.cc
+          sample.cc thread_pool.cc
+  PUBLIC sluice_ops)
+
+# Compiles the inner loops for one instruction set. They are optimised in every kind of build:
+# simd/vector.h says why they depend on inlining.
+function(sluice_simd_kernels set)
+  add_library(sluice_simd_${set} OBJECT simd/kernels.cc)
+  target_include_directories(sluice_simd_${set} PRIVATE
+    $<TARGET_PROPERTY:sluice_ops,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(sluice_simd_${set} PRIVATE SLUICE_SIMD=${set})
+  target_compile_options(sluice_simd_${set} PRIVATE -O3 -fno-math-errno ${ARGN})
+  target_sources(sluice_cpu PRIVATE $<TARGET_OBJECTS:sluice_simd_${set}>)
+endfunction()
+
+sluice_simd_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  sluice_simd_kernels(avx2 -mavx2 -mfma -mf16c)
+  sluice_simd_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+endif()
+
+add_executable(sluice_bandwidth bandwidth_main.cc)
+target_link_libraries(sluice_bandwidth PRIVATE sluice_cpu)

@@ -1,0 +1,63 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <cstring>
+
+#include "common/error.h"
+#include "kernels/cpu/cpu_ops.h"
+#include "kernels/cpu/machine.h"
+
+namespace sluice {
+namespace {
+
+// Work is done when its call returns, so there is never anything to wait for.
+class ReachedFence final : public Fence {
+ public:
+  void Place() override {}
+  bool Reached() override { return true; }
+  void Wait() override {}
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(int threads, InstructionSet set)
+      : pool_(threads), cores_{KernelsFor(set), pool_}, set_(set) {}
+
+  std::string Describe() const override {
+    return fmt::format("CPU ({}, {} thread{})", NameOf(set_), pool_.size(),
+                       pool_.size() == 1 ? "" : "s");
+  }
+  bool is_host() const override { return true; }
+  FloatType activation_type() const override { return FloatType::kF32; }
+  FloatType WeightType(FloatType stored) const override { return stored; }
+
+  MemoryInfo Memory() const override { return UsableMemory(); }
+  Buffer Allocate(size_t bytes) override { return MapMemory(bytes); }
+  Buffer AllocateStaging(size_t bytes) override { return MapMemory(bytes); }
+
+  void Copy(void* to, const void* from, size_t bytes) override { Upload(to, from, bytes); }
+  void Upload(void* to, const void* from, size_t bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+  std::unique_ptr<Fence> CreateFence() override { return std::make_unique<ReachedFence>(); }
+
+  size_t ScratchBytes(const Op& op) const override {
+    return std::visit([&](const auto& one) { return cpu::ScratchBytes(cores_, one); }, op);
+  }
+  void Run(const Op& op, std::byte* scratch) override {
+    std::visit([&](const auto& one) { cpu::Run(cores_, one, scratch); }, op);
+  }
+  void Replay(uint64_t /*key*/, const std::function<void()>& ops) override { ops(); }
+
+ private:
+  ThreadPool pool_;
+  cpu::Cores cores_;
+  InstructionSet set_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> CreateCpuBackend(int threads, InstructionSet set) {
+  return std::make_unique<CpuBackend>(ThreadCount(threads), set);
+}
+
+}  // namespace sluice

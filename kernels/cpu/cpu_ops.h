@@ -1,0 +1,58 @@
+// The ops of the CPU back end. Each divides its work among the threads, in calls of SimdKernels.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/cpu/simd_kernels.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/ops.h"
+
+namespace sluice::cpu {
+
+// What ops run on.
+struct Cores {
+  const SimdKernels& kernels;
+  ThreadPool& pool;
+};
+
+template <class Integer>
+constexpr Integer CeilDiv(Integer a, Integer b) {
+  return (a + b - 1) / b;
+}
+
+template <class Integer>
+constexpr Integer RoundUp(Integer a, Integer b) {
+  return CeilDiv(a, b) * b;
+}
+
+// The bytes of `count` objects in scratch, where every array starts on a cache line.
+template <class T>
+constexpr size_t ArrayBytes(size_t count) {
+  return RoundUp<size_t>(count * sizeof(T), 64);
+}
+
+// Takes an array from the start of `scratch`.
+template <class T>
+T* TakeArray(std::byte*& scratch, size_t count) {
+  auto* array = reinterpret_cast<T*>(scratch);
+  scratch += ArrayBytes<T>(count);
+  return array;
+}
+
+inline float* RowOf(const Activations& activations, size_t row) {
+  return static_cast<float*>(activations.data) + row * activations.cols;
+}
+
+inline size_t ScratchBytes(const Cores& /*cores*/, const EmbedOp& /*op*/) { return 0; }
+inline size_t ScratchBytes(const Cores& /*cores*/, const GatherOp& /*op*/) { return 0; }
+size_t ScratchBytes(const Cores& cores, const LinearOp& op);
+size_t ScratchBytes(const Cores& cores, const AttentionOp& op);
+size_t ScratchBytes(const Cores& cores, const SampleOp& op);
+
+void Run(const Cores& cores, const EmbedOp& op, std::byte* scratch);
+void Run(const Cores& cores, const GatherOp& op, std::byte* scratch);
+void Run(const Cores& cores, const LinearOp& op, std::byte* scratch);
+void Run(const Cores& cores, const AttentionOp& op, std::byte* scratch);
+void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);
+
+}  // namespace sluice::cpu

@@ -1,0 +1,109 @@
+#include <algorithm>
+
+#include "kernels/cpu/cpu_ops.h"
+
+namespace sluice::cpu {
+namespace {
+
+// Enough that a thread which falls behind can be relieved of most of its share.
+constexpr int kTasksPerThread = 6;
+
+// With fewer tokens, too many of a panel's lanes would be idle.
+bool UsesPanels(const Cores& cores, const LinearOp& op) {
+  return op.input.rows > cores.kernels.lanes * 3 / 2;
+}
+
+size_t NormedFloats(const LinearOp& op) {
+  return static_cast<size_t>(op.input.rows) * op.input.cols;
+}
+
+size_t PanelFloats(const Cores& cores, const LinearOp& op) {
+  return static_cast<size_t>(RoundUp(op.input.rows, cores.kernels.panel_width)) * op.input.cols;
+}
+
+const float* Normalize(const Cores& cores, const LinearOp& op, float* normed) {
+  if (op.norm.scale == nullptr) return RowOf(op.input, 0);
+  const size_t cols = op.input.cols;
+  cores.pool.For(op.input.rows, [&](int row, int /*thread*/) {
+    cores.kernels.normalize(RowOf(op.input, row), op.input.cols, op.norm, normed + row * cols);
+  });
+  return normed;
+}
+
+void PackPanels(const Cores& cores, const LinearOp& op, const float* input, float* panels) {
+  constexpr int kTaskCols = 256;
+  const int width = cores.kernels.panel_width;
+  const size_t cols = op.input.cols;
+  const int strips = CeilDiv(op.input.cols, kTaskCols);
+  cores.pool.For(CeilDiv(op.input.rows, width) * strips, [&](int task, int /*thread*/) {
+    const int token = task / strips * width;
+    const int col = task % strips * kTaskCols;
+    cores.kernels.pack_panel(
+        input + token * cols + col, cols, std::min(width, op.input.rows - token),
+        std::min(kTaskCols, op.input.cols - col), panels + token * cols + col * width);
+  });
+}
+
+struct BlockShape {
+  int rows;
+  int tokens;
+};
+
+// Whole vectors of output, where the matrix is large enough for that.
+BlockShape ShapeForRows(const Cores& cores, const LinearOp& op) {
+  const int rows = op.output.cols / (cores.pool.size() * kTasksPerThread);
+  const int step = rows >= 16 ? 16 : 4;
+  return {.rows = std::clamp(rows / step * step, step, LinearBlock::kMaxRows),
+          .tokens = op.input.rows};
+}
+
+// The largest blocks that make enough tasks. Fewer tokens mean that weights are widened more often,
+// and fewer rows that panels are fetched more often.
+BlockShape ShapeForPanels(const Cores& cores, const LinearOp& op) {
+  BlockShape shape = {.rows = LinearBlock::kMaxRows, .tokens = LinearBlock::kMaxTokens};
+  const auto too_few = [&] {
+    return CeilDiv(op.output.cols, shape.rows) * CeilDiv(op.input.rows, shape.tokens) <
+           cores.pool.size() * kTasksPerThread;
+  };
+  while (too_few() && shape.tokens > 64) shape.tokens /= 2;
+  while (too_few() && shape.rows > cores.kernels.tile_rows) shape.rows /= 2;
+  const int even_tokens = CeilDiv(op.input.rows, CeilDiv(op.input.rows, shape.tokens));
+  shape.tokens = RoundUp(even_tokens, cores.kernels.panel_width);
+  return shape;
+}
+
+// Consecutive tasks take consecutive rows, so a thread's share of the weights is one stream.
+void Multiply(const Cores& cores, const LinearOp& op, const float* input, BlockShape shape,
+              void (*kernel)(const LinearOp&, const LinearBlock&)) {
+  const int row_blocks = CeilDiv(op.output.cols, shape.rows);
+  // By value: each reference would be one more cache line for the other cores to wait for.
+  cores.pool.For(row_blocks * CeilDiv(op.input.rows, shape.tokens), [=](int task, int /*thread*/) {
+    const int row = task % row_blocks * shape.rows;
+    const int token = task / row_blocks * shape.tokens;
+    kernel(op, {.input = input,
+                .first_row = row,
+                .rows = std::min(shape.rows, op.output.cols - row),
+                .first_token = token,
+                .tokens = std::min(shape.tokens, op.input.rows - token)});
+  });
+}
+
+}  // namespace
+
+size_t ScratchBytes(const Cores& cores, const LinearOp& op) {
+  return ArrayBytes<float>(NormedFloats(op)) + ArrayBytes<float>(PanelFloats(cores, op));
+}
+
+void Run(const Cores& cores, const LinearOp& op, std::byte* scratch) {
+  if (op.input.rows == 0) return;
+  const float* input = Normalize(cores, op, TakeArray<float>(scratch, NormedFloats(op)));
+  if (UsesPanels(cores, op)) {
+    auto* panels = TakeArray<float>(scratch, PanelFloats(cores, op));
+    PackPanels(cores, op, input, panels);
+    Multiply(cores, op, panels, ShapeForPanels(cores, op), cores.kernels.multiply_panels);
+  } else {
+    Multiply(cores, op, input, ShapeForRows(cores, op), cores.kernels.multiply_rows);
+  }
+}
+
+}  // namespace sluice::cpu

@@ -1,0 +1,160 @@
+// Attention for one token, bound by reading the cache. It goes a chunk of positions at a time, so
+// that all the heads of a group find the chunk's keys and values in L1 or L2.
+#pragma once
+
+#include "kernels/cpu/simd/kv_cache.h"
+
+namespace sluice::SLUICE_SIMD {
+
+constexpr int kRangeChunk = 64;
+constexpr int kScoresStride = kRangeChunk + kLanes;  // A dot tile or a vector may overhang.
+
+// Where the page of `position` ends, or `end` if that comes first.
+inline int PageEnd(int position, int end) {
+  return std::min(end, (position / kPageTokens + 1) * kPageTokens);
+}
+
+// scores[head][position - begin]. Meanwhile it prefetches these values and the next page's keys.
+template <int kHeads>
+void ScoreKeys(const CachedHead& cache, int begin, int end, int range_end, const float* queries,
+               int head_dim, float* scores) {
+  for (int position = begin; position < end;) {
+    const int rows = std::min(kDotRows, PageEnd(position, end) - position);
+    const uint16_t* values = cache.Value(position);
+    const uint16_t* next = cache.Key(std::min(position + kPageTokens, range_end - 1));
+    for (size_t byte = 0; byte < kDotRows * sizeof(uint16_t) * head_dim; byte += kCacheLine) {
+      Prefetch(values, byte);
+      Prefetch(next, byte);
+    }
+    DotTile<Bf16, kHeads> tile(cache.Key(position), rows, queries, head_dim);
+    int d = 0;
+    for (; d + kLanes <= head_dim; d += kLanes) tile.Add(d, kLanes);
+    if (d < head_dim) tile.Add(d, head_dim - d);
+    tile.Write(scores + position - begin, kScoresStride);
+    position += rows;
+  }
+}
+
+// Turns one head's scores into weights, and brings its partial result to the same scale.
+inline void WeighScores(float* scores, int size, float scale, int head_dim, float* partial) {
+  float& best = partial[head_dim];
+  float& total = partial[head_dim + 1];
+  const auto scaled = [&](int i) {
+    return LaneIndices() < size - i ? Load(scores + i) * scale : Broadcast(-kInfinity);
+  };
+  Floats largest = Broadcast(best);
+  for (int i = 0; i < size; i += kLanes) largest = Max(largest, scaled(i));
+  const float new_best = Largest(largest);
+  Floats added{};
+  for (int i = 0; i < size; i += kLanes) {
+    const Floats weights = Exp(scaled(i) - new_best);
+    Store(scores + i, weights);
+    added += weights;
+  }
+  if (new_best > best) {
+    const Floats decay = Exp(Broadcast(best - new_best));
+    ForEachVector(head_dim, [&](int d, int count) {
+      Store(partial + d, Load(partial + d, count) * decay, count);
+    });
+    total *= decay[0];
+    best = new_best;
+  }
+  total += Sum(added);
+}
+
+// Adds the weighted values to kVectors vectors of each head, from element `d`. Each vector has
+// `count` elements.
+template <int kHeads, int kVectors>
+[[gnu::always_inline]] inline void AddValues(const CachedHead& cache, int begin, int end,
+                                             const float* weights, int head_dim, int d, int count,
+                                             float* partial) {
+  std::array<std::array<Floats, kVectors>, kHeads> sums{};
+  for (int position = begin; position < end;) {
+    const uint16_t* row = cache.Value(position) + d;
+    for (const int page_end = PageEnd(position, end); position < page_end;
+         ++position, row += head_dim) {
+      std::array<Floats, kHeads> weight;
+      for (int h = 0; h < kHeads; ++h)
+        weight[h] = Broadcast(weights[h * kScoresStride + position - begin]);
+      for (int v = 0; v < kVectors; ++v) {
+        const Floats value = Bf16::Decode(row + v * kLanes, count);
+        for (int h = 0; h < kHeads; ++h) sums[h][v] = MultiplyAdd(weight[h], value, sums[h][v]);
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (int h = 0; h < kHeads; ++h) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      float* to = partial + h * (head_dim + kPartialExtras) + d + v * kLanes;
+      Store(to, Load(to, count) + sums[h][v], count);
+    }
+  }
+}
+
+template <int kHeads>
+void AttendChunk(const AttentionOp& op, const KeyRange& range, int first_head, int begin, int end) {
+  const int head_dim = op.head_dim;
+  const int group = op.num_heads / op.num_kv_heads;
+  const CachedHead cache(op, *range.span, range.kv_head);
+  const float* queries = HeadOf(op.qkv, range.row, range.kv_head * group + first_head, head_dim);
+  float* partial = range.partial + first_head * (head_dim + kPartialExtras);
+  FloatBuffer<kHeads * kScoresStride> scores{};
+  ScoreKeys<kHeads>(cache, begin, end, range.end, queries, head_dim, scores.data());
+  for (int h = 0; h < kHeads; ++h) {
+    WeighScores(scores.data() + h * kScoresStride, end - begin, op.scale, head_dim,
+                partial + h * (head_dim + kPartialExtras));
+  }
+  int d = 0;
+  for (; d + 4 * kLanes <= head_dim; d += 4 * kLanes) {
+    AddValues<kHeads, 4>(cache, begin, end, scores.data(), head_dim, d, kLanes, partial);
+  }
+  for (; d < head_dim; d += kLanes) {
+    AddValues<kHeads, 1>(cache, begin, end, scores.data(), head_dim, d, head_dim - d, partial);
+  }
+}
+
+inline void AttendRange(const AttentionOp& op, const KeyRange& range) {
+  const int group = op.num_heads / op.num_kv_heads;
+  for (int h = 0; h < group; ++h) {
+    float* partial = range.partial + h * (op.head_dim + kPartialExtras);
+    std::memset(partial, 0, (op.head_dim + kPartialExtras) * sizeof(float));
+    partial[op.head_dim] = kNoScore;
+  }
+  const int passes = (group + kMaxDotInputs - 1) / kMaxDotInputs;
+  const int heads_per_pass = (group + passes - 1) / passes;
+  for (int begin = range.begin; begin < range.end; begin += kRangeChunk) {
+    const int end = std::min(begin + kRangeChunk, range.end);
+    for (int h = 0; h < group; h += heads_per_pass) {
+      WithConstant<kMaxDotInputs>(std::min(heads_per_pass, group - h), [&](auto heads) {
+        AttendChunk<heads>(op, range, h, begin, end);
+      });
+    }
+  }
+}
+
+inline void MergeRanges(const AttentionOp& op, const KeyRange* ranges, int count) {
+  const int head_dim = op.head_dim;
+  const int group = op.num_heads / op.num_kv_heads;
+  for (int h = 0; h < group; ++h) {
+    const auto partial = [&](int i) { return ranges[i].partial + h * (head_dim + kPartialExtras); };
+    float best = kNoScore;
+    for (int i = 0; i < count; ++i) best = std::max(best, partial(i)[head_dim]);
+    float* output = HeadOf(op.output, ranges->row, ranges->kv_head * group + h, head_dim);
+    std::memset(output, 0, head_dim * sizeof(float));
+    float total = 0;
+    for (int i = 0; i < count; ++i) {
+      const float* sums = partial(i);
+      const Floats factor = Exp(Broadcast(sums[head_dim] - best));
+      total += factor[0] * sums[head_dim + 1];
+      ForEachVector(head_dim, [&](int d, int size) {
+        Store(output + d, MultiplyAdd(Load(sums + d, size), factor, Load(output + d, size)), size);
+      });
+    }
+    ForEachVector(head_dim, [&](int d, int size) {
+      Store(output + d, Load(output + d, size) / total, size);
+    });
+  }
+}
+
+}  // namespace sluice::SLUICE_SIMD

@@ -1,0 +1,28 @@
+// Compiled once for each instruction set, which SLUICE_SIMD names.
+#include "kernels/cpu/simd/decode_attention.h"
+#include "kernels/cpu/simd/linear.h"
+#include "kernels/cpu/simd/prefill_attention.h"
+#include "kernels/cpu/simd/scans.h"
+
+namespace sluice::SLUICE_SIMD {
+
+constinit const SimdKernels kKernels = {
+    .lanes = kLanes,
+    .panel_width = kPanelWidth,
+    .tile_rows = kTileRows,
+    .normalize = Normalize,
+    .pack_panel = PackPanel,
+    .multiply_rows = MultiplyRows,
+    .multiply_panels = MultiplyPanels,
+    .prepare_token = PrepareToken,
+    .attend_block = AttendBlock,
+    .attend_range = AttendRange,
+    .merge_ranges = MergeRanges,
+    .finite_max = FiniteMax,
+    .find_at_least = FindAtLeast,
+    .total_weight = TotalWeight,
+    .find_contender = FindContender,
+    .read_memory = ReadMemory,
+};
+
+}  // namespace sluice::SLUICE_SIMD

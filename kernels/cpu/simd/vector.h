@@ -1,0 +1,190 @@
+// A vector of floats as wide as the instruction set of this compilation allows.
+//
+// The linker keeps one copy of an inline function, and if that were the AVX-512 one, other machines
+// would crash. So all of this folder is in a namespace named after the set, and whatever it calls
+// from outside must be inlined. A test reads the object files to hold that.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <limits>
+#include <type_traits>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+namespace sluice::SLUICE_SIMD {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+constexpr int kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+constexpr int kRegisters = 16;
+#else
+constexpr int kLanes = 4;
+constexpr int kRegisters = 16;
+#endif
+
+constexpr int kCacheLine = 64;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+using Floats [[gnu::vector_size(kLanes * 4)]] = float;
+using Ints [[gnu::vector_size(kLanes * 4)]] = int32_t;  // Comparisons give 0 or -1 in each lane.
+using Words [[gnu::vector_size(kLanes * 4)]] = uint32_t;
+using Halves [[gnu::vector_size(kLanes * 2)]] = uint16_t;
+using Quad [[gnu::vector_size(16)]] = float;
+
+// Reads `count` elements, at any alignment. The other lanes are zero.
+template <class Vector = Floats, class Element>
+inline Vector Load(const Element* from, int count = sizeof(Vector) / sizeof(Element)) {
+  if (count * sizeof(Element) >= sizeof(Vector)) [[likely]] {
+    Vector whole;
+    std::memcpy(&whole, from, sizeof(whole));
+    return whole;
+  }
+  Vector part{};
+  std::memcpy(&part, from, count * sizeof(Element));
+  return part;
+}
+
+// Writes `count` elements, or the whole vector if that is less.
+template <class Vector, class Element>
+inline void Store(Element* to, Vector vector, int count = sizeof(Vector) / sizeof(Element)) {
+  if (count * sizeof(Element) >= sizeof(Vector)) [[likely]] {
+    std::memcpy(to, &vector, sizeof(vector));
+  } else {
+    const Vector part = vector;  // A copy, so that `vector` can stay in a register.
+    std::memcpy(to, &part, count * sizeof(Element));
+  }
+}
+
+// Calls body(offset, count) for each vector of `size` elements. Only the last may be partial.
+template <class Body>
+[[gnu::always_inline]] inline void ForEachVector(int size, const Body& body) {
+  int offset = 0;
+  for (; offset + kLanes <= size; offset += kLanes) body(offset, kLanes);
+  if (offset < size) body(offset, size - offset);
+}
+
+// Calls body(std::integral_constant<int, count>), for a count from 1 to kMax.
+template <int kMax, class Body>
+inline void WithConstant(int count, const Body& body) {
+  if constexpr (kMax > 1) {
+    if (count < kMax) return WithConstant<kMax - 1>(count, body);
+  }
+  body(std::integral_constant<int, kMax>{});
+}
+
+inline Floats Broadcast(float value) { return value - Floats{}; }
+inline Floats Max(Floats a, Floats b) { return a > b ? a : b; }
+inline Floats Min(Floats a, Floats b) { return a < b ? a : b; }
+
+inline Ints LaneIndices() {
+  Ints indices{};
+  for (int lane = 0; lane < kLanes; ++lane) indices[lane] = lane;
+  return indices;
+}
+
+// a * b + c
+inline Floats MultiplyAdd(Floats a, Floats b, Floats c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+// One bit for each lane in which a comparison held.
+inline unsigned LaneBits(Ints comparison) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(reinterpret_cast<__m512i>(comparison));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(reinterpret_cast<__m256>(comparison));
+#elif defined(__SSE2__)
+  return _mm_movemask_ps(reinterpret_cast<__m128>(comparison));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < kLanes; ++lane) bits |= comparison[lane] & (1U << lane);
+  return bits;
+#endif
+}
+
+inline Words ZeroExtend(Halves halves) {
+#if defined(__AVX512F__)
+  return reinterpret_cast<Words>(
+      _mm512_maskz_cvtepu16_epi32(0xFFFF, reinterpret_cast<__m256i>(halves)));
+#elif defined(__AVX2__)
+  return reinterpret_cast<Words>(_mm256_cvtepu16_epi32(reinterpret_cast<__m128i>(halves)));
+#else
+  return __builtin_convertvector(halves, Words);
+#endif
+}
+
+// Adds the lanes that are equal modulo four.
+inline Quad FoldToQuad(Floats vector) {
+#if defined(__AVX512F__)
+  const auto half = __builtin_shufflevector(vector, vector, 0, 1, 2, 3, 4, 5, 6, 7) +
+                    __builtin_shufflevector(vector, vector, 8, 9, 10, 11, 12, 13, 14, 15);
+  return __builtin_shufflevector(half, half, 0, 1, 2, 3) +
+         __builtin_shufflevector(half, half, 4, 5, 6, 7);
+#elif defined(__AVX2__)
+  return __builtin_shufflevector(vector, vector, 0, 1, 2, 3) +
+         __builtin_shufflevector(vector, vector, 4, 5, 6, 7);
+#else
+  return vector;
+#endif
+}
+
+inline float Sum(Floats vector) {
+  const Quad quad = FoldToQuad(vector);
+  return (quad[0] + quad[2]) + (quad[1] + quad[3]);
+}
+
+inline float Largest(Floats vector) {
+  float largest = vector[0];
+  for (int lane = 1; lane < kLanes; ++lane)
+    largest = vector[lane] > largest ? vector[lane] : largest;
+  return largest;
+}
+
+inline void Transpose(Quad& a, Quad& b, Quad& c, Quad& d) {
+  const Quad ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
+  const Quad ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+  const Quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
+  const Quad cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+  a = __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5);
+  b = __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7);
+  c = __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5);
+  d = __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+// e^x within 3e-7 of its value. It saturates above e^88 and keeps a NaN. Below e^-64 it gives 0, so
+// that no product with it is subnormal, which would be a hundred times slower.
+inline Floats Exp(Floats x) {
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves an integer in the low bits.
+  const Floats clamped = Min(Broadcast(88), Max(Broadcast(-64), x));
+  const Floats rounded = MultiplyAdd(clamped, Broadcast(0x1.715476p0F), Broadcast(kRounder));
+  const Floats exponent = rounded - kRounder;
+  // clamped - exponent * ln 2, with ln 2 in two parts.
+  Floats rest = MultiplyAdd(exponent, Broadcast(-0x1.62e4p-1F), clamped);
+  rest = MultiplyAdd(exponent, Broadcast(-0x1.7f7d1cp-20F), rest);
+  Floats series = Broadcast(1.0F / 720);
+  for (const float coefficient : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = MultiplyAdd(series, rest, Broadcast(coefficient));
+  }
+  const auto power = reinterpret_cast<Floats>((reinterpret_cast<Words>(rounded) + 127) << 23);
+  return x < -64 ? Floats{} : series * power;
+}
+
+// Asks for the line `offset` bytes from `base`, which need not be mapped.
+inline void Prefetch(const void* base, size_t offset) {
+  __builtin_prefetch(static_cast<const char*>(base) + offset, 0, 2);
+}
+
+}  // namespace sluice::SLUICE_SIMD

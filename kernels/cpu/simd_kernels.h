@@ -1,0 +1,101 @@
+// The single-threaded inner loops, which simd/ compiles once for each instruction set. The ops in
+// this folder divide their work into calls of these.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/ops.h"
+
+namespace sluice {
+
+// A rectangle of a LinearOp's output. A row is a row of the weight, and so a column of the output.
+struct LinearBlock {
+  static constexpr int kMaxRows = 48;
+  static constexpr int kMaxTokens = 256;
+
+  const float* input;  // All tokens, normed: row-major or in panels, as the kernel says.
+  int first_row;
+  int rows;
+  int first_token;
+  int tokens;
+};
+
+// The queries of one span that share a KV head. Query i is head i % group of token i / group.
+struct QueryBlock {
+  static constexpr int kMaxQueries = 128;
+
+  const SequenceSpan* span;
+  int kv_head;
+  int first_query;
+  int queries;
+};
+
+// One token's queries that share a KV head, against the positions [begin, end).
+struct KeyRange {
+  const SequenceSpan* span;
+  int row;
+  int kv_head;
+  int begin;
+  int end;
+  float* partial;  // [group][head_dim + kPartialExtras]
+};
+
+// A partial result of attention is the weighted sum of values, then the best score, relative to
+// which the weights were taken, then the sum of the weights.
+constexpr int kPartialExtras = 2;
+
+// Scores, of which those from `floor` up weigh exp((score - best) * inverse_temperature).
+struct Distribution {
+  const float* scores;
+  int size;
+  float best;
+  float inverse_temperature;
+  float floor;
+};
+
+struct SimdKernels {
+  int lanes;        // Floats in a vector.
+  int panel_width;  // Tokens in a panel.
+  int tile_rows;    // multiply_panels is fastest with a multiple of this many rows.
+
+  // `to` may be `from`.
+  void (*normalize)(const float* from, int size, const RmsNorm& norm, float* to);
+  // Transposes up to panel_width rows into panel[cols][panel_width], and fills the rest with zeros.
+  void (*pack_panel)(const float* from, size_t stride, int rows, int cols, float* panel);
+  // For few tokens, with row-major input. Bound by reading the weights.
+  void (*multiply_rows)(const LinearOp& op, const LinearBlock& block);
+  // For many tokens, with the input in panels. Bound by arithmetic. A block starts at a panel.
+  void (*multiply_panels)(const LinearOp& op, const LinearBlock& block);
+
+  // Norms and rotates a token's heads in place, and writes its keys and values to the cache.
+  void (*prepare_token)(const AttentionOp& op, int row);
+  void (*attend_block)(const AttentionOp& op, const QueryBlock& block);
+  void (*attend_range)(const AttentionOp& op, const KeyRange& range);
+  // Writes the output of the consecutive ranges that together cover what one token sees.
+  void (*merge_ranges)(const AttentionOp& op, const KeyRange* ranges, int count);
+
+  // The largest value, or NaN if one is not finite.
+  float (*finite_max)(const float* values, int size);
+  // The first index from `begin` whose value is at least `floor`, or `size`.
+  int (*find_at_least)(const float* values, int begin, int size, float floor);
+  double (*total_weight)(const Distribution& distribution);
+  // The first token from `begin` whose log-weight plus noise may reach `bar`, or the size.
+  int (*find_contender)(const Distribution& distribution, const SampleRow& row, int begin,
+                        float bar);
+
+  // Reads a multiple of 4,096 bytes as fast as it can, and returns a value that depends on all.
+  float (*read_memory)(const std::byte* data, size_t bytes, int streams, bool prefetch);
+};
+
+namespace portable {
+extern const SimdKernels kKernels;
+}
+namespace avx2 {
+extern const SimdKernels kKernels;
+}
+namespace avx512 {
+extern const SimdKernels kKernels;
+}
+
+}  // namespace sluice
