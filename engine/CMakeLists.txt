@@ -1,0 +1,1 @@
+sluice_library(sluice_engine PUBLIC sluice_kernels)

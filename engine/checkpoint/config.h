@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace boost::json {
+class object;
+class value;
+}  // namespace boost::json
+
+namespace sluice {
+
+// A section of config.json. A null counts as absent. Each getter throws an Error that names the
+// file and the key if the value has the wrong type, or is absent and has no default.
+class Config {
+ public:
+  static Config Read(const std::filesystem::path& path);
+
+  bool Has(std::string_view key) const { return Find(key) != nullptr; }
+  bool IsNull(std::string_view key) const;
+  // A whole number from 0 up.
+  int Count(std::string_view key, std::optional<int> otherwise = {}) const;
+  // A whole number from 1 up.
+  int Size(std::string_view key, std::optional<int> otherwise = {}) const;
+  // A finite number from 0 up.
+  double Number(std::string_view key, std::optional<double> otherwise = {}) const;
+  bool Flag(std::string_view key, bool otherwise) const;
+  std::string Text(std::string_view key, std::optional<std::string_view> otherwise = {}) const;
+  // These are empty if the key is absent.
+  std::vector<std::string> Texts(std::string_view key) const;
+  std::vector<int> Counts(std::string_view key) const;
+  Config Section(std::string_view key) const;
+  bool empty() const;
+
+  // Throws an Error that reads "FILE: KEY problem".
+  [[noreturn]] void Refuse(std::string_view key, std::string_view problem) const;
+
+ private:
+  Config(std::shared_ptr<const boost::json::object> object, std::string where);
+  const boost::json::value* Find(std::string_view key) const;
+  template <class T, class Convert>
+  T Get(std::string_view key, std::optional<T> otherwise, std::string_view kind,
+        Convert convert) const;
+
+  std::shared_ptr<const boost::json::object> object_;
+  std::string where_;
+};
+
+}  // namespace sluice

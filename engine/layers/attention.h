@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+
+#include "engine/layers/layer.h"
+
+namespace sluice {
+
+struct AttentionOptions {
+  int num_heads = 0;
+  int num_kv_heads = 0;
+  int head_dim = 0;
+  Rope rope;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool qk_norm = false;
+  int window = 0;
+};
+
+// The heads and the rope that config.json gives. Without a head_dim there, a head has
+// `default_head_dim` elements, or its share of the hidden size if that is 0.
+AttentionOptions ReadAttentionOptions(const ModelSource& source, int default_head_dim = 0);
+
+// Grouped-query attention over the paged KV cache.
+class Attention : public Layer {
+ public:
+  Attention(ModelSource& source, const std::string& module, RmsNorm norm,
+            const AttentionOptions& options);
+
+  void Forward(const Pass& pass, Activations residual) const override;
+
+ private:
+  LinearOp qkv_;
+  AttentionOp attention_;
+  LinearOp output_;
+  size_t cache_offset_;
+};
+
+}  // namespace sluice

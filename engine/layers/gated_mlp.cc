@@ -1,0 +1,32 @@
+#include "engine/layers/gated_mlp.h"
+
+#include "common/error.h"
+
+namespace sluice {
+
+GatedMlp::GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm, bool bias) {
+  const std::string activation = source.config.Text("hidden_act", "silu");
+  if (activation != "silu" && activation != "swish") {
+    source.config.Refuse("hidden_act", fmt::format("is \"{}\", but must be silu", activation));
+  }
+  WeightLoader& weights = source.weights;
+  const int inner = source.config.Size("intermediate_size");
+  const std::vector<Projection> gate_up = {{module + ".gate_proj", inner},
+                                           {module + ".up_proj", inner}};
+  const std::vector<Projection> down = {{module + ".down_proj", source.hidden_size}};
+  gate_up_ = {.norm = norm,
+              .weight = weights.Matrix(gate_up, source.hidden_size),
+              .bias = bias ? weights.Biases(gate_up) : nullptr,
+              .result = LinearOp::Result::kGated};
+  down_ = {.weight = weights.Matrix(down, inner),
+           .bias = bias ? weights.Biases(down) : nullptr,
+           .result = LinearOp::Result::kAdd};
+}
+
+void GatedMlp::Forward(const Pass& pass, Activations residual) const {
+  const Activations inner = pass.Temporary(down_.weight.cols);
+  pass.Linear(gate_up_, residual, inner);
+  pass.Linear(down_, inner, residual);
+}
+
+}  // namespace sluice

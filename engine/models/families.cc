@@ -1,0 +1,51 @@
+#include "engine/models/families.h"
+
+#include <array>
+
+#include "common/error.h"
+
+namespace sluice {
+namespace {
+
+struct Family {
+  std::string_view architecture;
+  std::string_view model_type;
+  ModelBuilder* build;
+};
+
+constexpr std::array kFamilies = {
+    Family{"LlamaForCausalLM", "llama", BuildLlama},
+    Family{"MistralForCausalLM", "mistral", BuildMistral},
+    Family{"Qwen2ForCausalLM", "qwen2", BuildQwen2},
+    Family{"Qwen3ForCausalLM", "qwen3", BuildQwen3},
+};
+
+void RefuseQuantisation(const Config& config) {
+  const Config quantisation = config.Section("quantization_config");
+  if (quantisation.empty()) return;
+  quantisation.Refuse("quant_method",
+                      fmt::format("is \"{}\", a quantisation that Sluice does not support: use a "
+                                  "BF16, FP16 or FP32 checkpoint",
+                                  quantisation.Text("quant_method", "unnamed")));
+}
+
+}  // namespace
+
+ModelBuilder* FindFamily(const Config& config) {
+  const std::vector<std::string> architectures = config.Texts("architectures");
+  const bool by_type = architectures.empty();
+  const std::string name = by_type ? config.Text("model_type") : architectures[0];
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (name == (by_type ? family.model_type : family.architecture)) {
+      RefuseQuantisation(config);
+      return family.build;
+    }
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.architecture);
+  }
+  config.Refuse(by_type ? "model_type" : "architectures",
+                fmt::format("names {}, an architecture that Sluice does not support. It runs {}",
+                            name, known));
+}
+
+}  // namespace sluice

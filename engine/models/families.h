@@ -1,0 +1,15 @@
+#pragma once
+
+#include "engine/models/model.h"
+
+namespace sluice {
+
+using ModelBuilder = Model(ModelSource& source);
+
+ModelBuilder BuildLlama, BuildMistral, BuildQwen2, BuildQwen3;
+
+// The builder for the architecture that config.json names. Throws an Error if there is none, or if
+// the weights are quantised in a way that we do not read.
+ModelBuilder* FindFamily(const Config& config);
+
+}  // namespace sluice

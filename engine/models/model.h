@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/layers/layer.h"
+
+namespace sluice {
+
+// The tokens of a pass, and the rows of it whose logits are wanted. All of it is on the device.
+struct ModelInput {
+  const int32_t* tokens = nullptr;  // As in EmbedOp.
+  const int32_t* latest_tokens = nullptr;
+  const int32_t* logit_rows = nullptr;  // Ascending. There are as many as `logits` has rows.
+  Activations logits;
+};
+
+// An embedding, a stack of layers and an output head. A family is a function that builds one.
+class Model {
+ public:
+  // Takes the embedding and the final norm from under `root`, such as "model", and the head.
+  Model(ModelSource& source, const std::string& root, int context_length);
+
+  template <class Kind, class... Args>
+  void Add(Args&&... args) {
+    layers_.push_back(std::make_unique<Kind>(std::forward<Args>(args)...));
+  }
+
+  int vocab_size() const { return head_.weight.rows; }
+  int context_length() const { return context_length_; }
+
+  void Forward(const Pass& pass, const ModelInput& input) const;
+
+ private:
+  Weight embedding_;
+  std::vector<std::unique_ptr<Layer>> layers_;
+  LinearOp head_;
+  int context_length_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,140 @@
+#include "engine/step_input.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+
+namespace sluice {
+namespace {
+
+int LengthOf(const proto::Span& span) { return std::max(span.token_ids_size(), 1); }
+
+// Returns the span's first row.
+int AddSpan(int length, int position, const StepArrays& arrays, StepCounts& counts) {
+  Batch& batch = counts.batch;
+  const int first_row = batch.num_tokens;
+  arrays.spans[batch.num_spans] = {first_row, length, position, counts.num_blocks};
+  std::fill_n(arrays.span_of_row + first_row, length, batch.num_spans);
+  batch.num_spans += 1;
+  batch.num_tokens += length;
+  batch.num_decodes += length == 1 ? 1 : 0;
+  batch.max_length = std::max(batch.max_length, length);
+  return first_row;
+}
+
+void WriteSpan(const proto::Span& span, int index, const SlotSampling& slot,
+               const StepArrays& arrays, StepCounts& counts) {
+  const int length = LengthOf(span);
+  const auto position = static_cast<int>(span.position());
+  const int first_row = AddSpan(length, position, arrays, counts);
+  arrays.tokens[first_row] = ~static_cast<int32_t>(span.slot());
+  std::ranges::copy(span.token_ids(), arrays.tokens + first_row);
+
+  const int num_pages = (position + length + kPageTokens - 1) / kPageTokens;
+  CHECK_GE(span.blocks_size(), num_pages);
+  std::copy_n(span.blocks().data(), num_pages, arrays.blocks + counts.num_blocks);
+  counts.num_blocks += num_pages;
+
+  const auto add_row = [&](int token) -> SampleRow& {
+    counts.span_of_result.push_back(index);
+    arrays.logit_rows[counts.num_logit_rows] = first_row + token;
+    return arrays.sample_rows[counts.num_logit_rows++] = slot.row;
+  };
+  CHECK_LE(span.score_ids_size() + span.sample(), length);
+  for (int i = 0; i < span.score_ids_size(); ++i) {
+    SampleRow& row = add_row(i);
+    row.given_token = span.score_ids(i);
+    row.top_logprobs = std::max(row.top_logprobs, 0);
+  }
+  if (span.sample()) {
+    SampleRow& row = add_row(length - 1);
+    row.position = position + length;
+    row.first_bias = counts.num_biases;
+    row.num_biases = static_cast<int32_t>(slot.biases.size());
+    std::ranges::copy(slot.biases, arrays.biases + counts.num_biases);
+    counts.num_biases += row.num_biases;
+  }
+}
+
+void ReadLogprobs(const SampleRow& row, const SampleResult& result, proto::Logprobs& logprobs) {
+  logprobs.set_logprob(result.logprob);
+  for (int i = 0; i < row.top_logprobs; ++i) {
+    logprobs.add_top_ids(result.top_ids[i]);
+    logprobs.add_top_logprobs(result.top_logprobs[i]);
+  }
+}
+
+}  // namespace
+
+StepArrays::StepArrays(Arena& arena, const proto::ModelLimits& limits)
+    : spans(arena.Take<SequenceSpan>(limits.max_sequences())),
+      tokens(arena.Take<int32_t>(limits.max_step_tokens())),
+      span_of_row(arena.Take<int32_t>(limits.max_step_tokens())),
+      logit_rows(arena.Take<int32_t>(limits.max_logit_rows())),
+      sample_rows(arena.Take<SampleRow>(limits.max_logit_rows())),
+      blocks(arena.Take<int32_t>(size_t{limits.max_sequences()} *
+                                 (limits.max_context() / kPageTokens + 1))),
+      biases(arena.Take<LogitBias>(size_t{limits.max_sequences()} * kMaxLogitBiases)),
+      results(arena.Take<SampleResult>(limits.max_logit_rows())) {}
+
+SlotSampling::SlotSampling(uint32_t slot, const proto::Sampling& sampling)
+    : row{.seed = sampling.seed(),
+          .slot = static_cast<int32_t>(slot),
+          .top_logprobs =
+              sampling.has_top_logprobs() ? static_cast<int32_t>(sampling.top_logprobs()) : -1,
+          .temperature = sampling.temperature(),
+          .top_k = sampling.top_k(),
+          .top_p = sampling.has_top_p() ? sampling.top_p() : 1,
+          .min_p = sampling.min_p(),
+          .repetition_penalty =
+              sampling.has_repetition_penalty() ? sampling.repetition_penalty() : 1,
+          .frequency_penalty = sampling.frequency_penalty(),
+          .presence_penalty = sampling.presence_penalty()} {
+  CHECK_LE(row.top_logprobs, kMaxTopLogprobs);
+  CHECK_LE(sampling.logit_bias_size(), kMaxLogitBiases);
+  for (const proto::LogitBias& entry : sampling.logit_bias()) {
+    biases.push_back({entry.token_id(), entry.bias()});
+  }
+}
+
+StepCounts WriteStep(const proto::StepPlan& plan, const std::vector<SlotSampling>& slots,
+                     const StepArrays& arrays) {
+  StepCounts counts{.num_planned_spans = plan.spans_size()};
+  for (const bool decodes : {true, false}) {
+    for (int index = 0; index < plan.spans_size(); ++index) {
+      const proto::Span& span = plan.spans(index);
+      if ((LengthOf(span) == 1) == decodes) {
+        WriteSpan(span, index, slots[span.slot()], arrays, counts);
+      }
+    }
+  }
+  return counts;
+}
+
+void PadStep(int num_spans, int32_t spare_block, const StepArrays& arrays, StepCounts& counts) {
+  while (counts.batch.num_spans < num_spans) {
+    arrays.tokens[AddSpan(1, 0, arrays, counts)] = 0;
+    arrays.blocks[counts.num_blocks++] = spare_block;
+  }
+}
+
+proto::StepResult ReadStep(const StepArrays& arrays, const StepCounts& counts) {
+  proto::StepResult step;
+  for (int i = 0; i < counts.num_planned_spans; ++i) step.add_spans();
+  for (int i = 0; i < counts.num_logit_rows; ++i) {
+    const SampleRow& row = arrays.sample_rows[i];
+    const SampleResult& result = arrays.results[i];
+    proto::SpanResult& span = *step.mutable_spans(counts.span_of_result[i]);
+    if (result.token == kNoToken) {
+      span.set_non_finite(true);
+    } else if (row.given_token != kNoToken) {
+      ReadLogprobs(row, result, *span.add_scores());
+    } else {
+      span.add_token_ids(result.token);
+      if (row.top_logprobs >= 0) ReadLogprobs(row, result, *span.add_logprobs());
+    }
+  }
+  return step;
+}
+
+}  // namespace sluice

@@ -1,0 +1,58 @@
+// A step plan, laid out as the arrays that ops read.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/arena.h"
+#include "kernels/batch.h"
+#include "kernels/sampling.h"
+#include "proto/control.pb.h"
+#include "proto/step.pb.h"
+
+namespace sluice {
+
+// The arrays of one step, at their largest. The host's copies and the device's are laid out alike,
+// and `blocks` follows the small arrays, so that one copy carries a step.
+struct StepArrays {
+  StepArrays(Arena& arena, const proto::ModelLimits& limits);
+
+  SequenceSpan* spans;
+  int32_t* tokens;
+  int32_t* span_of_row;
+  int32_t* logit_rows;
+  SampleRow* sample_rows;
+  int32_t* blocks;
+  LogitBias* biases;
+  SampleResult* results;
+};
+
+// How much of the arrays a step fills.
+struct StepCounts {
+  Batch batch;  // Without its pointers.
+  int num_blocks = 0;
+  int num_logit_rows = 0;
+  int num_biases = 0;
+  std::vector<int> span_of_result;  // For each row of results, the span of the plan that gets it.
+  int num_planned_spans = 0;
+};
+
+// What a slot's sequence asked for.
+struct SlotSampling {
+  SlotSampling() = default;
+  SlotSampling(uint32_t slot, const proto::Sampling& sampling);
+
+  SampleRow row;
+  std::vector<LogitBias> biases;
+};
+
+StepCounts WriteStep(const proto::StepPlan& plan, const std::vector<SlotSampling>& slots,
+                     const StepArrays& arrays);
+
+// Adds decodes that nobody reads, up to `num_spans`, to a step that has only decodes. They write to
+// `spare_block`.
+void PadStep(int num_spans, int32_t spare_block, const StepArrays& arrays, StepCounts& counts);
+
+proto::StepResult ReadStep(const StepArrays& arrays, const StepCounts& counts);
+
+}  // namespace sluice

@@ -1,0 +1,124 @@
+#include "engine/step_runner.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+
+namespace sluice {
+namespace {
+
+// A decode step costs little more for a few rows more, so a dozen recordings serve every size.
+std::vector<int> DecodeBuckets(int max_sequences) {
+  std::vector<int> buckets;
+  for (int size = 1; size < max_sequences; size += std::min(size, size < 32 ? 8 : 32)) {
+    buckets.push_back(size);
+  }
+  buckets.push_back(max_sequences);
+  return buckets;
+}
+
+}  // namespace
+
+StepRunner::StepRunner(LoadedModel loaded)
+    : loaded_(std::move(loaded)),
+      kv_memory_(backend().Allocate(loaded_.plan.kv_bytes)),
+      step_memory_(backend().Allocate(loaded_.plan.step_bytes)),
+      buffers_(Arena(step_memory_.get()), loaded_.plan.limits, loaded_.model, backend(),
+               {kv_memory_.get(), spare_block() + size_t{1}}),
+      slots_(loaded_.plan.limits.max_sequences()) {
+  const proto::ModelLimits& limits = loaded_.plan.limits;
+  if (!backend().is_host()) buckets_ = DecodeBuckets(static_cast<int>(limits.max_sequences()));
+  Arena measure;
+  [[maybe_unused]] const StepArrays measured(measure, limits);
+  for (int i = 0; i < kMaxStepsInFlight; ++i) {
+    Buffer staging = backend().AllocateStaging(measure.peak());
+    Arena arena(staging.get());
+    flights_.push_back({std::move(staging), StepArrays(arena, limits), backend().CreateFence()});
+  }
+}
+
+void StepRunner::WarmUp() {
+  if (backend().is_host()) return;
+  const auto run = [&](int num_spans, uint32_t length) {
+    proto::StepPlan plan;
+    for (int slot = 0; slot < num_spans; ++slot) {
+      proto::Span& span = *plan.add_spans();
+      span.set_slot(slot);
+      span.mutable_setup();
+      span.mutable_token_ids()->Resize(static_cast<int>(length), 0);
+      span.mutable_blocks()->Resize(static_cast<int>(length) / kPageTokens + 1, spare_block());
+      span.set_sample(true);
+    }
+    Launch(plan);
+    Collect();
+  };
+  for (const int bucket : buckets_) run(bucket, 1);
+  run(1, std::min({limits().max_step_tokens(), limits().max_context(), 512U}));
+}
+
+void StepRunner::SetUpSlot(uint32_t slot, const proto::SlotSetup& setup) {
+  slots_.at(slot) = SlotSampling(slot, setup.sampling());
+  SampleRow& row = slots_[slot].row;
+  row.top_logprobs = std::min(row.top_logprobs, loaded_.model.vocab_size());
+  if (!HasPenalty(row)) return;
+  std::vector<TokenCount> counts(loaded_.model.vocab_size());
+  for (int i = 0; i < setup.history_size(); ++i) {
+    TokenCount& seen = counts.at(setup.history(i));
+    seen = static_cast<uint32_t>(i) < setup.prompt_length() ? kInPrompt : CountOneMore(seen);
+  }
+  backend().Copy(buffers_.counts_of(slot), counts.data(), counts.size() * sizeof(TokenCount));
+}
+
+void StepRunner::Upload(const Flight& flight) {
+  const StepArrays& host = flight.arrays;
+  const StepArrays& device = buffers_.arrays();
+  const auto* end = reinterpret_cast<const std::byte*>(host.blocks + flight.counts.num_blocks);
+  backend().Copy(step_memory_.get(), flight.staging.get(), end - flight.staging.get());
+  if (flight.counts.num_biases > 0) {
+    backend().Copy(device.biases, host.biases, flight.counts.num_biases * sizeof(LogitBias));
+  }
+}
+
+void StepRunner::Launch(const proto::StepPlan& plan) {
+  CHECK_LT(launched_ - collected_, flights_.size());
+  Flight& flight = flights_[launched_++ % flights_.size()];
+  for (const proto::Span& span : plan.spans()) {
+    if (span.has_setup()) SetUpSlot(span.slot(), span.setup());
+  }
+  flight.number = plan.number();
+  StepCounts& counts = flight.counts = WriteStep(plan, slots_, flight.arrays);
+  const Batch& batch = counts.batch;
+  const int rows = counts.num_logit_rows;
+  const StepBuffers::Execute execute = [this](const Op& op, std::byte* scratch) {
+    backend().Run(op, scratch);
+  };
+
+  if (!buckets_.empty() && batch.max_length == 1 && rows == batch.num_spans) {
+    const int bucket = *std::ranges::lower_bound(buckets_, rows);
+    PadStep(bucket, spare_block(), flight.arrays, counts);
+    Upload(flight);
+    backend().Replay(bucket, [&] { buffers_.Forward(batch, bucket, execute); });
+  } else {
+    Upload(flight);
+    buffers_.Forward(batch, rows, execute);
+  }
+  if (rows > 0) {
+    buffers_.Sample(rows, execute);
+    backend().Copy(flight.arrays.results, buffers_.arrays().results, rows * sizeof(SampleResult));
+  }
+  flight.finished->Place();
+}
+
+bool StepRunner::OldestFinished() { return oldest().finished->Reached(); }
+
+proto::StepResult StepRunner::Collect() {
+  CHECK_LT(collected_, launched_);
+  const Flight& flight = oldest();
+  flight.finished->Wait();
+  ++collected_;
+  proto::StepResult result = ReadStep(flight.arrays, flight.counts);
+  result.set_number(flight.number);
+  return result;
+}
+
+}  // namespace sluice
