@@ -1,0 +1,40 @@
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "tokenizer_worker/json_fields.h"
+
+namespace sluice {
+
+// The rules of byte-pair encoding: which two tokens join into which, and in what order.
+class MergeTable {
+ public:
+  void Reserve(size_t count) { merges_.reserve(count); }
+  // A rule comes after those added before it.
+  void Add(TokenId left, TokenId right, TokenId joined);
+
+  // Joins neighbours until none can be: by the earliest rule first, and of equals the leftmost.
+  // Returns how many tokens are left, at the front of `tokens`.
+  size_t Apply(std::span<TokenId> tokens) const;
+
+ private:
+  static constexpr uint32_t kNoRank = std::numeric_limits<uint32_t>::max();
+
+  struct Merge {
+    uint32_t rank = kNoRank;
+    TokenId joined = 0;
+  };
+
+  Merge Find(TokenId left, TokenId right) const;
+  size_t ApplyByScanning(std::span<TokenId> tokens) const;
+  size_t ApplyByQueue(std::span<TokenId> tokens) const;
+
+  boost::unordered_flat_map<uint64_t, Merge> merges_;
+  uint32_t next_rank_ = 0;
+};
+
+}  // namespace sluice

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "common/json.h"
+#include "tokenizer_worker/bpe/marked_text.h"
+
+namespace sluice {
+
+// The "normalizer" of tokenizer.json: NFC, NFKC, Prepend and Replace.
+class Normalizer {
+ public:
+  explicit Normalizer(const json::object& file);
+
+  // What replaces a literal byte is literal.
+  MarkedText Normalize(MarkedText text) const;
+
+ private:
+  std::vector<std::function<MarkedText(const MarkedText&)>> steps_;
+};
+
+}  // namespace sluice

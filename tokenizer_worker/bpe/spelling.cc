@@ -1,0 +1,52 @@
+#include "tokenizer_worker/bpe/spelling.h"
+
+#include <array>
+#include <charconv>
+
+#include "tokenizer_worker/bpe/utf8.h"
+
+namespace sluice {
+namespace {
+
+// A printable byte stands for itself. The 68 others take the codes from U+0100 on, in order.
+constexpr auto kByteOfCode = [] {
+  std::array<int, 256 + 68> byte_of_code{};
+  byte_of_code.fill(-1);
+  int spare_code = 256;
+  for (int byte = 0; byte < 256; ++byte) {
+    const bool printable = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+    byte_of_code[printable ? byte : spare_code++] = byte;
+  }
+  return byte_of_code;
+}();
+
+}  // namespace
+
+std::optional<std::string> ByteLevelBytes(std::string_view token) {
+  std::string bytes;
+  while (!token.empty()) {
+    const Utf8Char next = FirstChar(token);
+    if (next.code >= kByteOfCode.size() || kByteOfCode[next.code] < 0) return std::nullopt;
+    bytes += static_cast<char>(kByteOfCode[next.code]);
+    token.remove_prefix(next.size);
+  }
+  return bytes;
+}
+
+std::optional<uint8_t> FallbackByte(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+  return byte;
+}
+
+std::string ReplaceAll(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+}  // namespace sluice

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace sluice {
+
+constexpr std::string_view kReplacementCharacter = "\uFFFD";
+
+struct Utf8Char {
+  enum class Kind { kValid, kInvalid, kCutOff };
+
+  Kind kind;
+  size_t size;    // Unless valid: the bytes that begin a character, or the one that begins none.
+  char32_t code;  // If valid.
+};
+
+// `text` is not empty.
+Utf8Char FirstChar(std::string_view text);
+// `text` is valid and not empty.
+Utf8Char LastChar(std::string_view text);
+
+bool IsValidUtf8(std::string_view text);
+// With U+FFFD for each broken character.
+std::string ToValidUtf8(std::string_view bytes);
+
+}  // namespace sluice

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "proto/generation.pb.h"
+#include "tokenizer_worker/bpe/tokenizer.h"
+#include "tokenizer_worker/chat_format.h"
+
+namespace sluice {
+
+// All that a checkpoint says about text.
+struct ModelText {
+  Tokenizer tokenizer;
+  ChatFormat chat_format;
+  proto::Sampling sampling_defaults;
+  // From generation_config.json, config.json and the tokenizer, since checkpoints use any of them.
+  std::vector<TokenId> eos_ids;
+};
+
+// Throws an Error that names the file and the cause.
+ModelText LoadModelText(const std::filesystem::path& directory);
+
+}  // namespace sluice

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "common/error.h"
+#include "proto/generation.pb.h"
+
+namespace sluice {
+
+// Why one request is refused. Any other Error while admitting it is an INVALID_REQUEST too, but
+// names no field.
+class RequestError : public Error {
+ public:
+  template <class... Args>
+  RequestError(proto::Failure::Kind kind, const char* field, fmt::format_string<Args...> format,
+               Args&&... args)
+      : Error(format, std::forward<Args>(args)...), kind_(kind), field_(field) {}
+
+  proto::Failure::Kind kind() const { return kind_; }
+  const char* field() const { return field_; }
+
+ private:
+  proto::Failure::Kind kind_;
+  const char* field_;
+};
+
+template <class... Args>
+RequestError InvalidRequest(const char* field, fmt::format_string<Args...> format, Args&&... args) {
+  return {proto::Failure::INVALID_REQUEST, field, format, std::forward<Args>(args)...};
+}
+
+}  // namespace sluice

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+
+#include "common/json.h"
+#include "tokenizer_worker/bpe/tokenizer.h"
+
+namespace sluice {
+
+// What tokenizer_config.json and special_tokens_map.json say, read as transformers 5 reads them.
+// Both files are optional. Their add_bos_token is ignored, as it is there: tokenizer.json decides.
+class TokenizerConfig {
+ public:
+  explicit TokenizerConfig(const std::filesystem::path& directory);
+
+  const json::object& settings() const { return settings_; }
+
+  // "bos_token", "eos_token" and the like, each with its text.
+  const json::object& named_tokens() const { return named_tokens_; }
+
+  // The folder's tokenizer.json, with the changes that these settings make to it.
+  Tokenizer LoadTokenizer(std::string_view model_type) const;
+
+ private:
+  void ReadSpecialTokens(const json::object& source);
+  void CompleteAddedTokens(json::object& file) const;
+  void ApplyLlamaSpacing(json::object& file) const;
+
+  std::filesystem::path directory_;
+  json::object settings_;
+  json::object named_tokens_;
+  std::vector<std::string> unnamed_tokens_;
+};
+
+}  // namespace sluice

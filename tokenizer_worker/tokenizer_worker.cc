@@ -1,0 +1,24 @@
+#include "tokenizer_worker/tokenizer_worker.h"
+
+#include "common/channel.h"
+#include "proto/inbox.pb.h"
+#include "tokenizer_worker/model_text.h"
+#include "tokenizer_worker/request_table.h"
+
+namespace sluice {
+
+void RunTokenizerWorker(const proto::WorkerLaunch& launch, SupervisorLink& supervisor) {
+  Inbox<proto::ToTokenizer> inbox(TokenizerAddress(launch.run_directory(), launch.index()));
+  Outbox<proto::ToFrontend> frontend(FrontendAddress(launch.run_directory()));
+  Outbox<proto::ToRank> rank(RankAddress(launch.run_directory()));
+  const ModelText model = LoadModelText(launch.model_directory());
+  RequestTable requests(model, launch.index(),
+                        {.frontend = [&](const auto& message) { frontend.Send(message); },
+                         .rank = [&](const auto& message) { rank.Send(message); }});
+  supervisor.ReportReady();
+  while (true) {
+    if (const auto message = inbox.Receive(kForever)) requests.Handle(*message);
+  }
+}
+
+}  // namespace sluice
