@@ -6,6 +6,7 @@ option(SLUICE_TESTS "Build the tests" ON)
 option(SLUICE_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/compiler.cmake)
+include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 

@@ -1,0 +1,20 @@
+if(NOT SLUICE_HAS_CUDA)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc *.cu)
+add_library(sluice_cuda MODULE ${sources})
+target_link_libraries(sluice_cuda PRIVATE sluice_ops CUDA::cublasLt)
+target_link_options(sluice_cuda PRIVATE LINKER:--as-needed LINKER:--no-undefined)
+
+list(JOIN cuda_architectures " " listed)
+set_source_files_properties(cuda_backend.cc PROPERTIES
+  COMPILE_DEFINITIONS SLUICE_CUDA_ARCHITECTURES="${listed}")
+set(flags "")
+foreach(architecture ${cuda_architectures})
+  list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
+endforeach()
+if(SLUICE_WERROR)
+  list(APPEND flags --Werror=all-warnings)
+endif()
+target_compile_options(sluice_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")

@@ -1,0 +1,153 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <cublasLt.h>
+
+#include <unordered_map>
+
+#include "common/error.h"
+#include "kernels/cuda/ops.h"
+
+namespace sluice::cuda {
+namespace {
+
+// Owns a CUDA handle.
+template <class Handle, auto kDestroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,
+                              decltype([](Handle handle) { kDestroy(handle); })>;
+
+class CudaFence : public Fence {
+ public:
+  explicit CudaFence(cudaStream_t stream) : stream_(stream) {
+    cudaEvent_t event = nullptr;
+    Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+    event_.reset(event);
+  }
+
+  void Place() override { Check(cudaEventRecord(event_.get(), stream_), "recording an event"); }
+  bool Reached() override {
+    const cudaError_t status = cudaEventQuery(event_.get());
+    if (status != cudaErrorNotReady) Check(status, "running a step");
+    return status == cudaSuccess;
+  }
+  void Wait() override { Check(cudaEventSynchronize(event_.get()), "running a step"); }
+
+ private:
+  cudaStream_t stream_;
+  Owned<cudaEvent_t, cudaEventDestroy> event_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int gpu) : gpu_(gpu) {
+    Check(cudaSetDevice(gpu), "opening the GPU");
+    Check(cudaGetDeviceProperties(&properties_, gpu), "reading the GPU's properties");
+    if (!HasCodeForDevice()) {
+      throw Error(
+          "this build has no code for the {} (compute capability {}.{}): it was made for {}. "
+          "Sluice "
+          "needs 8.0 or newer, and a build on this machine",
+          properties_.name, properties_.major, properties_.minor, SLUICE_CUDA_ARCHITECTURES);
+    }
+    Check(cudaStreamCreateWithFlags(&queue_.stream, cudaStreamNonBlocking), "creating a stream");
+    stream_.reset(queue_.stream);
+    if (cublasLtCreate(&queue_.blas) != CUBLAS_STATUS_SUCCESS)
+      throw Error("cuBLASLt does not start");
+    blas_.reset(queue_.blas);
+    queue_.num_multiprocessors = properties_.multiProcessorCount;
+    queue_.dependent_launch = properties_.major >= 9;
+    counters_ = Allocate(Queue::kNumCounters * sizeof(int));
+    queue_.counters = reinterpret_cast<int*>(counters_.get());
+    Check(cudaMemsetAsync(queue_.counters, 0, Queue::kNumCounters * sizeof(int), queue_.stream),
+          "clearing memory");
+  }
+
+  std::string Describe() const override { return properties_.name; }
+  bool is_host() const override { return false; }
+  FloatType activation_type() const override { return FloatType::kBF16; }
+  FloatType WeightType(FloatType) const override { return FloatType::kBF16; }
+
+  MemoryInfo Memory() const override {
+    MemoryInfo memory;
+    Check(cudaMemGetInfo(&memory.available, &memory.total), "reading the GPU's free memory");
+    return memory;
+  }
+
+  Buffer Allocate(size_t bytes) override {
+    void* memory = nullptr;
+    if (cudaMalloc(&memory, bytes) != cudaSuccess) {
+      throw Error(
+          "cannot take {} on the {}, which has {} free: stop what else uses it, or lower "
+          "--memory-ratio",
+          FormatBytes(bytes), Describe(), FormatBytes(Memory().available));
+    }
+    return {static_cast<std::byte*>(memory), [](std::byte* bytes) { cudaFree(bytes); }};
+  }
+
+  Buffer AllocateStaging(size_t bytes) override {
+    void* memory = nullptr;
+    Check(cudaMallocHost(&memory, bytes), "pinning host memory");
+    return {static_cast<std::byte*>(memory), [](std::byte* bytes) { cudaFreeHost(bytes); }};
+  }
+
+  void Copy(void* to, const void* from, size_t bytes) override {
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue_.stream), "copying");
+  }
+
+  void Upload(void* to, const void* from, size_t bytes) override {
+    Check(cudaSetDevice(gpu_), "opening the GPU");
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread),
+          "uploading");
+    Check(cudaStreamSynchronize(cudaStreamPerThread), "uploading");
+  }
+
+  std::unique_ptr<Fence> CreateFence() override {
+    return std::make_unique<CudaFence>(queue_.stream);
+  }
+
+  size_t ScratchBytes(const Op& op) const override {
+    return std::visit([&](const auto& kind) { return cuda::ScratchBytes(queue_, kind); }, op);
+  }
+
+  void Run(const Op& op, std::byte* scratch) override {
+    std::visit([&](const auto& kind) { cuda::Run(queue_, kind, Scratch(scratch)); }, op);
+  }
+
+  void Replay(uint64_t key, const std::function<void()>& ops) override {
+    Graph& graph = graphs_[key];
+    if (!graph) graph = Record(ops);
+    Check(cudaGraphLaunch(graph.get(), queue_.stream), "launching a graph");
+  }
+
+ private:
+  using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  Graph Record(const std::function<void()>& ops) const {
+    Check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeRelaxed), "recording a graph");
+    ops();
+    cudaGraph_t recorded = nullptr;
+    Check(cudaStreamEndCapture(queue_.stream, &recorded), "recording a graph");
+    const Owned<cudaGraph_t, cudaGraphDestroy> owner(recorded);
+    cudaGraphExec_t graph = nullptr;
+    Check(cudaGraphInstantiate(&graph, recorded, 0), "preparing a graph");
+    return Graph(graph);
+  }
+
+  int gpu_;
+  cudaDeviceProp properties_{};
+  Queue queue_;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> blas_;
+  Buffer counters_;
+  std::unordered_map<uint64_t, Graph> graphs_;
+};
+
+}  // namespace
+
+void Check(cudaError_t status, const char* what) {
+  if (status != cudaSuccess)
+    throw Error("CUDA failed while {}: {}", what, cudaGetErrorString(status));
+}
+
+std::unique_ptr<Backend> CreateBackend(int gpu) { return std::make_unique<CudaBackend>(gpu); }
+
+}  // namespace sluice::cuda

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+struct cublasLtContext;
+
+namespace sluice::cuda {
+
+// Throws an Error that names `what` unless the status is success.
+void Check(cudaError_t status, const char* what);
+
+// What launching a kernel takes.
+struct Queue {
+  static constexpr int kNumCounters = 1 << 20;
+
+  cudaStream_t stream = nullptr;
+  cublasLtContext* blas = nullptr;
+  int num_multiprocessors = 0;
+  bool dependent_launch = false;  // Whether a kernel may start before the one ahead of it ends.
+  // For blocks to count their arrivals. They are 0 before a kernel, which leaves them so.
+  int* counters = nullptr;
+};
+
+// Hands out the pieces of an op's scratch, or without one, measures them.
+class Scratch {
+ public:
+  explicit Scratch(std::byte* memory = nullptr) : memory_(memory) {}
+
+  template <class T>
+  T* Take(size_t count) {
+    T* piece = memory_ == nullptr ? nullptr : reinterpret_cast<T*>(memory_ + used_);
+    used_ += (count * sizeof(T) + 255) / 256 * 256;
+    return piece;
+  }
+  size_t used() const { return used_; }
+
+ private:
+  std::byte* memory_;
+  size_t used_ = 0;
+};
+
+}  // namespace sluice::cuda

@@ -1,0 +1,154 @@
+// The instructions that kernels are made of: BF16 pairs, reductions, loads and tensor cores.
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cstdint>
+
+namespace sluice::cuda {
+
+using Bf16 = __nv_bfloat16;
+
+constexpr int kWarpSize = 32;
+constexpr unsigned kAllLanes = 0xFFFFFFFF;
+
+__device__ inline int Lane() { return threadIdx.x % kWarpSize; }
+__device__ inline int Warp() { return threadIdx.x / kWarpSize; }
+
+// The memory at `pointer`, as one T.
+template <class T>
+__device__ T& As(void* pointer) {
+  return *static_cast<T*>(pointer);
+}
+template <class T>
+__device__ const T& As(const void* pointer) {
+  return *static_cast<const T*>(pointer);
+}
+
+__device__ inline uint32_t Pack(float low, float high) {
+  const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+  return As<uint32_t>(&pair);
+}
+
+__device__ inline uint2 Pack(float4 v) { return {Pack(v.x, v.y), Pack(v.z, v.w)}; }
+
+__device__ inline float2 Unpack(uint32_t pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+}
+
+__device__ inline float4 Unpack(uint2 pairs) {
+  const float2 low = Unpack(pairs.x);
+  const float2 high = Unpack(pairs.y);
+  return {low.x, low.y, high.x, high.y};
+}
+
+__device__ inline float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+__device__ inline float4 operator*(float4 a, float4 b) {
+  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+__device__ inline float4 operator*(float4 a, float b) { return a * float4{b, b, b, b}; }
+__device__ inline float Dot(float4 a, float4 b) {
+  return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+}
+
+__device__ inline float Sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+__device__ inline float Silu(float x) { return x * Sigmoid(x); }
+
+__device__ inline float Exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+// Over each run of kWidth lanes. Every lane gets the result.
+template <int kWidth = kWarpSize>
+__device__ float WarpSum(float x) {
+#pragma unroll
+  for (int step = kWidth / 2; step > 0; step /= 2) x += __shfl_xor_sync(kAllLanes, x, step);
+  return x;
+}
+
+template <int kWidth = kWarpSize>
+__device__ float WarpMax(float x) {
+#pragma unroll
+  for (int step = kWidth / 2; step > 0; step /= 2)
+    x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, step));
+  return x;
+}
+
+// Every thread gets the result.
+__device__ inline float BlockSum(float x) {
+  __shared__ float sums[kWarpSize];
+  x = WarpSum(x);
+  __syncthreads();
+  if (Lane() == 0) sums[Warp()] = x;
+  __syncthreads();
+  return WarpSum(Lane() < blockDim.x / kWarpSize ? sums[Lane()] : 0);
+}
+
+// For weights: they are read once, so they skip L1, and L2 fetches their neighbours too.
+__device__ inline uint4 LoadStreaming(const void* address) {
+  uint4 v;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(address));
+  return v;
+}
+
+__device__ inline void PrefetchLine(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__device__ inline uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts copying 16 bytes to shared memory, or zeros if they are not `valid`.
+__device__ inline void CopyAsync(uint32_t to, const void* from, bool valid) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(valid ? 16 : 0));
+}
+
+__device__ inline void CommitCopies() { asm volatile("cp.async.commit_group;"); }
+
+// Waits until at most kPending of this thread's committed groups are unfinished.
+template <int kPending>
+__device__ void AwaitCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Four 8x8 matrices. Lane i gives the address of row i % 8 of matrix i / 8.
+__device__ inline uint4 LoadMatrices(uint32_t address) {
+  uint4 v;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(address));
+  return v;
+}
+
+__device__ inline uint4 LoadMatricesTransposed(uint32_t address) {
+  uint4 v;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "r"(address));
+  return v;
+}
+
+// c[16x8] += a[16x16] * b[16x8]. With g = lane / 4 and t = lane % 4, a lane holds these pairs:
+//   a.x: row g, columns 2t      a.y: row g + 8, columns 2t
+//   a.z: row g, columns 2t + 8  a.w: row g + 8, columns 2t + 8
+//   b0: column g, rows 2t       b1: column g, rows 2t + 8
+//   c.x, c.y: row g, columns 2t; c.z, c.w: row g + 8
+// A sum does not care for the order of its terms, so a lane may fill its four slots along the
+// inner dimension with any elements, if it does so alike for a and b. Kernels use that to load 16
+// consecutive bytes straight from global memory.
+__device__ inline void Mma(float4& c, uint4 a, uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c.x), "+f"(c.y), "+f"(c.z), "+f"(c.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+}  // namespace sluice::cuda
