@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-namespace sluice {
+namespace sluice::frontend {
 
 // Why a request was refused or failed. Each dialect gives it its own shape.
 class ApiError : public std::runtime_error {
@@ -28,4 +28,4 @@ class ApiError : public std::runtime_error {
   std::string field_;
 };
 
-}  // namespace sluice
+}  // namespace sluice::frontend

@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "frontend/api_error.h"
 
-namespace sluice {
+namespace sluice::frontend {
 namespace {
 
 constexpr size_t kMaxQuotedBytes = 40;
@@ -143,4 +143,4 @@ void Field::Throw(const char* code, std::string_view complaint) const {
   throw ApiError(400, code, fmt::format("`{}` {}", path_, complaint), path_);
 }
 
-}  // namespace sluice
+}  // namespace sluice::frontend

@@ -8,7 +8,7 @@
 
 #include "common/json.h"
 
-namespace sluice {
+namespace sluice::frontend {
 
 // Parses a request's body, which must be a JSON object. Throws an ApiError.
 json::value ParseBody(std::string_view body);
@@ -64,4 +64,4 @@ class Field {
   std::string path_;
 };
 
-}  // namespace sluice
+}  // namespace sluice::frontend

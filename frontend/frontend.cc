@@ -19,13 +19,14 @@ std::chrono::milliseconds FromSeconds(double seconds) {
 
 void RunFrontend(const proto::WorkerLaunch& launch, SupervisorLink& supervisor) {
   Inbox<proto::ToFrontend> inbox(FrontendAddress(launch.run_directory()));
-  Service service(launch);
-  Router router(service);
-  http::Server server(launch.listen_fd(),
-                      {.max_body_bytes = service.options.max_body_bytes(),
-                       .idle_timeout = FromSeconds(service.options.idle_timeout_seconds()),
-                       .keep_alive_interval = FromSeconds(service.options.keep_alive_seconds())},
-                      router);
+  frontend::Service service(launch);
+  frontend::Router router(service);
+  frontend::http::Server server(
+      launch.listen_fd(),
+      {.max_body_bytes = service.options.max_body_bytes(),
+       .idle_timeout = FromSeconds(service.options.idle_timeout_seconds()),
+       .keep_alive_interval = FromSeconds(service.options.keep_alive_seconds())},
+      router);
 
   server.Watch(inbox.fd(), [&] {
     for (int i = 0; i < kMessagesPerTurn; ++i) {

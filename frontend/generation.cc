@@ -1,6 +1,6 @@
 #include "frontend/generation.h"
 
-namespace sluice {
+namespace sluice::frontend {
 namespace {
 
 // The first choice keeps the seed. The others get SplitMix64's outputs from it: with seed + i, the
@@ -74,4 +74,4 @@ void Generation::CancelChoices() {
   for (const RequestId id : ids_) table_.Cancel(id);
 }
 
-}  // namespace sluice
+}  // namespace sluice::frontend

@@ -10,7 +10,7 @@
 #include "frontend/request_table.h"
 #include "proto/conversation.pb.h"
 
-namespace sluice {
+namespace sluice::frontend {
 
 // What a dialect makes of one API request. Choice `i` answers prompt `i / choices_per_prompt`.
 struct GenerationRequest {
@@ -68,4 +68,4 @@ class Generation final : public http::Work, private RequestTable::Listener {
   Usage usage_;
 };
 
-}  // namespace sluice
+}  // namespace sluice::frontend

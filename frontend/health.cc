@@ -5,7 +5,7 @@
 #include "common/build_id.h"
 #include "common/json.h"
 
-namespace sluice {
+namespace sluice::frontend {
 namespace {
 
 const char* RoleName(proto::Role role) {
@@ -58,4 +58,4 @@ std::unique_ptr<http::Work> Health(const Call& call) {
   return nullptr;
 }
 
-}  // namespace sluice
+}  // namespace sluice::frontend

@@ -6,7 +6,7 @@
 
 #include "frontend/api_error.h"
 
-namespace sluice {
+namespace sluice::frontend {
 namespace {
 
 constexpr int kRequestCounterBits = 40;
@@ -121,4 +121,4 @@ void RequestTable::FailRequests(std::optional<size_t> tokenizer, const std::stri
   }
 }
 
-}  // namespace sluice
+}  // namespace sluice::frontend

@@ -8,7 +8,7 @@
 #include "common/channel.h"
 #include "proto/inbox.pb.h"
 
-namespace sluice {
+namespace sluice::frontend {
 
 enum class RequestId : uint64_t {};
 
@@ -69,4 +69,4 @@ class RequestTable {
   bool draining_ = false;
 };
 
-}  // namespace sluice
+}  // namespace sluice::frontend

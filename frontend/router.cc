@@ -11,7 +11,7 @@
 #include "frontend/openai/error.h"
 #include "frontend/openai/routes.h"
 
-namespace sluice {
+namespace sluice::frontend {
 namespace {
 
 struct Route {
@@ -100,4 +100,4 @@ http::Response Router::Refusal(int status, std::string_view reason) {
   return openai::ErrorResponse({status, RefusalCode(status), std::string(reason)});
 }
 
-}  // namespace sluice
+}  // namespace sluice::frontend

@@ -3,7 +3,7 @@
 #include "frontend/http/exchange.h"
 #include "frontend/service.h"
 
-namespace sluice {
+namespace sluice::frontend {
 
 // Hands each request to its route, and answers the errors that the route throws.
 class Router final : public http::Handler {
@@ -18,4 +18,4 @@ class Router final : public http::Handler {
   Service& service_;
 };
 
-}  // namespace sluice
+}  // namespace sluice::frontend

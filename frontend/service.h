@@ -7,7 +7,7 @@
 #include "frontend/request_table.h"
 #include "proto/control.pb.h"
 
-namespace sluice {
+namespace sluice::frontend {
 
 // What the routes work with.
 struct Service {
@@ -28,4 +28,4 @@ struct Call {
   std::string_view argument;  // The part of the path that the route's `*` stands for.
 };
 
-}  // namespace sluice
+}  // namespace sluice::frontend

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace sluice {
+namespace sluice::frontend {
 
 std::string ToValidUtf8(std::string_view bytes) {
   std::string text;
@@ -22,4 +22,4 @@ size_t CountCharacters(std::string_view bytes) {
   return std::ranges::count_if(bytes, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
-}  // namespace sluice
+}  // namespace sluice::frontend

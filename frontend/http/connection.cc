@@ -4,7 +4,7 @@
 
 #include <boost/asio/post.hpp>
 
-namespace sluice::http {
+namespace sluice::frontend::http {
 namespace {
 
 using boost::system::error_code;
@@ -215,4 +215,4 @@ void Connection::OnDeadline() {
   }
 }
 
-}  // namespace sluice::http
+}  // namespace sluice::frontend::http

@@ -12,7 +12,7 @@
 #include "frontend/http/exchange.h"
 #include "frontend/http/wire.h"
 
-namespace sluice::http {
+namespace sluice::frontend::http {
 
 // Naming the executor spares every operation the type-erased default.
 using Executor = boost::asio::io_context::executor_type;
@@ -102,4 +102,4 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   bool timer_running_ = false;
 };
 
-}  // namespace sluice::http
+}  // namespace sluice::frontend::http

@@ -9,7 +9,7 @@
 #include <vector>
 
 // All that the rest of the frontend sees of HTTP. Every call is made on the server's one thread.
-namespace sluice::http {
+namespace sluice::frontend::http {
 
 struct Limits {
   uint64_t max_body_bytes = 0;
@@ -65,4 +65,4 @@ class Handler {
   ~Handler() = default;
 };
 
-}  // namespace sluice::http
+}  // namespace sluice::frontend::http

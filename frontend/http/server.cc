@@ -12,7 +12,7 @@
 #include "common/error.h"
 #include "frontend/http/connection.h"
 
-namespace sluice::http {
+namespace sluice::frontend::http {
 namespace {
 
 namespace asio = boost::asio;
@@ -34,12 +34,9 @@ tcp ProtocolOf(int listen_fd) {
   return family == AF_INET6 ? tcp::v6() : tcp::v4();
 }
 
-// Raises the limit on descriptors as far as allowed, and returns how many may be connections.
-size_t ClaimDescriptors() {
+size_t MaxConnections() {
   rlimit limit{};
   PCHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
-  const rlimit raised{limit.rlim_max, limit.rlim_max};
-  if (setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
   return limit.rlim_cur - std::min(kReservedDescriptors, limit.rlim_cur / 2);
 }
 
@@ -93,7 +90,7 @@ class Server::Loop final : public Connection::Owner {
   }
 
   void Accept() {
-    if (connections_.size() >= max_connections_ && !EvictLongestIdle()) {
+    if (connections_.size() >= MaxConnections() && !EvictLongestIdle()) {
       return AcceptLater("every descriptor is in use");
     }
     acceptor_.async_accept([this](error_code error, Socket socket) {
@@ -108,7 +105,7 @@ class Server::Loop final : public Connection::Owner {
   // New clients wait in the kernel's queue meanwhile.
   void AcceptLater(const std::string& cause) {
     LOG_EVERY_T(WARNING, 60) << "cannot accept a connection beside the " << connections_.size()
-                             << " that are open: " << cause << ". `ulimit -n` sets the limit";
+                             << " that are open: " << cause << ". `ulimit -Hn` sets the limit";
     accept_timer_.expires_after(kAcceptRetryInterval);
     accept_timer_.async_wait([this](error_code) { Accept(); });
   }
@@ -131,7 +128,6 @@ class Server::Loop final : public Connection::Owner {
 
   const Limits limits_;
   Handler& handler_;
-  const size_t max_connections_ = ClaimDescriptors();
   asio::io_context context_{1};
   asio::basic_socket_acceptor<tcp, Executor> acceptor_;
   Timer accept_timer_{context_.get_executor()};
@@ -150,4 +146,4 @@ void Server::Watch(int fd, std::function<bool()> poll) { loop_->Watch(fd, std::m
 void Server::Drain() { loop_->Drain(); }
 void Server::Run() { loop_->Run(); }
 
-}  // namespace sluice::http
+}  // namespace sluice::frontend::http

@@ -5,7 +5,7 @@
 
 #include "frontend/http/exchange.h"
 
-namespace sluice::http {
+namespace sluice::frontend::http {
 
 // An HTTP/1.1 server and its event loop, on the thread that calls Run.
 class Server {
@@ -29,4 +29,4 @@ class Server {
   std::unique_ptr<Loop> loop_;
 };
 
-}  // namespace sluice::http
+}  // namespace sluice::frontend::http

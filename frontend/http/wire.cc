@@ -12,7 +12,7 @@
 
 #include "common/error.h"
 
-namespace sluice::http {
+namespace sluice::frontend::http {
 namespace {
 
 namespace beast = boost::beast;
@@ -73,16 +73,18 @@ RequestParser::Step RequestParser::Advance(std::string_view& input) {
   }
   while (!beast_->is_done() && !input.empty()) {
     const bool had_header = beast_->is_header_done();
-    // Beast keeps no field past 64 KiB and does not bound a chunk's size line or trailer, so it is
-    // shown no more than a header's worth at a time.
-    const std::string_view window = input.substr(0, kMaxHeaderBytes);
+    // Beast's own limit holds for each call and not for their sum, and it has none for a chunk's
+    // size line or trailer. So it is shown only as much as it may use.
+    const size_t room = kMaxHeaderBytes - (had_header ? 0 : header_bytes_);
+    const std::string_view window = input.substr(0, room);
     beast::error_code error;
     const size_t used = beast_->put(boost::asio::buffer(window.data(), window.size()), error);
     input.remove_prefix(used);
+    if (!had_header) header_bytes_ += used;
 
     const bool needs_more = error == beast::http::error::need_more;
     if (needs_more && used > 0) continue;
-    if (needs_more && window.size() < kMaxHeaderBytes) break;
+    if (needs_more && window.size() < room) break;
     if (needs_more || error == beast::http::error::header_limit) {
       return Refuse(431, fmt::format("the request's header is larger than the limit of {} KiB",
                                      kMaxHeaderBytes / 1024));
@@ -160,4 +162,4 @@ void AppendEventsEnd(std::string& output, const Framing& framing) {
   if (framing.chunked) output += "0\r\n\r\n";
 }
 
-}  // namespace sluice::http
+}  // namespace sluice::frontend::http

@@ -8,7 +8,7 @@
 #include "frontend/http/exchange.h"
 
 // HTTP/1 as bytes, with no socket. Beast is included here only.
-namespace sluice::http {
+namespace sluice::frontend::http {
 
 constexpr uint32_t kMaxHeaderBytes = 64 * 1024;
 
@@ -59,6 +59,7 @@ class RequestParser {
 
   uint64_t max_body_bytes_;
   std::unique_ptr<Beast> beast_;
+  size_t header_bytes_ = 0;
   Fault fault_;
 };
 
@@ -72,4 +73,4 @@ void AppendEvent(std::string& output, std::string_view field, std::string_view v
                  const Framing& framing);
 void AppendEventsEnd(std::string& output, const Framing& framing);
 
-}  // namespace sluice::http
+}  // namespace sluice::frontend::http

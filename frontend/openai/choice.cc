@@ -7,7 +7,7 @@
 
 #include "frontend/utf8.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 namespace {
 
 using Tokens = google::protobuf::RepeatedPtrField<proto::ScoredToken>;
@@ -149,4 +149,4 @@ void AddCompletionChoice(ChoiceOutput& output, const ReplyOptions& options, json
   FinishChoice(std::move(choice), output, options, reply);
 }
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

@@ -6,7 +6,7 @@
 #include "frontend/openai/request.h"
 #include "proto/conversation.pb.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 
 // What a choice has produced and the client has not seen: all of it, unless the reply is streamed.
 struct ChoiceOutput {
@@ -23,4 +23,4 @@ struct ChoiceOutput {
 void AddChatChoice(ChoiceOutput& output, const ReplyOptions& options, json::object& reply);
 void AddCompletionChoice(ChoiceOutput& output, const ReplyOptions& options, json::object& reply);
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

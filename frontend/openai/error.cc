@@ -5,7 +5,7 @@
 #include "common/json.h"
 #include "frontend/utf8.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 namespace {
 
 const char* ErrorType(int status) {
@@ -30,4 +30,4 @@ http::Response ErrorResponse(const ApiError& error) {
   return response;
 }
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

@@ -5,11 +5,11 @@
 #include "frontend/api_error.h"
 #include "frontend/http/exchange.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 
 // {"error": {"message", "type", "param", "code"}}
 std::string ErrorJson(const ApiError& error);
 
 http::Response ErrorResponse(const ApiError& error);
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 namespace {
 
 constexpr size_t kMaxListItems = 65536;
@@ -10,8 +10,9 @@ constexpr size_t kMaxListItems = 65536;
 // Many chat templates skip a role that they do not know, so no other is let through.
 std::string ParseRole(const Field& field) {
   std::string role = field.is_string() ? field.String() : "";
+  if (role == "developer") return "system";
   if (role == "function") return "tool";
-  for (const char* known : {"system", "developer", "user", "assistant", "tool"}) {
+  for (const char* known : {"system", "user", "assistant", "tool"}) {
     if (role == known) return role;
   }
   field.Expected("one of system, developer, user, assistant and tool");
@@ -49,7 +50,9 @@ void ParseFunctionCall(const Field& function, proto::ToolCall& call) {
 
 void ParseMessage(const Field& field, proto::Message& message) {
   message.set_role(ParseRole(field["role"]));
-  if (const Field content = field["content"]) message.set_content(ParseContent(content));
+  if (const Field content = field["content"]; content || message.role() == "user") {
+    message.set_content(ParseContent(content));
+  }
   if (const Field name = field["name"]) message.set_name(name.String());
   if (const Field id = field["tool_call_id"]) message.set_tool_call_id(id.String());
   if (const Field reasoning =
@@ -74,4 +77,4 @@ void ParseMessages(const Field& messages, proto::Conversation& conversation) {
   if (conversation.messages().empty()) messages.Invalid("is empty, but needs at least one message");
 }
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

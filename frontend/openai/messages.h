@@ -3,9 +3,9 @@
 #include "frontend/field.h"
 #include "proto/conversation.pb.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 
 // Adds a chat request's `messages` to `conversation`. Throws an ApiError.
 void ParseMessages(const Field& messages, proto::Conversation& conversation);
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

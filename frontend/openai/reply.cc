@@ -8,7 +8,7 @@
 
 #include "frontend/openai/error.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 namespace {
 
 std::string NewId(std::string_view prefix) {
@@ -103,4 +103,4 @@ void Reply::EndStream() {
   responder_.EndEvents();
 }
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

@@ -8,7 +8,7 @@
 #include "frontend/openai/choice.h"
 #include "frontend/openai/request.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 
 // What sets one route's replies apart from the other's.
 struct ReplyShape {
@@ -47,4 +47,4 @@ class Reply final : public ReplyWriter {
   bool streaming_ = false;
 };
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

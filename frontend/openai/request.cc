@@ -10,7 +10,7 @@
 
 #include "frontend/openai/messages.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 namespace {
 
 constexpr int kMaxChoicesPerPrompt = 128;
@@ -210,4 +210,4 @@ Request ParseCompletionRequest(const Field& body) {
   return request;
 }
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

@@ -3,7 +3,7 @@
 #include "frontend/field.h"
 #include "frontend/generation.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 
 // How the client wants its reply.
 struct ReplyOptions {
@@ -23,4 +23,4 @@ struct Request {
 Request ParseChatRequest(const Field& body);
 Request ParseCompletionRequest(const Field& body);
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

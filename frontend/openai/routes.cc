@@ -6,7 +6,7 @@
 #include "frontend/openai/reply.h"
 #include "frontend/openai/request.h"
 
-namespace sluice::openai {
+namespace sluice::frontend::openai {
 namespace {
 
 void RequireServedModel(const Service& service, std::string_view name) {
@@ -77,4 +77,4 @@ std::unique_ptr<http::Work> RetrieveModel(const Call& call) {
   return nullptr;
 }
 
-}  // namespace sluice::openai
+}  // namespace sluice::frontend::openai

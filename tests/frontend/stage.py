@@ -1,0 +1,235 @@
+"""A real frontend process among stand-ins, so that a test decides every event that it sees."""
+
+import functools
+import json
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from http.client import HTTPResponse
+from pathlib import Path
+from typing import Any
+
+import openai
+import zmq
+from google.protobuf import descriptor_pb2, json_format, message_factory
+from server import ROOT, SLUICE
+
+MODEL = "org/test"
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+HELLO = [{"role": "user", "content": "Hello"}]
+PATIENCE = 30  # Seconds. Only a failing test waits this long.
+Json = dict[str, Any]
+
+
+@functools.cache
+def message_types() -> dict[str, Any]:
+    with tempfile.NamedTemporaryFile() as out:
+        flags = ["--experimental_allow_proto3_optional", "--include_imports", "-o", out.name]
+        subprocess.run(["protoc", *flags, "proto/inbox.proto"], cwd=ROOT, check=True)
+        files = descriptor_pb2.FileDescriptorSet.FromString(out.read()).file
+    return {
+        name.split(".")[-1]: type_ for name, type_ in message_factory.GetMessages(files).items()
+    }
+
+
+def encode(type_name: str, **fields: Any) -> bytes:
+    return bytes(message_types()[type_name](**fields).SerializeToString())
+
+
+def as_dict(message: Any) -> Json:
+    return dict(json_format.MessageToDict(message, preserving_proto_field_name=True))
+
+
+def wait_for(condition: Callable[[], object], seconds: float = PATIENCE) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+
+
+def http_request(path: str, body: Any = None, *headers: str, version: str = "1.1") -> bytes:
+    """A GET, or a POST if there is a body. A body that is not bytes is sent as JSON."""
+    lines = [f"{'GET' if body is None else 'POST'} {path} HTTP/{version}", "Host: test", *headers]
+    if body is not None:
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        lines.append(f"Content-Length: {len(body)}")
+    return "\r\n".join([*lines, "", ""]).encode() + (body or b"")
+
+
+class Connection(socket.socket):
+    """A client that sends and reads only when told to."""
+
+    def __init__(self, host: str, port: int) -> None:
+        super().__init__(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        self.settimeout(PATIENCE)
+        self.connect((host, port))
+
+    def ask(self, path: str, body: Any = None, *headers: str) -> "Connection":
+        self.sendall(http_request(path, body, *headers))
+        return self
+
+    def response(self) -> HTTPResponse:
+        response = HTTPResponse(self)
+        response.begin()
+        return response
+
+    def reply(self) -> tuple[int, Any]:
+        with self.response() as response:
+            return response.status, json.load(response)
+
+    def chunks(self) -> list[Json]:
+        """The events of a whole stream."""
+        with self.response() as response:
+            *events, done, rest = response.read().decode().split("\n\n")
+        assert (done, rest) == ("data: [DONE]", "")
+        return [json.loads(event[6:]) for event in events if event.startswith("data: ")]
+
+    def read_to_end(self) -> bytes:
+        return b"".join(iter(lambda: self.recv(1 << 20), b""))
+
+
+class Stage(ExitStack):
+    """The test plays the supervisor and the tokenizer workers.
+
+    Given a model's folder, a real tokenizer worker runs too, and the test plays the rank instead.
+    """
+
+    def __init__(
+        self,
+        model: Path | None = None,
+        host: str = "127.0.0.1",
+        num_tokenizers: int = 1,
+        incarnation: int = 0,
+        **options: float,
+    ) -> None:
+        super().__init__()
+        self._model, self._host, self._num_tokenizers = model, host, num_tokenizers
+        self._directory = self.enter_context(tempfile.TemporaryDirectory())
+        self._context = zmq.Context()
+        self.callback(self._context.destroy, linger=0)
+        self._inboxes: dict[str, zmq.Socket[bytes]] = {}
+        self._outboxes: dict[str, zmq.Socket[bytes]] = {}
+        self._listen("supervisor")
+
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = self.enter_context(socket.create_server((host, 0), family=family, backlog=1024))
+        self.port = listener.getsockname()[1]
+        defaults = {
+            "served_model_name": MODEL,
+            "max_body_bytes": 1 << 20,
+            "max_open_requests": 512,
+            "idle_timeout_seconds": 60,
+            "keep_alive_seconds": 60,
+        }
+        self.frontend = self._start_worker(
+            "frontend", listener.fileno(), incarnation=incarnation, frontend=defaults | options
+        )
+        if model:
+            self._listen("rank0")
+            self._start_worker("tokenizer", model_directory=str(model))
+        else:
+            for index in range(num_tokenizers):
+                self._listen(f"tokenizer{index}")
+
+    @functools.cached_property
+    def client(self) -> openai.OpenAI:
+        """The official client, which checks every reply against its schema."""
+        return self.enter_context(strict_client(self.port))
+
+    def connect(self) -> Connection:
+        return self.enter_context(Connection(self._host, self.port))
+
+    def ask(self, path: str, body: Any = None) -> Connection:
+        return self.connect().ask(path, body)
+
+    def announce(self, restarts: dict[str, int] | None = None, **status: Any) -> None:
+        """Sends a status in which all is ready, save for the workers that `restarts` names."""
+        roles = [("frontend", 0), *(("tokenizer", i) for i in range(self._num_tokenizers))]
+        workers = []
+        for role, index in [*roles, ("scheduler", 0)]:
+            count = (restarts or {}).get(f"{role}{index}", 0)
+            place = {"role": f"ROLE_{role.upper()}", "index": index, "pid": 100 + len(workers)}
+            workers.append(place | {"incarnation": count, "ready": count == 0})
+        limits = {"device": "abacus", "vocab_size": 512, "max_model_len": 4096, "max_context": 2048}
+        status = {"ready": not restarts, "workers": workers, "limits": limits} | status
+        if self._model:
+            self.send("tokenizer0", encode("ToTokenizer", status=status))
+        self.send("frontend", encode("ToFrontend", status=status))
+
+    def become_ready(self) -> None:
+        self.announce()
+        with Connection(self._host, self.port) as connection:
+            wait_for(lambda: connection.ask("/health").reply()[0] == 200)
+
+    def send(self, name: str, message: bytes) -> None:
+        if name not in self._outboxes:
+            self._outboxes[name] = self._context.socket(zmq.PUSH)
+            self._outboxes[name].connect(f"ipc://{self._directory}/{name}")
+        self._outboxes[name].send(message)
+
+    def receive(self, name: str, type_name: str, kind: str) -> Any:
+        """The next message in a stand-in's inbox, which must be of this kind."""
+        assert self._inboxes[name].poll(PATIENCE * 1000), f"{name} got no {kind}"
+        message = message_types()[type_name].FromString(self._inboxes[name].recv())
+        assert message.WhichOneof("kind") == kind, message
+        return getattr(message, kind)
+
+    def next_generate(self, tokenizer: int = 0) -> Any:
+        return self.receive(f"tokenizer{tokenizer}", "ToTokenizer", "generate")
+
+    def next_cancel(self, tokenizer: int = 0) -> int:
+        return int(self.receive(f"tokenizer{tokenizer}", "ToTokenizer", "cancel").request_id)
+
+    def emit(self, generate: Any, *events: Json) -> None:
+        batch = [event | {"request_id": generate.request_id} for event in events]
+        self.send("frontend", encode("ToFrontend", events={"events": batch}))
+
+    def _listen(self, name: str) -> None:
+        self._inboxes[name] = self._context.socket(zmq.PULL)
+        self._inboxes[name].bind(f"ipc://{self._directory}/{name}")
+
+    def _start_worker(self, role: str, fd: int = -1, **launch: Any) -> subprocess.Popen[bytes]:
+        build = subprocess.check_output([SLUICE, "--version"], text=True).split()[-1]
+        launch |= {"run_directory": self._directory, "num_tokenizers": self._num_tokenizers}
+        process = subprocess.Popen(
+            [SLUICE, "worker", role, "--build", build],
+            stdin=subprocess.PIPE,
+            pass_fds=[fd] if fd >= 0 else [],
+        )
+        self.callback(process.wait)
+        self.callback(process.kill)
+        assert process.stdin
+        with process.stdin as stdin:
+            stdin.write(encode("WorkerLaunch", role=f"ROLE_{role.upper()}", listen_fd=fd, **launch))
+        self.receive("supervisor", "WorkerReport", "ready")
+        return process
+
+
+def strict_client(port: int) -> openai.OpenAI:
+    return openai.OpenAI(
+        base_url=f"http://127.0.0.1:{port}/v1",
+        api_key="unused",
+        max_retries=0,
+        timeout=10 * PATIENCE,
+        _strict_response_validation=True,
+    )
+
+
+def accepted(prompt_tokens: int = 3, **fields: Any) -> Json:
+    return {"accepted": {"prompt_tokens": prompt_tokens, **fields}}
+
+
+def delta(text: str, **fields: Any) -> Json:
+    return {"delta": {"text": text, **fields}}
+
+
+def finished(completion_tokens: int = 1, reason: str = "STOP", **fields: Any) -> Json:
+    counted = {"reason": f"FINISH_REASON_{reason}", "completion_tokens": completion_tokens}
+    return {"finished": counted | fields}
+
+
+def failure(kind: str, message: str, field: str = "") -> Json:
+    return {"failure": {"kind": kind, "message": message, "field": field}}

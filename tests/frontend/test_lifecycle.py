@@ -1,0 +1,133 @@
+"""Loading, a full queue, clients that leave, workers that die, and draining."""
+
+import pytest
+
+from .stage import CHAT, HELLO, MODEL, PATIENCE, Stage, accepted, delta, finished, wait_for
+
+WHOLE, STREAMED = {"messages": HELLO}, {"messages": HELLO, "stream": True}
+
+
+def refusal(connection):
+    with connection.response() as response:
+        return response.status, response.headers["Retry-After"]
+
+
+def test_health_is_503_with_progress_until_ready():
+    with Stage() as stage:
+        status, health = stage.ask("/health").reply()
+        assert (status, health["status"]) == (503, "loading")
+        assert refusal(stage.ask(CHAT, WHOLE)) == (503, "1")
+
+        progress = {"stage": "reading weights", "done": 3, "total": 8}
+        stage.announce({"scheduler0": 1}, progress=progress)
+        connection = stage.connect()
+        wait_for(lambda: connection.ask("/health").reply()[1]["progress"] == progress)
+        assert connection.ask("/health").reply()[0] == 503
+        assert refusal(stage.ask(CHAT, WHOLE)) == (503, "1")
+
+
+def test_health_names_the_model_and_the_workers(stage):
+    _, health = stage.ask("/health").reply()
+    assert (health["status"], health["model"], health["device"]) == ("ok", MODEL, "abacus")
+    assert health["workers"] == [
+        {"role": role, "index": 0, "pid": 100 + i, "restarts": 0, "ready": True}
+        for i, role in enumerate(["frontend", "tokenizer", "scheduler"])
+    ]
+
+
+def test_a_full_queue_is_429_until_a_request_ends(make_stage):
+    stage = make_stage(max_open_requests=3)
+    first = stage.ask(CHAT, WHOLE | {"n": 2})
+    generates = [stage.next_generate(), stage.next_generate()]
+    assert refusal(stage.ask(CHAT, WHOLE | {"n": 2})) == (429, "1")
+    assert refusal(stage.ask(CHAT, WHOLE | {"n": 4})) == (400, None)
+    for generate in generates:
+        stage.emit(generate, accepted(), finished())
+    assert first.reply()[0] == 200
+    stage.ask(CHAT, WHOLE | {"n": 3})
+    assert len({stage.next_generate().request_id for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize("body", [WHOLE, STREAMED], ids=["whole", "streamed"])
+@pytest.mark.parametrize("num_events", range(3), ids=["unaccepted", "queued", "decoding"])
+def test_a_client_that_leaves_cancels_every_choice(stage, body, num_events):
+    connection = stage.ask(CHAT, body | {"n": 2})
+    generates = [stage.next_generate(), stage.next_generate()]
+    for generate in generates:
+        stage.emit(generate, *[accepted(), delta("a")][:num_events])
+    if body is STREAMED and num_events:
+        connection.response().close()
+    connection.close()
+    assert [stage.next_cancel(), stage.next_cancel()] == [g.request_id for g in generates]
+    stage.emit(generates[0], delta("late"), finished())
+    assert stage.ask("/health").reply()[1]["open_requests"] == 0
+
+
+def test_a_silent_stream_gets_keep_alives_and_outlasts_the_idle_timeout(make_stage):
+    stage = make_stage(keep_alive_seconds=0.1, idle_timeout_seconds=0.5)
+    connection = stage.ask(CHAT, STREAMED)
+    generate = stage.next_generate()
+    stage.emit(generate, accepted())
+    response = connection.response()
+    assert [response.readline() for _ in range(16)] == [b": keep-alive\n", b"\n"] * 8
+    stage.emit(generate, finished())
+    assert response.read().endswith(b"data: [DONE]\n\n")
+
+
+def test_a_request_goes_to_the_least_loaded_tokenizer(make_stage):
+    stage = make_stage(num_tokenizers=2)
+    stage.ask(CHAT, WHOLE)
+    stage.next_generate(0)
+    for _ in range(2):
+        connection = stage.ask(CHAT, WHOLE)
+        stage.emit(stage.next_generate(1), accepted(), finished())
+        assert connection.reply()[0] == 200
+
+
+def test_a_tokenizers_death_fails_only_its_own_requests(make_stage):
+    stage = make_stage(num_tokenizers=2)
+    doomed = stage.ask(CHAT, WHOLE)
+    lost = stage.next_generate(0)
+    spared = stage.ask(CHAT, WHOLE)
+    kept = stage.next_generate(1)
+    stage.announce({"tokenizer0": 1})
+    status, reply = doomed.reply()
+    assert status == 503 and "tokenizer worker died" in reply["error"]["message"]
+    assert stage.next_cancel(0) == lost.request_id
+
+    stage.ask(CHAT, WHOLE)
+    assert stage.next_generate(1).request_id > kept.request_id
+    stage.emit(kept, accepted(), finished())
+    assert spared.reply()[0] == 200
+
+
+def test_the_schedulers_death_ends_a_stream_with_one_error(stage):
+    connection = stage.ask(CHAT, STREAMED | {"n": 2})
+    generates = [stage.next_generate(), stage.next_generate()]
+    for generate in generates:
+        stage.emit(generate, accepted())
+    stage.announce({"scheduler0": 1})
+    (chunk,) = connection.chunks()
+    assert "scheduler died" in chunk["error"]["message"]
+    assert {stage.next_cancel(), stage.next_cancel()} == {g.request_id for g in generates}
+
+
+def test_draining_finishes_open_replies_and_refuses_new_ones(stage):
+    idle = stage.connect()
+    running = stage.ask(CHAT, STREAMED)
+    generate = stage.next_generate()
+    stage.announce(draining=True)
+    assert idle.read_to_end() == b""
+    assert refusal(stage.ask(CHAT, WHOLE)) == (503, "1")
+    status, health = stage.ask("/health").reply()
+    assert (status, health["status"]) == (503, "draining")
+
+    stage.connect()  # One that never asks must not hold the exit up.
+    stage.emit(generate, accepted(), delta("a" * 8_000_000), finished())
+    assert len(running.chunks()[0]["choices"][0]["delta"]["content"]) == 8_000_000
+    assert stage.frontend.wait(PATIENCE) == 0
+
+
+def test_draining_an_idle_frontend_ends_it(stage):
+    stage.announce(draining=True)
+    assert stage.frontend.wait(PATIENCE) == 0

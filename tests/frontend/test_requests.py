@@ -1,0 +1,242 @@
+"""What a request becomes on its way to the tokenizer worker, and which requests are refused."""
+
+import json
+
+import pytest
+
+from .stage import CHAT, COMPLETIONS, HELLO, MODEL, as_dict
+
+TOOL = {"type": "function", "function": {"name": "weather", "parameters": {}}}
+PLAIN_CHAT = {"conversation": {"messages": HELLO, "add_generation_prompt": True}, "sampling": {}}
+
+
+def generate_for(stage, path, body):
+    stage.ask(path, body)
+    generate = as_dict(stage.next_generate())
+    del generate["request_id"]
+    return generate
+
+
+def test_every_sampling_field_reaches_the_worker(stage):
+    sampling = {
+        "temperature": 0.5,
+        "top_k": 7,
+        "top_p": 0.75,
+        "min_p": 0.125,
+        "repetition_penalty": 1.25,
+        "frequency_penalty": -0.5,
+        "presence_penalty": 1.5,
+    }
+    body = {
+        "messages": HELLO,
+        "seed": -1,
+        "logit_bias": {"9": -100, "4": 1, "04": 2},
+        "logprobs": True,
+        "top_logprobs": 3,
+        "max_tokens": 5,
+        "max_completion_tokens": 6.0,
+        "stop": ["a", "", "b"],
+        "stop_token_ids": [1, 2],
+        "ignore_eos": True,
+        "return_token_ids": True,
+    }
+    biases = [{"token_id": 4, "bias": 2}, {"token_id": 9, "bias": -100}]
+    assert generate_for(stage, CHAT, body | sampling) == PLAIN_CHAT | {
+        "sampling": sampling | {"seed": str(2**64 - 1), "logit_bias": biases, "top_logprobs": 3},
+        "max_tokens": 6,
+        "stop_strings": ["a", "b"],
+        "stop_token_ids": [1, 2],
+        "ignore_eos": True,
+        "return_prompt_ids": True,
+    }
+
+
+def test_nulls_unknown_fields_and_neutral_values_change_nothing(stage):
+    nulls = ["model", "temperature", "seed", "stop", "n", "max_tokens", "stream", "stream_options"]
+    nulls += ["logit_bias", "logprobs", "tools", "response_format", "chat_template_kwargs"]
+    for extra in [
+        dict.fromkeys(nulls),
+        {"model": MODEL, "user": "me", "metadata": {"a": [1]}, "store": False},
+        {"tools": [], "tool_choice": "auto", "response_format": {"type": "text"}, "best_of": 1},
+        {"tools": [TOOL], "tool_choice": "none", "logprobs": False, "top_logprobs": 0, "stop": ""},
+    ]:
+        assert generate_for(stage, CHAT, {"messages": HELLO} | extra) == PLAIN_CHAT
+
+
+def test_top_k_of_minus_one_is_off(stage):
+    assert generate_for(stage, CHAT, {"messages": HELLO, "top_k": -1})["sampling"] == {"top_k": 0}
+
+
+def test_a_byte_order_mark_is_skipped(stage):
+    body = json.dumps({"messages": HELLO}).encode("utf-8-sig")
+    assert generate_for(stage, CHAT, body) == PLAIN_CHAT
+
+
+def test_history_reaches_the_conversation(stage):
+    calls = [
+        {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}},
+        {"id": "2", "type": "function", "function": {"name": "g", "arguments": {"y": [2]}}},
+    ]
+    parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+    body = {
+        "messages": [
+            {"role": "developer", "content": ""},
+            {"role": "user", "content": parts, "name": "caller"},
+            {"role": "assistant", "content": None, "reasoning_content": "hm", "tool_calls": calls},
+            {"role": "tool", "tool_call_id": "1", "content": "sunny"},
+        ],
+        "add_generation_prompt": False,
+        "chat_template_kwargs": {"enable_thinking": False},
+    }
+    assert generate_for(stage, CHAT, body)["conversation"] == {
+        "messages": [
+            {"role": "system", "content": ""},
+            {"role": "user", "content": "one\ntwo", "name": "caller"},
+            {
+                "role": "assistant",
+                "reasoning": "hm",
+                "tool_calls": [
+                    {"id": "1", "name": "f", "arguments_json": '{"x": 1}'},
+                    {"id": "2", "name": "g", "arguments_json": '{"y":[2]}'},
+                ],
+            },
+            {"role": "tool", "tool_call_id": "1", "content": "sunny"},
+        ],
+        "template_arguments_json": '{"enable_thinking":false}',
+    }
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("a", [{"text": "a"}]),
+        (["a", "b"], [{"text": "a"}, {"text": "b"}]),
+        ([1, 2], [{"token_ids": {"ids": [1, 2]}}]),
+        ([[1], [2, 3]], [{"token_ids": {"ids": [1]}}, {"token_ids": {"ids": [2, 3]}}]),
+    ],
+)
+def test_each_form_of_prompt_is_read(stage, prompt, expected):
+    stage.ask(COMPLETIONS, {"prompt": prompt})
+    for fields in expected:
+        generate = as_dict(stage.next_generate())
+        del generate["request_id"]
+        assert generate == fields | {"sampling": {}, "max_tokens": 16}
+
+
+def test_choices_get_their_own_seeds_and_the_first_keeps_the_given_one(stage):
+    def seeds(seed):
+        stage.ask(CHAT, {"messages": HELLO, "n": 3, "seed": seed})
+        return [stage.next_generate().sampling.seed for _ in range(3)]
+
+    one, again, two = seeds(1), seeds(1), seeds(2)
+    assert one == again
+    assert (one[0], two[0]) == (1, 2)
+    assert len({*one, *two}) == 6
+
+
+def test_request_ids_carry_the_frontends_incarnation(make_stage):
+    stage = make_stage(incarnation=5)
+    stage.ask(CHAT, {"messages": HELLO})
+    assert stage.next_generate().request_id >> 40 == 5
+
+
+def with_content(content):
+    return {"messages": [{"role": "user", "content": content}]}
+
+
+BAD_CHAT_FIELDS = [
+    ({"messages": None}, "messages", "is missing"),
+    ({"messages": []}, "messages", "is empty"),
+    ({"messages": "hi"}, "messages", 'must be an array, not "hi"'),
+    ({"messages": ["hi"]}, "messages[0]", "must be an object"),
+    ({"messages": [{"role": "wizard", "content": ""}]}, "messages[0].role", "wizard"),
+    ({"messages": [{"role": "user", "contents": "hi"}]}, "messages[0].content", "is missing"),
+    (with_content(5), "messages[0].content", "not 5"),
+    (with_content([{"type": "image_url"}]), "messages[0].content[0]", "image_url"),
+    (with_content([{"type": "input_audio"}]), "messages[0].content[0]", "only text"),
+    ({"model": 5}, "model", "must be a string"),
+    ({"temperature": -0.5}, "temperature", "from 0 to 100, not -0.5"),
+    ({"temperature": "1"}, "temperature", "must be a number"),
+    ({"top_p": 1.5}, "top_p", "from 0 to 1"),
+    ({"top_k": -2}, "top_k", "from -1"),
+    ({"repetition_penalty": 0}, "repetition_penalty", "from 0.01"),
+    ({"presence_penalty": 3}, "presence_penalty", "from -2 to 2"),
+    ({"max_tokens": 0}, "max_tokens", "from 1"),
+    ({"max_tokens": 1.5}, "max_tokens", "an integer"),
+    ({"max_tokens": 2**32 + 1}, "max_tokens", "an integer"),
+    ({"seed": 1e30}, "seed", "an integer"),
+    ({"n": 0}, "n", "from 1 to 128"),
+    ({"stream": "yes"}, "stream", "true or false"),
+    ({"stop": 5}, "stop", "a string or an array"),
+    ({"stop": ["a"] * 65}, "stop", "at most 64"),
+    ({"stop": ["a" * 1025]}, "stop[0]", "1024 bytes"),
+    ({"logit_bias": {"cat": 1}}, "logit_bias", "token ids as keys"),
+    ({"logit_bias": {"99999999999": 1}}, "logit_bias", "token ids as keys"),
+    ({"logit_bias": {"1": 101}}, "logit_bias.1", "from -100 to 100"),
+    ({"logprobs": True, "top_logprobs": 21}, "top_logprobs", "from 0 to 20"),
+    ({"top_logprobs": 2}, "top_logprobs", "needs `logprobs`"),
+    ({"chat_template_kwargs": [1]}, "chat_template_kwargs", "an object"),
+    ({"tools": [TOOL]}, "tools", "not supported"),
+    ({"tool_choice": "required"}, "tool_choice", "no tools"),
+    ({"response_format": {"type": "json_object"}}, "response_format", '"text"'),
+    ({"guided_regex": "a+"}, "guided_regex", "not supported"),
+    ({"min_tokens": 5}, "min_tokens", "not supported"),
+]
+BAD_COMPLETION_FIELDS = [
+    ({"prompt": None}, "prompt", "is missing"),
+    ({"prompt": []}, "prompt", "is empty"),
+    ({"prompt": [[1], []]}, "prompt[1]", "is empty"),
+    ({"prompt": [1, "a"]}, "prompt[1]", "a token id"),
+    ({"prompt": [1, -1]}, "prompt[1]", "a token id"),
+    ({"max_tokens": 0}, "max_tokens", "from 1"),
+    ({"logprobs": 21}, "logprobs", "from 0 to 20"),
+    ({"suffix": "end"}, "suffix", "not supported"),
+    ({"best_of": 2}, "best_of", "not supported"),
+]
+
+
+@pytest.mark.parametrize(
+    ("path", "base", "cases"),
+    [
+        (CHAT, {"messages": HELLO}, BAD_CHAT_FIELDS),
+        (COMPLETIONS, {"prompt": "a"}, BAD_COMPLETION_FIELDS),
+    ],
+    ids=["chat", "completions"],
+)
+def test_a_bad_field_is_refused_by_name(stage, path, base, cases):
+    connection = stage.connect()
+    for fields, param, complaint in cases:
+        status, reply = connection.ask(path, base | fields).reply()
+        error = reply["error"]
+        assert (status, error["type"], error["param"]) == (400, "invalid_request_error", param)
+        assert error["message"].startswith(f"`{param}` ") and complaint in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        (b"", "is empty"),
+        (b'{"messages": [', "cut off"),
+        (b"{'a': 1}", "line 1, column 2"),
+        (b"[]", "must be a JSON object"),
+        (b'{"a": "\xff"}', "not valid JSON"),
+        ("{}".encode("utf-16"), "UTF-16"),
+        (b"[" * 100_000, "64 levels"),
+    ],
+    ids=range(7),
+)
+def test_a_body_that_is_no_json_object_is_refused(stage, body, complaint):
+    status, reply = stage.ask(CHAT, body).reply()
+    assert (status, reply["error"]["code"]) == (400, "invalid_json")
+    assert complaint in reply["error"]["message"]
+
+
+def test_an_unknown_model_is_told_the_served_one(stage):
+    status, reply = stage.ask(CHAT, {"model": "gpt", "messages": HELLO}).reply()
+    assert (status, reply["error"]["code"]) == (404, "model_not_found")
+    assert MODEL in reply["error"]["message"]
+
+
+def test_the_body_limit_counts_each_choice(stage):
+    status, reply = stage.ask(COMPLETIONS, {"prompt": "a" * 100_000, "n": 11}).reply()
+    assert (status, reply["error"]["param"]) == (413, "n")
