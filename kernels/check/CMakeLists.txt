@@ -1,0 +1,1 @@
+sluice_library(sluice_check PUBLIC sluice_ops PRIVATE sluice_reference)

@@ -1,0 +1,198 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "common/error.h"
+#include "kernels/check/families.h"
+#include "kernels/check/trial.h"
+#include "kernels/reference/reference.h"
+
+namespace sluice {
+namespace {
+
+struct Chunk {
+  int position;
+  int length = 1;
+};
+
+struct Heads {
+  int group = 2;
+  int kv_heads = 2;
+  int dim = 64;
+  int rope_dim = dim;
+  float rope_scale = 1;
+  bool norms = false;
+  int window = 0;
+  float score_deviation = 2.5F;  // Enough that a few keys of a thousand hold most of the weight.
+};
+
+// The host's side of a Batch. Blocks are shuffled, and a few belong to nobody.
+struct Layout {
+  Layout(const std::vector<Chunk>& chunks, Random& random) {
+    int pages = 0;
+    for (const auto [position, length] : chunks) {
+      if (length == 1 && num_decodes == std::ssize(spans)) ++num_decodes;
+      max_length = std::max(max_length, length);
+      span_of_row.insert(span_of_row.end(), length, static_cast<int32_t>(spans.size()));
+      spans.push_back({num_tokens, length, position, pages});
+      num_tokens += length;
+      pages += (position + length + kPageTokens - 1) / kPageTokens;
+    }
+    num_blocks = pages + 3;
+    blocks = random.Permutation(num_blocks);
+    blocks.resize(pages);
+  }
+
+  int num_tokens = 0;
+  int num_decodes = 0;
+  int max_length = 0;
+  int num_blocks = 0;
+  std::vector<SequenceSpan> spans;
+  std::vector<int32_t> span_of_row;
+  std::vector<int32_t> blocks;
+};
+
+// NaN, but for each sequence's past. Values that the window hides are huge, so that a glimpse
+// shows.
+std::vector<float> MakeCache(const Heads& heads, const Layout& layout, Random& random) {
+  const size_t page_size = kPageTokens * heads.dim;
+  std::vector<float> cache(page_size * layout.num_blocks * heads.kv_heads * 2,
+                           std::numeric_limits<float>::quiet_NaN());
+  for (const SequenceSpan& span : layout.spans) {
+    for (int position = 0; position < span.position; ++position) {
+      const int block = layout.blocks[span.first_page + position / kPageTokens];
+      const bool hidden = heads.window != 0 && position <= span.position - heads.window;
+      for (int page = 0; page < heads.kv_heads * 2; ++page) {
+        const size_t row =
+            (block * heads.kv_heads * 2 + page) * page_size + position % kPageTokens * heads.dim;
+        const float size = hidden && page % 2 == 1 ? 1e6F : 1;
+        for (int d = 0; d < heads.dim; ++d) cache[row + d] = random.Bell() * size;
+      }
+    }
+  }
+  return cache;
+}
+
+std::vector<float> MakeFrequencies(int rope_dim) {
+  std::vector<float> frequencies(rope_dim / 2);
+  for (int i = 0; i < rope_dim / 2; ++i)
+    frequencies[i] = static_cast<float>(std::pow(1e4, -2.0 * i / rope_dim));
+  return frequencies;
+}
+
+// Whatever the reference leaves alone, the back end must leave alone too, bit for bit.
+void ExpectPastUntouched(const Twin& cache, const std::vector<uint16_t>& before, int dim) {
+  const auto expected = cache.Read<uint16_t>(Side::kReference);
+  const auto actual = cache.Read<uint16_t>(Side::kDevice);
+  for (size_t row = 0; row < before.size(); row += dim) {
+    const auto same = [&](const std::vector<uint16_t>& after) {
+      return std::equal(&before[row], &before[row] + dim, &after[row]);
+    };
+    if (same(expected) && !same(actual)) {
+      throw Error("row {} of the cache was written, but belongs to no token of the batch",
+                  row / dim);
+    }
+  }
+}
+
+void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& chunks) {
+  Random& random = trial.random();
+  const Layout layout(chunks, random);
+  const int num_heads = heads.group * heads.kv_heads;
+  const int qkv_cols = (num_heads + 2 * heads.kv_heads) * heads.dim;
+  const int output_cols = num_heads * heads.dim;
+  const FloatType native = trial.native();
+
+  Twin& spans = trial.Add("spans", layout.spans);
+  Twin& span_of_row = trial.Add("span_of_row", layout.span_of_row);
+  Twin& blocks = trial.Add("blocks", layout.blocks);
+  Twin& qkv = trial.AddFloats(
+      "qkv", random.Bells(layout.num_tokens * qkv_cols, heads.norms ? 0.5F : 1), native);
+  Twin& query_norm = trial.Add("query_norm", random.Bells(heads.norms ? heads.dim : 0, 0.3F, 1));
+  Twin& key_norm = trial.Add("key_norm", random.Bells(heads.norms ? heads.dim : 0, 0.3F, 1));
+  Twin& frequencies = trial.Add("frequencies", MakeFrequencies(heads.rope_dim));
+  Twin& cache = trial.AddFloats("cache", MakeCache(heads, layout, random), FloatType::kBF16);
+  Twin& output = trial.AddPoison("output, by token and head,",
+                                 SizeOf(native) * layout.num_tokens * output_cols);
+  const auto op = [&](Side side) {
+    return AttentionOp{
+        .batch = {layout.num_tokens, static_cast<int>(chunks.size()), layout.num_decodes,
+                  layout.max_length, spans.On<SequenceSpan>(side), span_of_row.On<int32_t>(side),
+                  blocks.On<int32_t>(side)},
+        .qkv = {qkv.On(side), native, layout.num_tokens, qkv_cols},
+        .num_heads = num_heads,
+        .num_kv_heads = heads.kv_heads,
+        .head_dim = heads.dim,
+        .query_norm = {query_norm.On<float>(side), 0.02F},
+        .key_norm = {key_norm.On<float>(side), 0.05F},
+        .rope = {frequencies.On<float>(side), heads.rope_dim, heads.rope_scale},
+        .scale = heads.score_deviation / std::sqrt(static_cast<float>(heads.dim)),
+        .window = heads.window,
+        .cache = cache.On(side),
+        .output = {output.On(side), native, layout.num_tokens, output_cols}};
+  };
+  const auto before = cache.Read<uint16_t>(Side::kReference);
+  trial.RunOnDevice(op(Side::kDevice));
+
+  reference::WriteCache(op(Side::kReference));
+  ExpectPastUntouched(cache, before, heads.dim);
+  const float rounding = trial.rounding();
+  constexpr float kBf16Unit = 0x1p-7F;
+  ExpectClose(cache, FloatType::kBF16, heads.dim,
+              {.of_row = 4 * rounding, .of_element = kBf16Unit});
+
+  cache.CopyDeviceToReference();
+  reference::Attend(op(Side::kReference));
+  // A rounded query moves each score, and so each weight, in proportion to the scores' size.
+  ExpectClose(output, native, heads.dim,
+              {.of_row = (4 + 3 * heads.score_deviation) * rounding, .of_element = 3 * rounding});
+}
+
+// Contexts on both sides of the edges of pages and tiles.
+std::vector<Chunk> Decodes() { return {{0}, {1}, {15}, {16}, {17}, {63}, {64}, {127}, {300}}; }
+std::vector<Chunk> Prefills() { return {{0, 70}, {21, 33}}; }
+std::vector<Chunk> Mixed() {
+  return {{130}, {5}, {0, 17}, {47}, {90, 2}, {14, 4}, {75, 37}, {0, 5}};
+}
+
+}  // namespace
+
+void AddAttentionChecks(std::vector<KernelCheck>& checks) {
+  const auto add = [&](const std::string& name, const Heads& heads,
+                       const std::vector<Chunk>& chunks) {
+    checks.push_back(
+        {"Attention_" + name, [=](Trial& trial) { CheckAttention(trial, heads, chunks); }});
+  };
+  const auto add_batches = [&](const std::string& name, const Heads& heads) {
+    add(name + "_Decode", heads, Decodes());
+    add(name + "_Prefill", heads, Prefills());
+    add(name + "_Mixed", heads, Mixed());
+  };
+  for (const int dim : {8, 16, 32, 64, 72, 80, 96, 128, 256})
+    add_batches(fmt::format("Dim{}", dim), {.dim = dim});
+  for (const int group : {1, 3, 4, 5, 7, 8, 16, 24}) {
+    add_batches(fmt::format("Group{}", group), {.group = group, .kv_heads = group < 8 ? 3 : 1});
+  }
+  for (const int window : {1, 7, 16, 50, 1000})
+    add_batches(fmt::format("Window{}", window), {.window = window});
+  add_batches("Norms", {.group = 4, .dim = 128, .norms = true});
+  add_batches("PartialRope", {.dim = 96, .rope_dim = 24, .rope_scale = 1.2F});
+  add_batches("NormsAndPartialRope", {.group = 8, .dim = 256, .rope_dim = 64, .norms = true});
+  add_batches("FlatScores", {.score_deviation = 0.1F});
+  add_batches("PeakedScores", {.score_deviation = 12});
+  for (const int length : {1, 2, 3, 7, 8, 9, 16, 17, 32, 33, 64, 65, 130, 400}) {
+    add(fmt::format("Prompt{}", length), {.group = 3, .dim = 32}, {{0, length}});
+  }
+  add("LongDecode", {.group = 4, .dim = 128, .norms = true}, {{4100}});
+  add("LongDecodeOfOneKvHead", {.group = 24, .kv_heads = 1}, {{2999}});
+  add("LongAndShortDecodes", {.group = 7}, {{3}, {2500}, {40}, {1023}, {1024}});
+  add("LongDecodesInWindow", {.group = 4, .window = 777}, {{3000}, {776}, {777}});
+  add("LongChunk", {.group = 4, .kv_heads = 1, .dim = 128}, {{2005, 70}});
+  add("LongChunkInWindow", {.window = 300}, {{1500}, {1203, 200}});
+  add("LongContextAndFewTokens", {.group = 3}, {{1800, 3}, {1000, 6}});
+  std::vector<Chunk> many(130);
+  for (int i = 0; i < std::ssize(many); ++i) many[i].position = i * 37 % 150;
+  add("ManyDecodes", {.group = 4}, many);
+}
+
+}  // namespace sluice

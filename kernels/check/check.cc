@@ -1,0 +1,33 @@
+#include "kernels/check/check.h"
+
+#include "common/error.h"
+#include "kernels/check/families.h"
+#include "kernels/check/trial.h"
+
+namespace sluice {
+
+const std::vector<KernelCheck>& KernelChecks() {
+  static const std::vector<KernelCheck> table = [] {
+    std::vector<KernelCheck> checks;
+    AddRowChecks(checks);
+    AddLinearChecks(checks);
+    AddAttentionChecks(checks);
+    AddSampleChecks(checks);
+    return checks;
+  }();
+  return table;
+}
+
+std::optional<std::string> FindFault(const KernelCheck& check, Backend& backend) {
+  uint64_t seed = 0;
+  for (const char letter : check.name) seed = MixBits(seed + letter);
+  try {
+    Trial trial(backend, seed);
+    check.body(trial);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return std::nullopt;
+}
+
+}  // namespace sluice

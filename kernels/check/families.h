@@ -1,0 +1,15 @@
+// Each family of ops adds its cases to the table, from a file of its own.
+#pragma once
+
+#include <vector>
+
+#include "kernels/check/check.h"
+
+namespace sluice {
+
+void AddRowChecks(std::vector<KernelCheck>& checks);
+void AddLinearChecks(std::vector<KernelCheck>& checks);
+void AddAttentionChecks(std::vector<KernelCheck>& checks);
+void AddSampleChecks(std::vector<KernelCheck>& checks);
+
+}  // namespace sluice

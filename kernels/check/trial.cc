@@ -1,0 +1,116 @@
+#include "kernels/check/trial.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "common/error.h"
+#include "kernels/floats.h"
+
+namespace sluice {
+namespace {
+
+// Guards are poison too, so that a read outside an array spoils the result.
+constexpr std::byte kPoison{0xFF};
+constexpr ptrdiff_t kGuardBytes = 1024;
+
+void CopyAndWait(Backend& backend, void* to, const void* from, size_t bytes) {
+  backend.Copy(to, from, bytes);
+  const std::unique_ptr<Fence> fence = backend.CreateFence();
+  fence->Place();
+  fence->Wait();
+}
+
+float RootMeanSquare(std::span<const float> row) {
+  double squares = 0;
+  for (const double value : row) squares += value * value;
+  return static_cast<float>(std::sqrt(squares / static_cast<double>(row.size())));
+}
+
+}  // namespace
+
+Twin::Twin(Backend& backend, std::string name, std::span<const std::byte> bytes)
+    : backend_(backend), name_(std::move(name)), host_(bytes.begin(), bytes.end()) {
+  std::vector<std::byte> guarded(bytes.size() + 2 * kGuardBytes, kPoison);
+  std::ranges::copy(bytes, guarded.begin() + kGuardBytes);
+  device_ = backend.Allocate(guarded.size());
+  CopyAndWait(backend, device_.get(), guarded.data(), guarded.size());
+}
+
+std::byte* Twin::DeviceData() const { return device_.get() + kGuardBytes; }
+
+void Twin::ReadInto(Side side, void* to) const {
+  if (host_.empty()) return;
+  if (side == Side::kDevice) {
+    CopyAndWait(backend_, to, DeviceData(), host_.size());
+  } else {
+    std::memcpy(to, host_.data(), host_.size());
+  }
+}
+
+std::vector<float> Twin::ReadFloats(Side side, FloatType type) const {
+  std::vector<float> floats(host_.size() / SizeOf(type));
+  ConvertFloats(floats.data(), FloatType::kF32, Read<std::byte>(side).data(), type, floats.size());
+  return floats;
+}
+
+void Twin::ExpectGuardsIntact() const {
+  std::vector<std::byte> guard(kGuardBytes);
+  for (const ptrdiff_t start : {-kGuardBytes, std::ssize(host_)}) {
+    CopyAndWait(backend_, guard.data(), DeviceData() + start, guard.size());
+    const auto hit = std::ranges::find_if(guard, [](std::byte byte) { return byte != kPoison; });
+    if (hit != guard.end()) {
+      throw Error("{} has {} bytes, but byte {} was written", name_, host_.size(),
+                  start + (hit - guard.begin()));
+    }
+  }
+}
+
+float Trial::rounding() const {
+  if (native() == FloatType::kF32) return 0x1p-17F;
+  return native() == FloatType::kF16 ? 0x1p-11F : 0x1p-8F;
+}
+
+Twin& Trial::AddFloats(std::string name, const std::vector<float>& values, FloatType type) {
+  std::vector<std::byte> bytes(values.size() * SizeOf(type));
+  ConvertFloats(bytes.data(), type, values.data(), FloatType::kF32, values.size());
+  return Add(std::move(name), bytes);
+}
+
+Twin& Trial::AddPoison(std::string name, size_t bytes) {
+  return Add(std::move(name), std::vector(bytes, kPoison));
+}
+
+void Trial::RunOnDevice(const Op& op) {
+  backend_.Run(op, AddPoison("scratch", backend_.ScratchBytes(op)).On<std::byte>(Side::kDevice));
+  for (const Twin& twin : twins_) twin.ExpectGuardsIntact();
+}
+
+void ExpectClose(const Twin& twin, FloatType type, int cols, const Tolerance& tolerance) {
+  const std::vector<float> expected = twin.ReadFloats(Side::kReference, type);
+  const std::vector<float> actual = twin.ReadFloats(Side::kDevice, type);
+  size_t wrong = 0;
+  size_t last_row = 0;
+  std::string first;
+  for (size_t row = 0; row < expected.size() / cols; ++row) {
+    const float rms = RootMeanSquare(std::span(expected).subspan(row * cols, cols));
+    for (int col = 0; col < cols; ++col) {
+      const float want = expected[row * cols + col];
+      const float got = actual[row * cols + col];
+      const float allowed = tolerance.of_row * std::max(rms, tolerance.least_rms) +
+                            tolerance.of_element * std::abs(want);
+      if (std::abs(got - want) <= allowed || (std::isnan(want) && std::isnan(got))) continue;
+      last_row = row;
+      if (wrong++ > 0) continue;
+      first =
+          fmt::format("{}[{}][{}] is {} and should be {}: off by {:.3g}, where {:.3g} is allowed",
+                      twin.name(), row, col, got, want, std::abs(got - want), allowed);
+    }
+  }
+  if (wrong > 0) {
+    throw Error("{}; {} of {} elements are wrong, the last in row {}", first, wrong,
+                expected.size(), last_row);
+  }
+}
+
+}  // namespace sluice

@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <span>
+
+#include "kernels/reference/reference.h"
+#include "kernels/reference/rows.h"
+
+namespace sluice::reference {
+namespace {
+
+enum Half : uint8_t { kKeys, kValues };
+
+size_t CacheIndex(const AttentionOp& op, const SequenceSpan& span, int kv_head, Half half,
+                  int position) {
+  const size_t block = op.batch.blocks[span.first_page + position / kPageTokens];
+  const size_t page = (block * op.num_kv_heads + kv_head) * 2 + half;
+  return (page * kPageTokens + position % kPageTokens) * op.head_dim;
+}
+
+// Every key, or every value, up to the span's end.
+std::vector<Row> ReadCache(const AttentionOp& op, const SequenceSpan& span, int kv_head,
+                           Half half) {
+  std::vector<Row> rows(span.position + span.length);
+  for (int p = 0; p < std::ssize(rows); ++p) {
+    rows[p] = Read(op.cache, FloatType::kBF16, CacheIndex(op, span, kv_head, half, p), op.head_dim);
+  }
+  return rows;
+}
+
+Row ReadHead(const AttentionOp& op, size_t row, int head) {
+  return Read(op.qkv.data, op.qkv.type, row * op.qkv.cols + head * op.head_dim, op.head_dim);
+}
+
+Row Rotate(Row head, const Rope& rope, int position) {
+  for (int i = 0; i < rope.dim / 2; ++i) {
+    const double angle = static_cast<float>(position) * rope.frequencies[i];
+    const double x = head[i];
+    const double y = head[i + rope.dim / 2];
+    head[i] = (x * std::cos(angle) - y * std::sin(angle)) * rope.scale;
+    head[i + rope.dim / 2] = (y * std::cos(angle) + x * std::sin(angle)) * rope.scale;
+  }
+  return head;
+}
+
+Row AttendTo(const AttentionOp& op, const Row& query, int position, const std::vector<Row>& keys,
+             const std::vector<Row>& values) {
+  const int first = op.window == 0 ? 0 : std::max(0, position + 1 - op.window);
+  Row weights;
+  for (int p = first; p <= position; ++p) weights.push_back(Dot(query, keys[p]) * op.scale);
+  const double best = std::ranges::max(weights);
+  for (double& weight : weights) weight = std::exp(weight - best);
+  const double total = std::reduce(weights.begin(), weights.end());
+  Row output(op.head_dim);
+  for (int p = first; p <= position; ++p) {
+    const double share = weights[p - first] / total;
+    for (int d = 0; d < op.head_dim; ++d) output[d] += share * values[p][d];
+  }
+  return output;
+}
+
+}  // namespace
+
+void WriteCache(const AttentionOp& op) {
+  for (const SequenceSpan& span : std::span(op.batch.spans, op.batch.num_spans)) {
+    for (int i = 0; i < span.length; ++i) {
+      const int position = span.position + i;
+      for (int h = 0; h < op.num_kv_heads; ++h) {
+        const Row key = Normalize(ReadHead(op, span.first_row + i, op.num_heads + h), op.key_norm);
+        Write(op.cache, FloatType::kBF16, CacheIndex(op, span, h, kKeys, position),
+              Rotate(key, op.rope, position));
+        Write(op.cache, FloatType::kBF16, CacheIndex(op, span, h, kValues, position),
+              ReadHead(op, span.first_row + i, op.num_heads + op.num_kv_heads + h));
+      }
+    }
+  }
+}
+
+void Attend(const AttentionOp& op) {
+  const int group = op.num_heads / op.num_kv_heads;
+  for (const SequenceSpan& span : std::span(op.batch.spans, op.batch.num_spans)) {
+    for (int kv_head = 0; kv_head < op.num_kv_heads; ++kv_head) {
+      const std::vector<Row> keys = ReadCache(op, span, kv_head, kKeys);
+      const std::vector<Row> values = ReadCache(op, span, kv_head, kValues);
+      for (int i = 0; i < span.length; ++i) {
+        const size_t row = span.first_row + i;
+        const int position = span.position + i;
+        for (int h = kv_head * group; h < (kv_head + 1) * group; ++h) {
+          const Row query =
+              Rotate(Normalize(ReadHead(op, row, h), op.query_norm), op.rope, position);
+          Write(op.output.data, op.output.type, row * op.output.cols + h * op.head_dim,
+                AttendTo(op, query, position, keys, values));
+        }
+      }
+    }
+  }
+}
+
+}  // namespace sluice::reference

@@ -1,0 +1,19 @@
+// The naive form of each op in kernels/ops.h: host memory, one thread, sums in double, and any
+// activation type. It rounds only where it writes.
+#pragma once
+
+#include "kernels/ops.h"
+
+namespace sluice::reference {
+
+void Run(const EmbedOp& op);
+void Run(const GatherOp& op);
+void Run(const LinearOp& op);
+void Run(const SampleOp& op);
+
+// An AttentionOp is these two in turn. They are apart so that a check can attend to the very keys
+// that a back end has rounded.
+void WriteCache(const AttentionOp& op);
+void Attend(const AttentionOp& op);
+
+}  // namespace sluice::reference
