@@ -9,6 +9,7 @@
 #include <deque>
 #include <iostream>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "common/channel.h"
@@ -159,9 +160,7 @@ class Supervisor {
     if (serialized == published_) return;
     published_ = std::move(serialized);
     // The frontend is told last, as it lets requests in on hearing that all are ready.
-    for (auto worker = workers_.rbegin(); worker != workers_.rend(); ++worker) {
-      worker->Tell(status_);
-    }
+    for (Worker& worker : std::views::reverse(workers_)) worker.Tell(status_);
   }
 
   void Sleep() const {

@@ -39,7 +39,7 @@ class SnapshotDownload {
     fs::path snapshot = cache_.Snapshot(listing.commit);
     // The weights come last, so a snapshot that has them has everything.
     Fetch(listing.commit, SelectSmallFiles(id_, listing.files), "configuration");
-    Fetch(listing.commit, SelectWeightFiles(snapshot), "weights");
+    Fetch(listing.commit, SelectWeightFiles(listing.files, snapshot), "weights");
     // Until now the revision has led to the previous snapshot, which still works.
     cache_.RecordCommit(revision, listing.commit);
     return snapshot;

@@ -25,6 +25,23 @@ bool IsNamedTemplate(const std::string& name) {
          IsContainedPath(name);
 }
 
+std::vector<std::string> ShardsOf(const fs::path& path) {
+  const json::object index = ReadJsonFile(path);
+  const json::value* weight_map = index.if_contains("weight_map");
+  if (weight_map == nullptr || !weight_map->is_object()) {
+    throw Error("{} has no \"weight_map\" object", path.string());
+  }
+  std::set<std::string> names;
+  for (const auto& entry : weight_map->get_object()) {
+    const std::string name(entry.value().is_string() ? entry.value().get_string() : "");
+    if (!IsContainedPath(name)) {
+      throw Error("{} names '{}', which is not a file inside the model", path.string(), name);
+    }
+    names.insert(name);
+  }
+  return {names.begin(), names.end()};
+}
+
 }  // namespace
 
 std::vector<std::string> SelectSmallFiles(const std::string& id,
@@ -48,29 +65,17 @@ std::vector<std::string> SelectSmallFiles(const std::string& id,
   return selected;
 }
 
-std::vector<std::string> SelectWeightFiles(const fs::path& snapshot) {
-  const fs::path path = snapshot / kIndex;
-  if (fs::exists(snapshot / kWeights) || !fs::exists(path)) return {kWeights};
-  const json::object index = ReadJsonFile(path);
-  const json::value* weight_map = index.if_contains("weight_map");
-  if (weight_map == nullptr || !weight_map->is_object()) {
-    throw Error("{} has no \"weight_map\" object", path.string());
-  }
-  std::set<std::string> names;
-  for (const auto& entry : weight_map->get_object()) {
-    const std::string name(entry.value().is_string() ? entry.value().get_string() : "");
-    if (!IsContainedPath(name)) {
-      throw Error("{} names '{}', which is not a file inside the model", path.string(), name);
-    }
-    names.insert(name);
-  }
-  return {names.begin(), names.end()};
+std::vector<std::string> SelectWeightFiles(const std::set<std::string>& files,
+                                           const fs::path& snapshot) {
+  if (files.contains(kWeights)) return {kWeights};
+  return ShardsOf(snapshot / kIndex);
 }
 
 bool IsComplete(const fs::path& snapshot) {
   const auto is_present = [&](const std::string& name) { return fs::exists(snapshot / name); };
-  return std::ranges::all_of(kRequired, is_present) &&
-         std::ranges::all_of(SelectWeightFiles(snapshot), is_present);
+  if (!std::ranges::all_of(kRequired, is_present)) return false;
+  if (is_present(kWeights)) return true;
+  return is_present(kIndex) && std::ranges::all_of(ShardsOf(snapshot / kIndex), is_present);
 }
 
 }  // namespace sluice

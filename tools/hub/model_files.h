@@ -13,8 +13,9 @@ namespace sluice {
 std::vector<std::string> SelectSmallFiles(const std::string& id,
                                           const std::set<std::string>& files);
 
-// The safetensors files of a snapshot that has its small files.
-std::vector<std::string> SelectWeightFiles(const std::filesystem::path& snapshot);
+// The safetensors among `files`. The snapshot must have the small files already.
+std::vector<std::string> SelectWeightFiles(const std::set<std::string>& files,
+                                           const std::filesystem::path& snapshot);
 
 // Whether the snapshot can be served as it is.
 bool IsComplete(const std::filesystem::path& snapshot);
