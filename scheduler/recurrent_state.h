@@ -15,8 +15,8 @@ namespace sluice {
 // A checkpoint is a working state left behind: the request goes on into a fresh block.
 class RecurrentState {
  public:
-  // To start, a request needs its working state and the checkpoint that it resumes from.
-  static constexpr int kStatesToStart = 2;
+  // The checkpoint that a request resumes from, and its working state.
+  static constexpr int kStatesToResume = 2;
 
   // The positions in the prompt at which later requests are likely to resume, likeliest first.
   // `kv_length` is how far the cached KV blocks matched.

@@ -160,9 +160,8 @@ bool Scheduler::AdmitNext(Step& step) {
 // A request takes the blocks of its whole prefill at once, and must leave every running request
 // one more. So it is not preempted before it has decoded for a while, and nothing thrashes.
 bool Scheduler::HasRoomFor(const Request& request, int cached) const {
-  if (cache_.has_states() && cache_.available_states() < RecurrentState::kStatesToStart) {
-    return false;
-  }
+  const int states = cached > 0 ? RecurrentState::kStatesToResume : 1;
+  if (cache_.has_states() && cache_.available_states() < states) return false;
   const int soon = std::min(request.num_known() + kPageTokens, request.max_computed());
   return PagesFor(soon - cached) + static_cast<int>(running_.size()) <= cache_.available_blocks();
 }
@@ -203,7 +202,7 @@ proto::Span& Scheduler::AddSpan(Running& running, Step& step) {
   span.mutable_blocks()->Add(blocks, blocks + PagesFor(end));
   if (running.state) {
     const bool may_admit = !waiting_.empty() && slots_.num_free() > 0;
-    running.state->PlanSegments(request, end, may_admit ? RecurrentState::kStatesToStart : 0,
+    running.state->PlanSegments(request, end, may_admit ? RecurrentState::kStatesToResume : 0,
                                 running.blocks.lease(), span);
   }
 
