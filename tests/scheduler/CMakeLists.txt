@@ -1,1 +1,6 @@
-sluice_test(scheduler_test SOURCES *.cc LIBRARIES sluice_scheduler)
+sluice_test(scheduler_test
+  SOURCES hybrid_test.cc prefix_cache_test.cc property_test.cc scheduler_test.cc simul*.cc
+  LIBRARIES sluice_scheduler)
+sluice_test(rank_loop_test
+  SOURCES rank_loop_test.cc simul*.cc
+  LIBRARIES sluice_rank sluice_engine)
