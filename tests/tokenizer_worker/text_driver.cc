@@ -1,0 +1,114 @@
+// Gives the Python tests the tokenizer worker's view of a model folder. Each line of standard input
+// is a JSON request, and gets a line of JSON in reply:
+//
+//   {"text": ...} or {"messages": ..., "tools": ..., "arguments": ...}: the prompt's tokens
+//   {"decode": [ids]}: their text
+
+#include <boost/json/serialize.hpp>
+#include <ctime>
+#include <iostream>
+
+#include "tokenizer_worker/admission.h"
+#include "tokenizer_worker/bpe/detokenizer.h"
+
+namespace sluice {
+namespace {
+
+proto::Message ReadMessage(const json::object& source) {
+  const auto text = [](const json::object& object, const char* key) {
+    return std::string(StringField(object, key));
+  };
+  proto::Message message;
+  message.set_role(text(source, "role"));
+  message.set_content(text(source, "content"));
+  if (source.contains("reasoning_content"))
+    message.set_reasoning(text(source, "reasoning_content"));
+  if (source.contains("tool_call_id")) message.set_tool_call_id(text(source, "tool_call_id"));
+  if (const json::value* calls = FindField(source, "tool_calls")) {
+    for (const json::value& item : calls->as_array()) {
+      const json::object& function = item.at("function").as_object();
+      proto::ToolCall& call = *message.add_tool_calls();
+      call.set_id(text(item.as_object(), "id"));
+      call.set_name(text(function, "name"));
+      call.set_arguments_json(json::serialize(function.at("arguments")));
+    }
+  }
+  return message;
+}
+
+proto::Generate ReadPrompt(const json::object& source) {
+  proto::Generate request;
+  if (source.contains("text")) {
+    request.set_text(std::string(StringField(source, "text")));
+    return request;
+  }
+  proto::Conversation& conversation = *request.mutable_conversation();
+  conversation.set_add_generation_prompt(true);
+  for (const json::value& message : source.at("messages").as_array()) {
+    *conversation.add_messages() = ReadMessage(message.as_object());
+  }
+  if (const json::value* tools = FindField(source, "tools")) {
+    conversation.set_tools_json(json::serialize(*tools));
+  }
+  if (const json::value* arguments = FindField(source, "arguments")) {
+    conversation.set_template_arguments_json(json::serialize(*arguments));
+  }
+  return request;
+}
+
+json::object Encode(const ModelText& model, const json::object& source) {
+  proto::ModelLimits limits;
+  limits.set_vocab_size(kMaxTokenId);
+  limits.set_max_model_len(static_cast<uint32_t>(NumberField(source, "context").value_or(1e9)));
+  limits.set_max_context(limits.max_model_len());
+  const proto::Generate request = ReadPrompt(source);
+  const std::clock_t start = std::clock();  // Processor time, which a busy machine does not add to.
+  const proto::Submit submit = Admit(request, model, limits).submit;
+  const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  const auto list = [](const auto& items) { return json::array(items.begin(), items.end()); };
+  return {{"ids", list(submit.prompt_ids())},
+          {"boundaries", list(submit.boundaries())},
+          {"stop_ids", list(submit.stop_token_ids())},
+          {"temperature", submit.sampling().temperature()},
+          {"seconds", seconds}};
+}
+
+json::object Decode(const ModelText& model, const json::array& ids) {
+  Detokenizer detokenizer(model.tokenizer.pieces(), {});
+  std::string text;
+  for (const json::value& id : ids) detokenizer.Append(AsTokenId(id, "decode"), text);
+  detokenizer.Finish(text);
+  return {{"text", text}};
+}
+
+json::object Answer(const ModelText& model, const std::string& line) {
+  try {
+    const json::value request = ParseJson(line, "the request");
+    if (const json::value* ids = FindField(request.as_object(), "decode")) {
+      return Decode(model, ids->as_array());
+    }
+    return Encode(model, request.as_object());
+  } catch (const Error& error) {
+    return {{"error", error.what()}};
+  }
+}
+
+}  // namespace
+}  // namespace sluice
+
+int main(int argc, char** argv) {
+  if (argc != 2) {
+    std::cerr << "usage: text_driver MODEL_FOLDER < requests\n";
+    return 2;
+  }
+  std::ios::sync_with_stdio(false);
+  try {
+    const sluice::ModelText model = sluice::LoadModelText(argv[1]);
+    for (std::string line; std::getline(std::cin, line);) {
+      std::cout << sluice::json::serialize(sluice::Answer(model, line)) << '\n';
+    }
+  } catch (const sluice::Error& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
