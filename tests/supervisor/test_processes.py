@@ -1,0 +1,267 @@
+"""The process tree of `sluice serve`, with its real workers."""
+
+import os
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from lifecycle import PATIENCE, failure_of, wait_for
+from server import SLUICE, Server
+
+ROLES = ["frontend", "tokenizer", "scheduler"]
+
+
+@pytest.fixture
+def temporary():
+    """The servers' TMPDIR. pytest's own folders have paths too long for a socket."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def start(tiny_model, temporary):
+    servers = []
+
+    def start(*flags, model=tiny_model, executable=SLUICE, tmpdir=temporary):
+        flags = ("--device", "cpu", "--cpu-threads", 2, "--served-model-name", "tiny", *flags)
+        servers.append(Server(model, *flags, executable=executable, env={"TMPDIR": str(tmpdir)}))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def server(start):
+    server = start()
+    server.wait_until_healthy()
+    return server
+
+
+@pytest.fixture
+def model_copy(tiny_model, tmp_path):
+    return shutil.copytree(tiny_model, tmp_path / "model")
+
+
+def pids(server):
+    return {worker["role"]: worker["pid"] for worker in server.wait_until_healthy()["workers"]}
+
+
+def children(server):
+    return psutil.Process(server.process.pid).children()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill(server, role):
+    """Returns once the supervisor has seen the death."""
+    pid = pids(server)[role]
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not psutil.pid_exists(pid))
+    return pid
+
+
+def complete(server, prompt="Once upon a time", max_tokens=8):
+    body = {"model": "tiny", "prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
+    status, reply = server.request("/v1/completions", {**body, "ignore_eos": True}, PATIENCE)
+    assert status == 200, reply
+    assert reply["usage"]["completion_tokens"] == max_tokens
+    return reply["choices"][0]["text"]
+
+
+def assert_nothing_is_left(server, workers, temporary):
+    assert not any(is_alive(worker) for worker in workers)
+    assert not list(temporary.iterdir())
+    with socket.create_server(("127.0.0.1", server.port)):
+        pass
+
+
+def test_health_lists_the_supervisors_children(server):
+    assert sorted(pids(server)) == sorted(ROLES)
+    assert set(pids(server).values()) == {child.pid for child in children(server)}
+    assert server.log.count("Ready in") == 1
+
+
+def test_the_sockets_are_in_a_private_folder(server, temporary):
+    [folder] = temporary.iterdir()
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert (folder / "supervisor").is_socket()
+
+
+def test_a_tmpdir_too_long_for_a_socket_is_passed_over(start, temporary):
+    folder = temporary / ("x" * 90)
+    folder.mkdir()
+    server = start(tmpdir=folder)
+    server.wait_until_healthy()
+    assert not list(folder.iterdir())
+
+
+def test_a_port_that_is_taken_is_named(start):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        message = failure_of(start("--port", port))
+    assert f"127.0.0.1:{port}" in message and "already in use" in message
+
+
+def test_an_idle_server_uses_no_cpu(server):
+    complete(server)
+    time.sleep(1)
+    processes = [psutil.Process(server.process.pid), *children(server)]
+    before = sum(sum(process.cpu_times()[:2]) for process in processes)
+    time.sleep(2)
+    assert sum(sum(process.cpu_times()[:2]) for process in processes) - before < 0.03
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_killed_worker_is_replaced_and_the_server_answers_as_before(server, role):
+    text, before = complete(server, "Once"), pids(server)
+    for _ in range(2):
+        killed = kill(server, role)
+        wait_for(lambda killed=killed: pids(server)[role] != killed)
+        assert complete(server, "Once") == text
+    assert {**pids(server), role: before[role]} == before
+    assert f"Restarting {role}" in server.log
+
+
+def test_a_crash_loop_ends_the_server(server, temporary):
+    workers = children(server)
+    for _ in range(7):
+        killed = kill(server, "tokenizer")
+        wait_for(lambda killed=killed: pids(server)["tokenizer"] != killed)
+    kill(server, "tokenizer")
+    message = failure_of(server)
+    assert "tokenizer 0 died 8 times in a row" in message and "signal 9" in message
+    assert_nothing_is_left(server, workers, temporary)
+
+
+@pytest.mark.parametrize(
+    ("name", "worker"), [("tokenizer.json", "tokenizer 0"), ("model.safetensors", "scheduler")]
+)
+def test_a_worker_that_cannot_start_ends_the_server_with_its_message(
+    start, model_copy, temporary, name, worker
+):
+    (model_copy / name).unlink()
+    server = start(model=model_copy)
+    assert failure_of(server).startswith(f"{worker} cannot start: {model_copy / name} is missing")
+    assert_nothing_is_left(server, [], temporary)
+
+
+def test_a_replacement_that_cannot_start_ends_the_server(start, model_copy):
+    server = start(model=model_copy)
+    server.wait_until_healthy()
+    (model_copy / "model.safetensors").unlink()
+    kill(server, "scheduler")
+    assert "model.safetensors is missing" in failure_of(server)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_worker_of_another_build_is_refused(start, tmp_path, role):
+    ours = subprocess.check_output([SLUICE, "--version"], text=True).split()[1]
+    other = ours[:-12] + "0123456789ab"
+    installed, upgrade = shutil.copy(SLUICE, tmp_path), Path(shutil.copy(SLUICE, tmp_path / "new"))
+    upgrade.write_bytes(upgrade.read_bytes().replace(ours.encode(), other.encode()))
+    server = start(executable=installed)
+    server.wait_until_healthy()
+
+    upgrade.replace(installed)
+    kill(server, role)
+    message = failure_of(server)
+    assert message.startswith(role) and ours in message and other in message
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_whole_group_leaves_nothing_behind(server, temporary, stop):
+    complete(server)
+    workers = children(server)
+    os.killpg(server.process.pid, stop)
+    assert server.process.wait(10) == 0
+    assert_nothing_is_left(server, workers, temporary)
+    assert "warning" not in server.log and "error" not in server.log
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_load_that_hangs(start, model_copy, temporary, stop):
+    (model_copy / "config.json").unlink()
+    os.mkfifo(model_copy / "config.json")
+    server = start(model=model_copy)
+    wait_for(lambda: len(server.request("/health")[1]["workers"]) == len(ROLES))
+    assert server.request("/health")[0] == 503
+    workers = children(server)
+    os.killpg(server.process.pid, stop)
+    assert server.process.wait(10) == 0
+    assert_nothing_is_left(server, workers, temporary)
+
+
+def test_no_worker_outlives_a_killed_supervisor(server):
+    kill(server, "scheduler")  # Replacements must not either.
+    workers = wait_for(lambda: len(found := children(server)) == len(ROLES) and found)
+    server.process.kill()
+    wait_for(lambda: not any(is_alive(worker) for worker in workers))
+
+
+def test_the_next_server_removes_a_killed_ones_folder_and_no_other(server, start, temporary):
+    [in_use] = temporary.iterdir()
+    killed = start()
+    killed.wait_until_healthy()
+    killed.process.kill()
+    killed.process.wait()
+    [abandoned] = set(temporary.iterdir()) - {in_use}
+    start().wait_until_healthy()
+    assert in_use.exists() and not abandoned.exists()
+
+
+def is_draining(server):
+    try:
+        return server.request("/health")[1]["status"] == "draining"
+    except ConnectionError:  # A drain starts by closing the connections that have no request yet.
+        return False
+
+
+def open_request_and_drain(server, pool, *arguments):
+    """Holds the scheduler still, so that the request cannot end before the signal arrives."""
+    scheduler = psutil.Process(pids(server)["scheduler"])
+    scheduler.suspend()
+    reply = pool.submit(complete, server, *arguments)
+    wait_for(lambda: server.request("/health")[1]["open_requests"] == 1)
+    server.process.terminate()
+    wait_for(lambda: is_draining(server))
+    return reply, scheduler
+
+
+def test_sigterm_lets_a_long_prompt_finish(start, temporary):
+    server = start("--max-prefill-length", 64)
+    with ThreadPoolExecutor() as pool:
+        reply, scheduler = open_request_and_drain(server, pool, "a" * 3000, 32)
+        workers = children(server)
+        assert server.request("/health")[0] == 503
+        assert server.request("/v1/completions", {"model": "tiny", "prompt": "late"})[0] == 503
+        scheduler.resume()
+        reply.result()
+    assert server.process.wait(10) == 0
+    assert_nothing_is_left(server, workers, temporary)
+
+
+@pytest.mark.parametrize(("seconds", "ctrl_c"), [(3, False), (600, True)])
+def test_a_drain_ends_at_its_timeout_or_on_ctrl_c(start, seconds, ctrl_c):
+    server = start("--drain-timeout", seconds)
+    with ThreadPoolExecutor() as pool:
+        reply, _ = open_request_and_drain(server, pool)
+        if ctrl_c:
+            server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(20) == 0
+        assert isinstance(reply.exception(), OSError)
+    assert ("--drain-timeout has passed" in server.log) != ctrl_c

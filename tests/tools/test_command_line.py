@@ -1,0 +1,88 @@
+"""The flags of `sluice`."""
+
+import re
+import subprocess
+
+import pytest
+from server import ROOT, SLUICE, Server
+
+
+def run(*arguments):
+    return subprocess.run(
+        [SLUICE, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
+    )
+
+
+def test_the_version_is_the_build_id():
+    result = run("--version")
+    assert result.returncode == 0
+    assert re.fullmatch(r"sluice \d+\.\d+\.\d+\+[0-9a-f]{12}\n", result.stdout)
+
+
+def test_no_subcommand_shows_those_that_users_may_run():
+    result = run()
+    assert result.returncode == 2
+    assert "serve" in result.stderr and "worker" not in result.stderr
+
+
+def test_every_flag_is_documented():
+    flags = set(re.findall(r"--[a-z-]+", run("serve", "--help").stdout))
+    documented = set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "serving.md").read_text()))
+    assert "--port" in flags
+    assert flags <= documented
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("--port", "65536"),
+        ("--port", "-1"),
+        ("--port", "http"),
+        ("--device", "tpu"),
+        ("--gpu", "-1"),
+        ("--memory-ratio", "0"),
+        ("--memory-ratio", "90"),
+        ("--memory-ratio", "nan"),
+        ("--max-running-requests", "0"),
+        ("--max-prefill-length", "1.5"),
+        ("--max-model-len", "4294967297"),
+        ("--kv-cache-tokens", "-5"),
+        ("--cpu-threads", "0"),
+        ("--num-tokenizer", "0"),
+        ("--max-body-bytes", "0"),
+        ("--max-open-requests", "0"),
+        ("--idle-timeout", "inf"),
+        ("--keep-alive-interval", "0"),
+        ("--drain-timeout", "-1"),
+        ("--served-model-name", ""),
+        ("--no-such-flag", "1"),
+    ],
+)
+def test_a_bad_value_is_a_usage_error_that_names_the_flag(tmp_path, flag, value):
+    result = run("serve", "--model", tmp_path, "--port", "0", flag, value)
+    assert result.returncode == 2
+    assert flag in result.stderr
+    assert result.stdout == ""
+
+
+def test_a_worker_cannot_be_started_by_hand():
+    result = run("worker", "scheduler", "--build", run("--version").stdout.split()[1])
+    assert result.returncode == 1
+    assert "only `sluice serve` starts workers" in result.stderr
+
+
+def test_the_model_is_served_under_the_name_that_was_typed(tiny_model):
+    with Server(f"{tiny_model}/.", "--device", "cpu") as server:
+        assert server.request("/v1/models")[1]["data"][0]["id"] == f"{tiny_model}/."
+
+
+def test_flags_reach_the_workers_and_the_last_spelling_wins(tiny_model):
+    flags = ["--device", "cpu", "--model-path", tiny_model, "--served-model-name", "tiny"]
+    flags += ["--max-model-len", "512", "--max-model-len", "0256", "--max-body-bytes", "1000"]
+    flags += ["--max-num-seqs", 2, "--max-num-batched-tokens", 64, "--gpu-memory-utilization", 0.5]
+    with Server("/overridden", *flags, "--num-tokenizer", 3) as server:
+        health = server.wait_until_healthy()
+        assert (health["model"], health["max_context"]) == ("tiny", 256)
+        roles = [worker["role"] for worker in health["workers"]]
+        assert roles == ["frontend", "tokenizer", "tokenizer", "tokenizer", "scheduler"]
+        assert server.request("/v1/completions", {"prompt": "a" * 1000})[0] == 413
