@@ -37,7 +37,7 @@ class RaisedByTemplate : public Error {
 // A chat template, rendered byte for byte as transformers renders it: Jinja2's immutable sandbox
 // with trim_blocks, lstrip_blocks, loop controls, `generation` blocks, raise_exception(),
 // strftime_now() and a `tojson` that is Python's json.dumps. What we do not support, and what
-// passes a limit in limits.h, throws an Error that starts "chat template, line N: ".
+// passes a limit in budget.h, throws an Error that starts "chat template, line N: ".
 class Template {
  public:
   // Throws an Error unless `source` is a valid template in UTF-8.

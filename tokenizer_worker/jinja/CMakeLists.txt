@@ -1,0 +1,3 @@
+sluice_library(sluice_jinja
+  PUBLIC sluice_common
+  PRIVATE PkgConfig::Utf8proc)

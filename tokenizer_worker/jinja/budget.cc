@@ -1,0 +1,46 @@
+#include "tokenizer_worker/jinja/budget.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+
+namespace sluice::jinja {
+namespace {
+
+thread_local size_t steps_spent = 0;
+thread_local size_t live_bytes = 0;
+
+}  // namespace
+
+void ResetMeter() { steps_spent = live_bytes = 0; }
+
+void SpendSteps(size_t steps) {
+  steps_spent += steps;
+  if (steps_spent > kMaxSteps) {
+    throw Error("rendering takes more than the limit of {} steps", kMaxSteps);
+  }
+}
+
+void RequireRoom(size_t count, size_t size) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > kMaxLiveBytes - live_bytes) {
+    throw Error("rendering needs more than the limit of {} MiB of memory", kMaxLiveBytes >> 20);
+  }
+}
+
+// A template's literals outlive the count in which they were made, hence the minimum.
+Allocation::~Allocation() { live_bytes -= std::min(bytes_, live_bytes); }
+
+void Allocation::Grow(size_t bytes) {
+  RequireRoom(1, bytes);
+  SpendOnBytes(bytes);
+  bytes_ += bytes;
+  live_bytes += bytes;
+}
+
+Descent::Descent(int& depth, int limit, const char* what) : depth_(depth) {
+  if (depth >= limit) throw Error("{} nest deeper than the limit of {} levels", what, limit);
+  ++depth_;
+}
+
+}  // namespace sluice::jinja

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+
+// What bounds a template. Steps and memory are metered per thread, so that the values themselves
+// can pay for what they do without a context being passed to every operation.
+namespace sluice::jinja {
+
+constexpr size_t kMaxSourceBytes = 1 << 20;
+constexpr int kMaxSyntaxDepth = 200;   // Blocks within blocks, and expressions within expressions.
+constexpr int kMaxValueDepth = 200;    // Containers within containers.
+constexpr int kMaxRunDepth = 2000;     // Nested evaluations, counted through macro calls.
+constexpr size_t kMaxRange = 100'000;  // The sandbox's own limit on range().
+constexpr size_t kMaxLiveBytes = 512 << 20;
+// A step is one syntax node, one item of a container or kBytesPerStep bytes of text. Some published
+// templates are quadratic in the number of messages, so this leaves room for thousands of those.
+constexpr size_t kMaxSteps = 100'000'000;
+constexpr size_t kBytesPerStep = 16;
+
+// Starts this thread's count of steps and memory from zero.
+void ResetMeter();
+
+// Both throw an Error once the thread is past kMaxSteps.
+void SpendSteps(size_t steps);
+inline void SpendOnBytes(size_t bytes) { SpendSteps(1 + bytes / kBytesPerStep); }
+
+// Memory that counts towards kMaxLiveBytes for as long as its owner lives.
+class Allocation {
+ public:
+  Allocation() = default;
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation();
+
+  // Call before allocating: throws an Error if the limit would be passed.
+  void Grow(size_t bytes);
+
+ private:
+  size_t bytes_ = 0;
+};
+
+// Throws an Error unless `count` things of `size` bytes each would fit in kMaxLiveBytes.
+void RequireRoom(size_t count, size_t size);
+
+// One level of recursion. Throws an Error that names `what` if `depth` would pass `limit`.
+class Descent {
+ public:
+  Descent(int& depth, int limit, const char* what);
+  Descent(const Descent&) = delete;
+  Descent& operator=(const Descent&) = delete;
+  ~Descent() { --depth_; }
+
+ private:
+  int& depth_;
+};
+
+}  // namespace sluice::jinja
