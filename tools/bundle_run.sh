@@ -9,9 +9,10 @@
 #   bench       speed on the GPU, with Qwen3-4B's shapes
 #   cpu-bench   one stream on the CPU, as a share of memory bandwidth
 #
-# It needs the CUDA 13 toolkit, and a Python (PYTHON, or python3) with torch, transformers, aiohttp,
-# pytest and pytest-timeout; pytest-xdist makes it faster. BENCH_ARGS, CPU_BENCH_ARGS and
-# PYTEST_ADDOPTS add arguments. A stage is stopped after STAGE_SECONDS (default: 600).
+# It needs the CUDA 13 toolkit, and a Python (PYTHON, or python3) with torch, transformers,
+# aiohttp, psutil, pytest and pytest-timeout; pytest-xdist makes it faster. BENCH_ARGS,
+# CPU_BENCH_ARGS and PYTEST_ADDOPTS add arguments.
+# A stage is stopped after STAGE_SECONDS (default: 600).
 
 # shellcheck disable=SC2317,SC2329  # The stages are called by name.
 set -uo pipefail
@@ -20,6 +21,12 @@ bundle=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 export SLUICE_BUILD=$bundle SLUICE_REQUIRE_GPU=1 PYTHONUNBUFFERED=1 PATH=$PATH:/usr/local/cuda/bin
 python=${PYTHON:-python3}
 all_stages=(kernels sanitizer models bench cpu-bench)
+
+# Where the machine has no cuBLASLt of its own, the one that came with torch does.
+if [[ $(ldd "$bundle/lib/libsluice_cuda.so" 2>&1) == *"not found"* ]]; then
+  packages=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$packages/nvidia/cu13/lib
+fi
 
 # SIGINT, unlike SIGTERM, lets Python stop the servers that it started.
 limited() { timeout --foreground --signal INT --kill-after 20 "${STAGE_SECONDS:-600}" "$@"; }

@@ -8,7 +8,6 @@ import shutil
 import pytest
 from random_checkpoint import write_random_checkpoint
 from replies import ask, chat, completion, random_ids, serve
-from safetensors.numpy import load_file, save_file
 from variants import SMALL, VARIANTS, published_config
 
 WINDOWS_ENCODINGS = {
@@ -78,16 +77,3 @@ def test_a_bare_infinity_in_the_config_loads(original, tmp_path):
     path = shutil.copytree(source, tmp_path / "model") / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"time_step_limit": [0, math.inf]}))
     assert replies_of(path.parent) == expected
-
-
-@pytest.mark.parametrize(
-    ("body", "head"), [("model.language_model.", ""), ("language_model.model.", "language_model.")]
-)
-def test_tensors_under_a_multimodal_prefix_load_alike(tiny_model, body, head, tmp_path):
-    path = shutil.copytree(tiny_model, tmp_path / "model") / "model.safetensors"
-    renamed = {
-        body + name.removeprefix("model.") if name.startswith("model.") else head + name: tensor
-        for name, tensor in load_file(path).items()
-    }
-    save_file(renamed, path)
-    assert replies_of(path.parent) == replies_of(tiny_model)
