@@ -22,7 +22,7 @@ TOO_DEEP = {
     "conditionals": "{{ " + "1 if 0 else " * DEEP + "1 }}",
     "blocks": "{% if 1 %}" * DEEP,
     "elifs": "{% if 0 %}" + "{% elif 0 %}" * DEEP + "{% endif %}",
-    "targets": "{% set " + "(" * DEEP + "a",
+    "targets": "{% set " + "(" * DEEP + "a" + ")" * DEEP + " = 1 %}",
     "macros": "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
     "defaults": "{% macro m(a=m()) %}{% endmacro %}{{ m() }}",
     "lists": repeated(DEEP, "[]", "[ns.a]"),
@@ -39,8 +39,7 @@ TOO_LARGE = {
     "source": "a" * (2**20 + 1),
 }
 TOO_LONG = {
-    "loops": "{% for a in range(99999) %}{% for b in range(99999) %}{% break %}"
-    "{% endfor %}{% endfor %}",
+    "loops": "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
     "searches": "{% set s = 'a' * 10 ** 7 %}{% for a in range(99999) %}{{ 'b' in s }}{% endfor %}",
     "shared_lists": "{% set ns = namespace(a=[], b=[]) %}{% for i in range(64) %}"
     "{% set ns.a, ns.b = [ns.a] * 2, [ns.b] * 2 %}{% endfor %}{{ ns.a == ns.b }}",
