@@ -1,6 +1,7 @@
 #include "scheduler/recurrent_state.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace sluice {
 namespace {
@@ -95,8 +96,9 @@ void RecurrentState::Retire(int computed, PrefixCache::Lease& lease) && {
 }
 
 void RecurrentState::RefreshWanted(PrefixCache::Lease& lease) const {
-  for (auto position = wanted_.rbegin(); position != wanted_.rend(); ++position) {
-    if (*position <= lease.length()) lease.RefreshCheckpoint(*position);
+  // The likeliest is refreshed last, and so evicted last.
+  for (const int position : std::views::reverse(wanted_)) {
+    if (position <= lease.length()) lease.RefreshCheckpoint(position);
   }
 }
 
