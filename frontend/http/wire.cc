@@ -10,8 +10,6 @@
 #include <ctime>
 #include <iterator>
 
-#include "common/error.h"
-
 namespace sluice::frontend::http {
 namespace {
 
@@ -90,8 +88,9 @@ RequestParser::Step RequestParser::Advance(std::string_view& input) {
                                      kMaxHeaderBytes / 1024));
     }
     if (error == beast::http::error::body_limit) {
-      return Refuse(413, fmt::format("the request's body is larger than the limit of {}",
-                                     FormatBytes(max_body_bytes_)));
+      return Refuse(413, fmt::format("the request's body is larger than the limit of {} bytes: "
+                                     "shorten it, or raise --max-body-bytes",
+                                     max_body_bytes_));
     }
     if (error) return Refuse(400, "the request is not valid HTTP/1.1: " + error.message());
 

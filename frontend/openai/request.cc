@@ -39,6 +39,11 @@ constexpr std::array kUnsupportedFields{"allowed_token_ids",
                                         "truncate_prompt_tokens",
                                         "use_beam_search"};
 
+// For a switch of vLLM's that has only one position here.
+void RequireValue(const Field& field, bool value) {
+  if (field.Bool(value) != value) field.Unsupported(fmt::format("can only be {} here", value));
+}
+
 void RefuseUnsupported(const Field& body) {
   for (const char* name : kUnsupportedFields) {
     if (!body[name].is_off()) body[name].Unsupported("is not supported: leave it out");
@@ -47,6 +52,7 @@ void RefuseUnsupported(const Field& body) {
       !format.is_off() && format["type"].String() != "text") {
     format.Unsupported("supports only the type \"text\": ask for JSON in the prompt instead");
   }
+  RequireValue(body["skip_special_tokens"], true);
   // Benchmarks send the two together, and then `ignore_eos` does the work.
   if (!body["min_tokens"].is_off() && !body["ignore_eos"].Bool()) {
     body["min_tokens"].Unsupported("is not supported: `ignore_eos` gives replies of a set length");
@@ -168,6 +174,7 @@ proto::Generate ParsePrompt(const Field& field) {
 
 Request ParseChatRequest(const Field& body) {
   Request request = ParseCommon(body);
+  RequireValue(body["add_special_tokens"], false);
   RefuseTools(body["tools"], body["tool_choice"]);
   RefuseTools(body["functions"], body["function_call"]);
   if (const Field max_tokens = MaxTokens(body)) {
@@ -193,6 +200,9 @@ Request ParseChatRequest(const Field& body) {
 
 Request ParseCompletionRequest(const Field& body) {
   Request request = ParseCommon(body);
+  if (!body["prompt"].first_item() || body["prompt"].first_item().is_string()) {
+    RequireValue(body["add_special_tokens"], true);  // Token ids are taken as they are.
+  }
   proto::Generate& settings = request.generation.settings;
   settings.set_echo(body["echo"].Bool());
   const Field max_tokens = MaxTokens(body);

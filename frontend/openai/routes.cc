@@ -1,8 +1,9 @@
 #include "frontend/openai/routes.h"
 
+#include <fmt/core.h>
+
 #include <boost/json/serialize.hpp>
 
-#include "common/error.h"
 #include "frontend/openai/reply.h"
 #include "frontend/openai/request.h"
 
@@ -24,8 +25,8 @@ void RequireBoundedCopies(const Call& call, size_t choices_per_prompt) {
   if (call.request.body.size() * choices_per_prompt <= limit) return;
   throw ApiError(413, "body_too_large",
                  fmt::format("the request's body, counted once for each of its {} choices, is "
-                             "larger than the limit of {}: lower `n`",
-                             choices_per_prompt, FormatBytes(limit)),
+                             "larger than the limit of {} bytes: lower `n`",
+                             choices_per_prompt, limit),
                  "n");
 }
 

@@ -148,7 +148,7 @@ class Stage(ExitStack):
     def announce(self, restarts: dict[str, int] | None = None, **status: Any) -> None:
         """Sends a status in which all is ready, save for the workers that `restarts` names."""
         roles = [("frontend", 0), *(("tokenizer", i) for i in range(self._num_tokenizers))]
-        workers = []
+        workers: list[Json] = []
         for role, index in [*roles, ("scheduler", 0)]:
             count = (restarts or {}).get(f"{role}{index}", 0)
             place = {"role": f"ROLE_{role.upper()}", "index": index, "pid": 100 + len(workers)}

@@ -180,6 +180,8 @@ BAD_CHAT_FIELDS = [
     ({"tool_choice": "required"}, "tool_choice", "no tools"),
     ({"response_format": {"type": "json_object"}}, "response_format", '"text"'),
     ({"guided_regex": "a+"}, "guided_regex", "not supported"),
+    ({"skip_special_tokens": False}, "skip_special_tokens", "can only be true"),
+    ({"add_special_tokens": True}, "add_special_tokens", "can only be false"),
     ({"min_tokens": 5}, "min_tokens", "not supported"),
 ]
 BAD_COMPLETION_FIELDS = [
@@ -190,6 +192,7 @@ BAD_COMPLETION_FIELDS = [
     ({"prompt": [1, -1]}, "prompt[1]", "a token id"),
     ({"max_tokens": 0}, "max_tokens", "from 1"),
     ({"logprobs": 21}, "logprobs", "from 0 to 20"),
+    ({"add_special_tokens": False}, "add_special_tokens", "can only be true"),
     ({"suffix": "end"}, "suffix", "not supported"),
     ({"best_of": 2}, "best_of", "not supported"),
 ]
