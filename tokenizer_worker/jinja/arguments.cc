@@ -57,7 +57,8 @@ Value CallBuiltin(const BuiltinTable& table, std::string_view what, std::string_
   const auto found = table.find(name);
   if (found == table.end()) throw Error("the {} '{}' is not supported", what, name);
   SpendSteps(2);
-  Value result = found->second(subject, arguments);
+  const Builtin builtin = found->second;
+  Value result = builtin(subject, arguments);
   arguments.RefuseLeftovers(name);
   return result;
 }

@@ -193,9 +193,10 @@ std::vector<size_t> GivenOrder(const Values& keys) {
 
 std::vector<size_t> SortedOrder(const Values& keys, bool descending) {
   std::vector<size_t> order = GivenOrder(keys);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
+  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
     const std::partial_ordering ordering = Order(kLess, keys[a], keys[b]);
     if (ordering == std::partial_ordering::unordered) throw Error("NaN cannot be sorted");
+    if (std::is_eq(ordering)) return a < b;
     return descending ? std::is_gt(ordering) : std::is_lt(ordering);
   });
   return order;

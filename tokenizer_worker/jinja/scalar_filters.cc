@@ -165,7 +165,7 @@ Int Truncated(double number) {
 }
 
 Value IntFilter(const Value& value, Arguments& args) {
-  const Value otherwise = args.Take("default", 0);
+  Value otherwise = args.Take("default", 0);
   if (value.IsInteger()) return value.AsInt();
   const std::optional<double> number = ToFloat(value);
   if (!number || std::isnan(*number)) return otherwise;
