@@ -30,7 +30,8 @@ Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
   Admitted admitted;
   if (request.has_token_ids()) {
     *admitted.submit.mutable_prompt_ids() = request.token_ids().ids();
-    if (request.echo()) admitted.echoed_text = DecodePrompt(request.token_ids(), model.tokenizer.pieces());
+    if (request.echo())
+      admitted.echoed_text = DecodePrompt(request.token_ids(), model.tokenizer.pieces());
     return admitted;
   }
   jinja::Rendered rendered = request.has_conversation()

@@ -29,7 +29,10 @@ TOOL_TURNS = [
 ]
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string", "description": "Where"}}}
 TOOLS = [
-    {"type": "function", "function": {"name": "weather", "description": "Ask", "parameters": SCHEMA}}
+    {
+        "type": "function",
+        "function": {"name": "weather", "description": "Ask", "parameters": SCHEMA},
+    }
 ]
 
 

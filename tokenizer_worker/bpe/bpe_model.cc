@@ -67,33 +67,47 @@ BpeModel::BpeModel(const json::object& model, bool byte_level, std::span<const A
 
 void BpeModel::ReadVocabulary(const json::object& vocab, const std::vector<bool>& special) {
   vocabulary_.reserve(vocab.size());
+  std::string bytes;
   for (const auto& [token, value] : vocab) {
     const TokenId id = AsTokenId(value, token);
-    std::optional<std::string> bytes = byte_level_ ? ByteLevelBytes(token) : std::string(token);
-    if (!bytes || bytes->empty() || special[id]) continue;
-    if (bytes->size() > 1) {
-      uint32_t& longest = longest_token_[FirstTwoBytes(*bytes)];
-      longest = std::max<uint32_t>(longest, bytes->size());
-    } else if (byte_level_) {
-      byte_tokens_[Byte(bytes->front())] = id;
+    if (token.empty() || special[id]) continue;
+    if (!byte_level_) {
+      bytes = token;
+    } else if (!ByteLevelBytes(token, bytes)) {
+      continue;
     }
-    vocabulary_.emplace(std::move(*bytes), Entry{id});
+    if (bytes.size() > 1) {
+      uint32_t& longest = longest_token_[FirstTwoBytes(bytes)];
+      longest = std::max<uint32_t>(longest, bytes.size());
+    } else if (byte_level_) {
+      byte_tokens_[Byte(bytes.front())] = id;
+    }
+    vocabulary_.emplace(bytes, Entry{id});
   }
 }
 
 void BpeModel::ReadMerges(const json::array& merges, const json::object& vocab,
                           const std::vector<bool>& special) {
-  merges_.Reserve(merges.size());
+  // This is most of the loading time, and our own table misses the cache less than the JSON's.
+  std::string bytes;
+  const auto id_of = [&](std::string_view token) {
+    const bool spelled = !byte_level_ || ByteLevelBytes(token, bytes);
+    const auto found = spelled ? vocabulary_.find(byte_level_ ? bytes : token) : vocabulary_.end();
+    return found != vocabulary_.end() ? found->second.id : IdOf(vocab, token);
+  };
+  std::vector<MergeTable::Rule> rules;
+  rules.reserve(merges.size());
   std::string joined;
   for (const json::value& merge : merges) {
     const auto [left, right] = ReadMerge(merge);
     if (left == "#version:") continue;
-    const TokenId id = IdOf(vocab, joined.assign(left).append(right));
-    if (!special[id]) merges_.Add(IdOf(vocab, left), IdOf(vocab, right), id);
+    const TokenId id = id_of(joined.assign(left).append(right));
+    if (!special[id]) rules.push_back({id_of(left), id_of(right), id});
     if (right.starts_with(kMetaspace) && !left.empty()) {
       joins_metaspace_.set(FallbackByte(left).value_or(Byte(left.back())));
     }
   }
+  merges_ = MergeTable(rules);
 }
 
 void BpeModel::Encode(std::string_view word, std::vector<TokenId>& ids) const {

@@ -15,8 +15,10 @@ uint64_t Pack(uint32_t high, uint32_t low) { return uint64_t{high} << 32 | low; 
 
 }  // namespace
 
-void MergeTable::Add(TokenId left, TokenId right, TokenId joined) {
-  merges_[Pack(left, right)] = {next_rank_++, joined};
+MergeTable::MergeTable(std::span<const Rule> rules) {
+  merges_.reserve(rules.size());
+  uint32_t rank = 0;
+  for (const auto& [left, right, joined] : rules) merges_[Pack(left, right)] = {rank++, joined};
 }
 
 MergeTable::Merge MergeTable::Find(TokenId left, TokenId right) const {

@@ -13,9 +13,14 @@ namespace sluice {
 // The rules of byte-pair encoding: which two tokens join into which, and in what order.
 class MergeTable {
  public:
-  void Reserve(size_t count) { merges_.reserve(count); }
-  // A rule comes after those added before it.
-  void Add(TokenId left, TokenId right, TokenId joined);
+  struct Rule {
+    TokenId left;
+    TokenId right;
+    TokenId joined;
+  };
+
+  explicit MergeTable(std::span<const Rule> rules);
+  MergeTable() = default;
 
   // Joins neighbours until none can be: by the earliest rule first, and of equals the leftmost.
   // Returns how many tokens are left, at the front of `tokens`.
@@ -34,7 +39,6 @@ class MergeTable {
   size_t ApplyByQueue(std::span<TokenId> tokens) const;
 
   boost::unordered_flat_map<uint64_t, Merge> merges_;
-  uint32_t next_rank_ = 0;
 };
 
 }  // namespace sluice

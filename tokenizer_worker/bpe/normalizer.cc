@@ -36,10 +36,20 @@ std::string Compose(std::string_view text, utf8proc_option_t form) {
     if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, CombiningClass);
     marks = end;
   }
-  const auto count = static_cast<utf8proc_ssize_t>(codes.size());
-  codes.push_back(0);  // Room for the terminator: the UTF-8 is written over the codes.
-  const auto size = static_cast<size_t>(utf8proc_reencode(codes.data(), count, form));
-  return {reinterpret_cast<const char*>(codes.data()), size};
+  // utf8proc 2.8 swallows U+11A7 after a Hangul syllable. Nothing composes with it, so the text is
+  // composed in parts that start there.
+  std::string composed;
+  for (auto part = codes.begin(); part != codes.end();) {
+    const auto end = std::find(part + 1, codes.end(), 0x11A7);
+    const auto count = utf8proc_normalize_utf32(&*part, end - part, form);
+    for (const int32_t code : std::span(part, count)) {
+      std::array<utf8proc_uint8_t, 4> bytes;
+      const auto size = utf8proc_encode_char(code, bytes.data());
+      composed.append(reinterpret_cast<const char*>(bytes.data()), size);
+    }
+    part = end;
+  }
+  return composed;
 }
 
 // ASCII is normal already, and never combines with what precedes it. So only the runs of other

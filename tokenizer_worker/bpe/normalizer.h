@@ -8,7 +8,8 @@
 
 namespace sluice {
 
-// The "normalizer" of tokenizer.json: NFC, NFKC, Prepend and Replace.
+// The "normalizer" of tokenizer.json: NFC, NFKC, Prepend and Replace. `tokenizers` leaves alone the
+// combining marks that are newer than Unicode 9, which are put in canonical order here.
 class Normalizer {
  public:
   explicit Normalizer(const json::object& file);

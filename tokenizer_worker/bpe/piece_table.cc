@@ -29,7 +29,7 @@ void PieceTable::ReadDecoder(const json::object& file) {
   bool fused = false;
   for (const json::object* step : steps) {
     const std::string_view type = StringField(*step, "type");
-    if (type == "ByteLevel") {
+    if (type == "ByteLevel" && replacements_.empty()) {
       byte_level_ = fused = true;
     } else if (type == "ByteFallback") {
       byte_fallback_ = true;
@@ -57,9 +57,11 @@ std::string PieceTable::Decode(std::string_view token) const {
   if (const std::optional<uint8_t> byte = FallbackByte(token); byte && byte_fallback_) {
     return {static_cast<char>(*byte)};
   }
-  std::string piece(token);
+  std::string piece;
+  if (byte_level_ && ByteLevelBytes(token, piece)) return piece;
+  piece = token;
   for (const auto& [from, to] : replacements_) piece = ReplaceAll(piece, from, to);
-  return byte_level_ ? ByteLevelBytes(piece).value_or(piece) : piece;
+  return piece;
 }
 
 }  // namespace sluice

@@ -22,15 +22,15 @@ constexpr auto kByteOfCode = [] {
 
 }  // namespace
 
-std::optional<std::string> ByteLevelBytes(std::string_view token) {
-  std::string bytes;
+bool ByteLevelBytes(std::string_view token, std::string& bytes) {
+  bytes.clear();
   while (!token.empty()) {
     const Utf8Char next = FirstChar(token);
-    if (next.code >= kByteOfCode.size() || kByteOfCode[next.code] < 0) return std::nullopt;
+    if (next.code >= kByteOfCode.size() || kByteOfCode[next.code] < 0) return false;
     bytes += static_cast<char>(kByteOfCode[next.code]);
     token.remove_prefix(next.size);
   }
-  return bytes;
+  return true;
 }
 
 std::optional<uint8_t> FallbackByte(std::string_view token) {

@@ -11,9 +11,9 @@ namespace sluice {
 // SentencePiece's stand-in for a space.
 constexpr std::string_view kMetaspace = "\u2581";
 
-// The bytes of a token in GPT-2's alphabet, which has a character for each byte ("Ġ" is a space).
-// Nothing if the token has a character from outside the alphabet.
-std::optional<std::string> ByteLevelBytes(std::string_view token);
+// Sets `bytes` to those of a token in GPT-2's alphabet, which has a character for each byte ("Ġ" is
+// a space). Returns false if the token has a character from outside the alphabet.
+bool ByteLevelBytes(std::string_view token, std::string& bytes);
 
 // The byte that a token such as "<0x0A>" stands for.
 std::optional<uint8_t> FallbackByte(std::string_view token);

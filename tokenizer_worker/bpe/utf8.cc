@@ -5,10 +5,9 @@
 namespace sluice {
 
 // utf8proc cannot tell a cut-off character from a wrong one, which streaming needs.
-Utf8Char FirstChar(std::string_view text) {
+Utf8Char FirstMultibyteChar(std::string_view text) {
   using enum Utf8Char::Kind;
   const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {kValid, 1, lead};
   if (lead < 0xC2 || lead > 0xF4) return {kInvalid, 1};
   const size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
   // The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.

@@ -16,8 +16,14 @@ struct Utf8Char {
   char32_t code;  // If valid.
 };
 
+Utf8Char FirstMultibyteChar(std::string_view text);
+
 // `text` is not empty.
-Utf8Char FirstChar(std::string_view text);
+inline Utf8Char FirstChar(std::string_view text) {
+  if ((text[0] & 0x80) != 0) return FirstMultibyteChar(text);
+  return {Utf8Char::Kind::kValid, 1, static_cast<char32_t>(text[0])};
+}
+
 // `text` is valid and not empty.
 Utf8Char LastChar(std::string_view text);
 
