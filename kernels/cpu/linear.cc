@@ -49,12 +49,14 @@ struct BlockShape {
   int tokens;
 };
 
-// Whole vectors of output, where the matrix is large enough for that.
-BlockShape ShapeForRows(const Cores& cores, const LinearOp& op) {
-  const int rows = op.output.cols / (cores.pool.size() * kTasksPerThread);
-  const int step = rows >= 16 ? 16 : 4;
-  return {.rows = std::clamp(rows / step * step, step, LinearBlock::kMaxRows),
-          .tokens = op.input.rows};
+// A task reads some microseconds' worth of weights, which is also the most that a loop's last
+// thread keeps the others waiting.
+BlockShape ShapeForRows(const Cores& cores, const LinearOp& op, int part_rows) {
+  constexpr size_t kTaskBytes = 96 << 10;
+  const size_t bytes = SizeOf(op.weight.type) * op.weight.rows * op.weight.cols;
+  const int tasks =
+      std::max(static_cast<int>(bytes / kTaskBytes), cores.pool.size() * kTasksPerThread);
+  return {.rows = std::clamp(part_rows / tasks, 1, LinearBlock::kMaxRows), .tokens = op.input.rows};
 }
 
 // The largest blocks that make enough tasks. Fewer tokens mean that weights are widened more often,
@@ -72,17 +74,18 @@ BlockShape ShapeForPanels(const Cores& cores, const LinearOp& op) {
   return shape;
 }
 
-// Consecutive tasks take consecutive rows, so a thread's share of the weights is one stream.
-void Multiply(const Cores& cores, const LinearOp& op, const float* input, BlockShape shape,
-              void (*kernel)(const LinearOp&, const LinearBlock&)) {
-  const int row_blocks = CeilDiv(op.output.cols, shape.rows);
+// Covers the first `rows` outputs. Consecutive tasks take consecutive rows, so a thread's streams
+// run on from task to task.
+void Multiply(const Cores& cores, const LinearOp& op, const float* input, int rows,
+              BlockShape shape, void (*kernel)(const LinearOp&, const LinearBlock&)) {
+  const int row_blocks = CeilDiv(rows, shape.rows);
   // By value: each reference would be one more cache line for the other cores to wait for.
   cores.pool.For(row_blocks * CeilDiv(op.input.rows, shape.tokens), [=](int task, int /*thread*/) {
     const int row = task % row_blocks * shape.rows;
     const int token = task / row_blocks * shape.tokens;
     kernel(op, {.input = input,
                 .first_row = row,
-                .rows = std::min(shape.rows, op.output.cols - row),
+                .rows = std::min(shape.rows, rows - row),
                 .first_token = token,
                 .tokens = std::min(shape.tokens, op.input.rows - token)});
   });
@@ -100,9 +103,12 @@ void Run(const Cores& cores, const LinearOp& op, std::byte* scratch) {
   if (UsesPanels(cores, op)) {
     auto* panels = TakeArray<float>(scratch, PanelFloats(cores, op));
     PackPanels(cores, op, input, panels);
-    Multiply(cores, op, panels, ShapeForPanels(cores, op), cores.kernels.multiply_panels);
+    Multiply(cores, op, panels, op.output.cols, ShapeForPanels(cores, op),
+             cores.kernels.multiply_panels);
   } else {
-    Multiply(cores, op, input, ShapeForRows(cores, op), cores.kernels.multiply_rows);
+    const int part_rows = CeilDiv(op.output.cols, kDotRows);
+    Multiply(cores, op, input, part_rows, ShapeForRows(cores, op, part_rows),
+             cores.kernels.multiply_rows);
   }
 }
 

@@ -9,6 +9,9 @@
 
 namespace sluice {
 
+// The rows of a matrix that are read side by side.
+constexpr int kDotRows = 4;
+
 // A rectangle of a LinearOp's output. A row is a row of the weight, and so a column of the output.
 struct LinearBlock {
   static constexpr int kMaxRows = 48;
@@ -63,7 +66,9 @@ struct SimdKernels {
   void (*normalize)(const float* from, int size, const RmsNorm& norm, float* to);
   // Transposes up to panel_width rows into panel[cols][panel_width], and fills the rest with zeros.
   void (*pack_panel)(const float* from, size_t stride, int rows, int cols, float* panel);
-  // For few tokens, with row-major input. Bound by reading the weights.
+  // For few tokens, with row-major input. Bound by reading the weights. The outputs are cut into
+  // kDotRows equal parts, rounded up. The block lies in the first, and stands for the same rows of
+  // each part. It has at most LinearBlock::kMaxTokens / kDotRows tokens.
   void (*multiply_rows)(const LinearOp& op, const LinearBlock& block);
   // For many tokens, with the input in panels. Bound by arithmetic. A block starts at a panel.
   void (*multiply_panels)(const LinearOp& op, const LinearBlock& block);

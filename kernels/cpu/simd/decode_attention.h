@@ -14,23 +14,53 @@ inline int PageEnd(int position, int end) {
   return std::min(end, (position / kPageTokens + 1) * kPageTokens);
 }
 
-// scores[head][position - begin]. Meanwhile it prefetches these values and the next page's keys.
+// Prefetches the pages of the next chunk, a line at a time and in turn, while this chunk is
+// computed. Bursts would stall the core, and the hardware cannot guess where the next page is.
+class Lookahead {
+ public:
+  Lookahead(const CachedHead& cache, int begin, int end, int head_dim)
+      : page_bytes_(sizeof(uint16_t) * 2 * kPageTokens * head_dim) {
+    for (int i = 0; i < kPages; ++i) {
+      const int position = std::min(begin + i * kPageTokens, end - 1);
+      pages_[i].start = cache.Key(position / kPageTokens * kPageTokens);
+    }
+  }
+
+  // Each step stands for four vectors of the cache that are read.
+  [[gnu::always_inline]] void Step() {
+    for (int i = 0; i < kLinesPerStep; ++i, ++line_) {
+      const size_t offset = line_ / kPages * kCacheLine;
+      if (offset < page_bytes_) Prefetch(pages_[line_ % kPages].start, offset);
+    }
+  }
+
+ private:
+  static constexpr int kPages = kRangeChunk / kPageTokens;
+  static constexpr int kLinesPerStep = (4 * sizeof(Halves) + kCacheLine - 1) / kCacheLine;
+
+  struct Page {
+    const uint16_t* start;
+  };
+
+  std::array<Page, kPages> pages_;
+  size_t page_bytes_;
+  size_t line_ = 0;
+};
+
+// scores[head][position - begin]
 template <int kHeads>
-void ScoreKeys(const CachedHead& cache, int begin, int end, int range_end, const float* queries,
-               int head_dim, float* scores) {
+void ScoreKeys(const CachedHead& cache, int begin, int end, Lookahead& lookahead,
+               const float* queries, int head_dim, float* scores) {
   for (int position = begin; position < end;) {
     const int rows = std::min(kDotRows, PageEnd(position, end) - position);
-    const uint16_t* values = cache.Value(position);
-    const uint16_t* next = cache.Key(std::min(position + kPageTokens, range_end - 1));
-    for (size_t byte = 0; byte < kDotRows * sizeof(uint16_t) * head_dim; byte += kCacheLine) {
-      Prefetch(values, byte);
-      Prefetch(next, byte);
-    }
-    DotTile<Bf16, kHeads> tile(cache.Key(position), rows, queries, head_dim);
+    DotTile<Bf16, kHeads> tile(cache.Key(position), 1, rows - 1, queries, head_dim);
     int d = 0;
-    for (; d + kLanes <= head_dim; d += kLanes) tile.Add(d, kLanes);
+    for (; d + kLanes <= head_dim; d += kLanes) {
+      lookahead.Step();
+      tile.Add(d, kLanes);
+    }
     if (d < head_dim) tile.Add(d, head_dim - d);
-    tile.Write(scores + position - begin, kScoresStride);
+    tile.Write(scores + position - begin, kScoresStride, 1);
     position += rows;
   }
 }
@@ -66,13 +96,14 @@ inline void WeighScores(float* scores, int size, float scale, int head_dim, floa
 // `count` elements.
 template <int kHeads, int kVectors>
 [[gnu::always_inline]] inline void AddValues(const CachedHead& cache, int begin, int end,
-                                             const float* weights, int head_dim, int d, int count,
-                                             float* partial) {
+                                             Lookahead& lookahead, const float* weights,
+                                             int head_dim, int d, int count, float* partial) {
   std::array<std::array<Floats, kVectors>, kHeads> sums{};
   for (int position = begin; position < end;) {
     const uint16_t* row = cache.Value(position) + d;
     for (const int page_end = PageEnd(position, end); position < page_end;
          ++position, row += head_dim) {
+      lookahead.Step();
       std::array<Floats, kHeads> weight;
       for (int h = 0; h < kHeads; ++h)
         weight[h] = Broadcast(weights[h * kScoresStride + position - begin]);
@@ -93,24 +124,26 @@ template <int kHeads, int kVectors>
 }
 
 template <int kHeads>
-void AttendChunk(const AttentionOp& op, const KeyRange& range, int first_head, int begin, int end) {
+void AttendChunk(const AttentionOp& op, const KeyRange& range, int first_head, int begin, int end,
+                 Lookahead& lookahead) {
   const int head_dim = op.head_dim;
   const int group = op.num_heads / op.num_kv_heads;
   const CachedHead cache(op, *range.span, range.kv_head);
   const float* queries = HeadOf(op.qkv, range.row, range.kv_head * group + first_head, head_dim);
   float* partial = range.partial + first_head * (head_dim + kPartialExtras);
   FloatBuffer<kHeads * kScoresStride> scores{};
-  ScoreKeys<kHeads>(cache, begin, end, range.end, queries, head_dim, scores.data());
+  ScoreKeys<kHeads>(cache, begin, end, lookahead, queries, head_dim, scores.data());
   for (int h = 0; h < kHeads; ++h) {
     WeighScores(scores.data() + h * kScoresStride, end - begin, op.scale, head_dim,
                 partial + h * (head_dim + kPartialExtras));
   }
   int d = 0;
   for (; d + 4 * kLanes <= head_dim; d += 4 * kLanes) {
-    AddValues<kHeads, 4>(cache, begin, end, scores.data(), head_dim, d, kLanes, partial);
+    AddValues<kHeads, 4>(cache, begin, end, lookahead, scores.data(), head_dim, d, kLanes, partial);
   }
   for (; d < head_dim; d += kLanes) {
-    AddValues<kHeads, 1>(cache, begin, end, scores.data(), head_dim, d, head_dim - d, partial);
+    AddValues<kHeads, 1>(cache, begin, end, lookahead, scores.data(), head_dim, d, head_dim - d,
+                         partial);
   }
 }
 
@@ -125,9 +158,10 @@ inline void AttendRange(const AttentionOp& op, const KeyRange& range) {
   const int heads_per_pass = (group + passes - 1) / passes;
   for (int begin = range.begin; begin < range.end; begin += kRangeChunk) {
     const int end = std::min(begin + kRangeChunk, range.end);
+    Lookahead lookahead(CachedHead(op, *range.span, range.kv_head), end, range.end, op.head_dim);
     for (int h = 0; h < group; h += heads_per_pass) {
       WithConstant<kMaxDotInputs>(std::min(heads_per_pass, group - h), [&](auto heads) {
-        AttendChunk<heads>(op, range, h, begin, end);
+        AttendChunk<heads>(op, range, h, begin, end, lookahead);
       });
     }
   }

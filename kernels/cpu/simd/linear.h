@@ -38,36 +38,39 @@ const Format::Element* RowOf(const Weight& weight, int row) {
   return static_cast<const Format::Element*>(weight.data) + static_cast<size_t>(row) * weight.cols;
 }
 
-// Four rows of weights times kTokens rows of input. Each row is a stream that is prefetched a
-// little ahead, and from its end on into the row four below: a core's own prefetcher stops at every
-// 4 KiB.
+inline int RowsPerPart(const LinearOp& op) { return (op.output.cols + kDotRows - 1) / kDotRows; }
+
+// One row of each part times kTokens rows of input. The next call takes the next row of each, so a
+// core reads four long streams. On Zen 3 that gave 19 GB/s, and four adjacent rows at best 13.
 template <class Format, int kTokens>
-void StreamRows(const typename Format::Element* weights, int rows, const float* input, int cols,
-                float* sums) {
-  constexpr int kElementBytes = sizeof(*weights);
-  constexpr int kLineCols = kCacheLine / kElementBytes;
-  const int lead = std::min(cols, 2048 / kElementBytes);
-  DotTile<Format, kTokens> tile(weights, rows, input, cols);
+void StreamRows(const typename Format::Element* weights, int step, int last_row, const float* input,
+                int cols, float* sums, int part_stride) {
+  constexpr int kLineCols = kCacheLine / sizeof(*weights);
+  constexpr size_t kLeadBytes = 1024;
+  DotTile<Format, kTokens> tile(weights, step, last_row, input, cols);
   int col = 0;
   for (; col + kLineCols <= cols; col += kLineCols) {
-    const size_t ahead = col + lead + (col + lead < cols ? 0 : (kDotRows - 1) * cols);
-    for (int r = 0; r < kDotRows; ++r) Prefetch(weights, (ahead + r * cols) * kElementBytes);
+    tile.PrefetchAfter(col, kLeadBytes);
 #pragma GCC unroll 8
     for (int i = 0; i < kLineCols; i += kLanes) tile.Add(col + i, kLanes);
   }
   for (; col < cols; col += kLanes) tile.Add(col, cols - col);
-  tile.Write(sums, kSumsStride);
+  tile.Write(sums, kSumsStride, part_stride);
 }
 
+// sums[part][token][kSumsStride], for the weight's rows from `offset`.
 template <class Format>
-void SumRows(const Weight& weight, const LinearBlock& block, float* sums) {
-  for (int row = 0; row < block.rows; row += kDotRows) {
+void SumRows(const LinearOp& op, const LinearBlock& block, int offset, float* sums) {
+  const Weight& weight = op.weight;
+  for (int i = 0; i < block.rows; ++i) {
+    const int row = offset + block.first_row + i;
     for (int token = 0; token < block.tokens; token += kMaxDotInputs) {
       const float* input =
           block.input + static_cast<size_t>(block.first_token + token) * weight.cols;
       WithConstant<kMaxDotInputs>(block.tokens - token, [&](auto tokens) {
-        StreamRows<Format, tokens>(RowOf<Format>(weight, block.first_row + row), block.rows - row,
-                                   input, weight.cols, sums + token * kSumsStride + row);
+        StreamRows<Format, tokens>(RowOf<Format>(weight, row), RowsPerPart(op),
+                                   weight.rows - 1 - row, input, weight.cols,
+                                   sums + token * kSumsStride + i, block.tokens * kSumsStride);
       });
     }
   }
@@ -99,11 +102,11 @@ void AddTile(const float* decoded, const float* panel, int depth, bool first, fl
 // Tokens lie along the lanes, so the weights need no other layout than the checkpoint's: a tile of
 // them is widened once, and then broadcast against every panel.
 template <class Format>
-void SumPanels(const Weight& weight, const LinearBlock& block, float* sums) {
+void SumPanels(const Weight& weight, const LinearBlock& block, int offset, float* sums) {
   FloatBuffer<kTileRows * kDepth> decoded;
   BlockSums transposed;  // [panel][kSumsStride][kPanelWidth]
   const size_t cols = weight.cols;
-  const auto* weights = RowOf<Format>(weight, block.first_row);
+  const auto* weights = RowOf<Format>(weight, offset + block.first_row);
   for (int col = 0; col < weight.cols; col += kDepth) {
     const int depth = std::min(kDepth, weight.cols - col);
     for (int row = 0; row < block.rows; row += kTileRows) {
@@ -132,23 +135,15 @@ void SumPanels(const Weight& weight, const LinearBlock& block, float* sums) {
   }
 }
 
-// Computes a block's products with `sum`, and makes the op's result of them.
-inline void FinishBlock(const LinearOp& op, const LinearBlock& block,
-                        void (*sum)(const Weight&, const LinearBlock&, float*)) {
-  BlockSums sums;
-  BlockSums second_half;
-  sum(op.weight, block, sums.data());
-  if (op.result == LinearOp::Result::kGated) {
-    LinearBlock lower = block;
-    lower.first_row += op.output.cols;
-    sum(op.weight, lower, second_half.data());
-  }
+// Makes the op's result of a block's products. `second_half` is read only if it is gated.
+inline void FinishBlock(const LinearOp& op, const LinearBlock& block, const float* sums,
+                        const float* second_half) {
   for (int token = 0; token < block.tokens; ++token) {
     float* output = static_cast<float*>(op.output.data) + block.first_row +
                     static_cast<size_t>(block.first_token + token) * op.output.cols;
     ForEachVector(block.rows, [&](int row, int count) {
-      const auto biased = [&](BlockSums& from, int first_row) {
-        const Floats y = Load(from.data() + token * kSumsStride + row, count);
+      const auto biased = [&](const float* from, int first_row) {
+        const Floats y = Load(from + token * kSumsStride + row, count);
         return op.bias == nullptr ? y : y + Load(op.bias + first_row + row, count);
       };
       Floats y = biased(sums, block.first_row);
@@ -162,13 +157,31 @@ inline void FinishBlock(const LinearOp& op, const LinearBlock& block,
 }
 
 inline void MultiplyRows(const LinearOp& op, const LinearBlock& block) {
-  WithFormat(op.weight.type,
-             [&]<class Format>(Format) { FinishBlock(op, block, SumRows<Format>); });
+  BlockSums sums;
+  BlockSums second_half;
+  WithFormat(op.weight.type, [&]<class Format>(Format) {
+    SumRows<Format>(op, block, 0, sums.data());
+    if (op.result != LinearOp::Result::kGated) return;
+    SumRows<Format>(op, block, op.output.cols, second_half.data());
+  });
+  for (int part = 0; part < kDotRows; ++part) {
+    LinearBlock rows = block;
+    rows.first_row += part * RowsPerPart(op);
+    rows.rows = std::min(block.rows, op.output.cols - rows.first_row);
+    const int first = part * block.tokens * kSumsStride;
+    if (rows.rows > 0) FinishBlock(op, rows, sums.data() + first, second_half.data() + first);
+  }
 }
 
 inline void MultiplyPanels(const LinearOp& op, const LinearBlock& block) {
-  WithFormat(op.weight.type,
-             [&]<class Format>(Format) { FinishBlock(op, block, SumPanels<Format>); });
+  BlockSums sums;
+  BlockSums second_half;
+  WithFormat(op.weight.type, [&]<class Format>(Format) {
+    SumPanels<Format>(op.weight, block, 0, sums.data());
+    if (op.result != LinearOp::Result::kGated) return;
+    SumPanels<Format>(op.weight, block, op.output.cols, second_half.data());
+  });
+  FinishBlock(op, block, sums.data(), second_half.data());
 }
 
 }  // namespace sluice::SLUICE_SIMD

@@ -49,18 +49,22 @@ inline double TotalWeight(const Distribution& distribution) {
 inline int FindContender(const Distribution& distribution, const SampleRow& row, int begin,
                          float bar) {
   constexpr float kMargin = 1.001F;  // For rounding.
+  constexpr int kRun = 64;           // The compiler vectorises the hash over a loop this long.
   const auto [scores, size, best, inverse_temperature, floor] = distribution;
-  for (int i = begin; i < size; i += kLanes) {
-    const Floats some = Load(scores + i, size - i);
-    const unsigned kept = LaneBits(some >= floor);
-    if (kept == 0) continue;
-    Ints bits{};  // The upper 31, which convert as signed numbers.
-    for (int lane = 0; lane < kLanes; ++lane) {
-      bits[lane] = static_cast<int32_t>(NoiseBits(row.seed, row.position, i + lane) >> 1);
+  std::array<Ints, kRun / kLanes> bits;  // The upper 31, which convert as signed numbers.
+  for (int run = FindAtLeast(scores, begin, size, floor); run < size;
+       run = FindAtLeast(scores, run + kRun, size, floor)) {
+    auto* words = reinterpret_cast<int32_t*>(bits.data());
+    for (int i = 0; i < kRun; ++i) {
+      words[i] = static_cast<int32_t>(NoiseBits(row.seed, row.position, run + i) >> 1);
     }
-    const Floats limit = Exp((some - best) * inverse_temperature - bar) * (0x1p31F * kMargin);
-    const unsigned found = kept & LaneBits(__builtin_convertvector(bits, Floats) <= limit);
-    if (found != 0) return std::min(size, i + __builtin_ctz(found));
+    for (int i = run; i < std::min(size, run + kRun); i += kLanes) {
+      const Floats some = Load(scores + i, size - i);
+      const Floats limit = Exp((some - best) * inverse_temperature - bar) * (0x1p31F * kMargin);
+      const Floats drawn = __builtin_convertvector(bits[(i - run) / kLanes], Floats);
+      const unsigned found = LaneBits((some >= floor) & (drawn <= limit));
+      if (found != 0) return std::min(size, i + __builtin_ctz(found));
+    }
   }
   return size;
 }

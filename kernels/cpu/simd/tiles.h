@@ -5,6 +5,7 @@
 #include <array>
 
 #include "kernels/cpu/simd/formats.h"
+#include "kernels/cpu/simd_kernels.h"
 
 namespace sluice::SLUICE_SIMD {
 
@@ -18,7 +19,6 @@ class FloatBuffer {
   std::array<Floats, (kSize + kLanes - 1) / kLanes> vectors_;
 };
 
-constexpr int kDotRows = 4;
 constexpr int kMaxDotInputs = kRegisters == 32 ? 6 : 3;
 
 // The dot products of four rows of a matrix with kInputs vectors. It reads the matrix as it is
@@ -28,10 +28,15 @@ class DotTile {
  public:
   using Element = Format::Element;
 
-  // If fewer than four rows exist, the last stands in for the others.
-  DotTile(const Element* matrix, int rows, const float* inputs, int cols)
+  // The rows are `step` apart. Those past `last_row` repeat that one.
+  DotTile(const Element* matrix, int step, int last_row, const float* inputs, int cols)
       : inputs_(inputs), cols_(cols) {
-    for (int r = 0; r < kDotRows; ++r) rows_[r] = matrix + std::min(r, rows - 1) * cols_;
+    for (int r = 0; r < kDotRows; ++r) rows_[r] = matrix + std::min(r * step, last_row) * cols_;
+  }
+
+  // Asks for what lies `bytes` after column `col` of each row.
+  [[gnu::always_inline]] void PrefetchAfter(int col, size_t bytes) const {
+    for (int r = 0; r < kDotRows; ++r) Prefetch(rows_[r] + col, bytes);
   }
 
   // Adds the `count` columns from `col`, one vector at most.
@@ -44,8 +49,8 @@ class DotTile {
     }
   }
 
-  // Writes four products for each input.
-  [[gnu::always_inline]] void Write(float* to, int stride) const {
+  // The product of input i and row r goes to i * input_stride + r * row_stride.
+  [[gnu::always_inline]] void Write(float* to, int input_stride, int row_stride) const {
 #pragma GCC unroll 8
     for (int i = 0; i < kInputs; ++i) {
       Quad a = FoldToQuad(sums_[i][0]);
@@ -53,7 +58,8 @@ class DotTile {
       Quad c = FoldToQuad(sums_[i][2]);
       Quad d = FoldToQuad(sums_[i][3]);
       Transpose(a, b, c, d);
-      Store(to + i * stride, (a + b) + (c + d));
+      const Quad products = (a + b) + (c + d);
+      for (int r = 0; r < kDotRows; ++r) to[i * input_stride + r * row_stride] = products[r];
     }
   }
 

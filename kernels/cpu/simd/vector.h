@@ -38,13 +38,27 @@ using Words [[gnu::vector_size(kLanes * 4)]] = uint32_t;
 using Halves [[gnu::vector_size(kLanes * 2)]] = uint16_t;
 using Quad [[gnu::vector_size(16)]] = float;
 
-// Reads `count` elements, at any alignment. The other lanes are zero.
+inline Ints LaneIndices() {
+  Ints indices{};
+  for (int lane = 0; lane < kLanes; ++lane) indices[lane] = lane;
+  return indices;
+}
+
+// Reads `count` elements, or a whole vector if that is less, at any alignment. Other lanes are
+// zero.
 template <class Vector = Floats, class Element>
 inline Vector Load(const Element* from, int count = sizeof(Vector) / sizeof(Element)) {
   if (count * sizeof(Element) >= sizeof(Vector)) [[likely]] {
     Vector whole;
     std::memcpy(&whole, from, sizeof(whole));
     return whole;
+  }
+  if constexpr (std::is_same_v<Vector, Floats>) {
+#if defined(__AVX512F__)
+    return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+#elif defined(__AVX2__)
+    return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(LaneIndices() < count));
+#endif
   }
   Vector part{};
   std::memcpy(&part, from, count * sizeof(Element));
@@ -56,10 +70,17 @@ template <class Vector, class Element>
 inline void Store(Element* to, Vector vector, int count = sizeof(Vector) / sizeof(Element)) {
   if (count * sizeof(Element) >= sizeof(Vector)) [[likely]] {
     std::memcpy(to, &vector, sizeof(vector));
-  } else {
-    const Vector part = vector;  // A copy, so that `vector` can stay in a register.
-    std::memcpy(to, &part, count * sizeof(Element));
+    return;
   }
+  if constexpr (std::is_same_v<Vector, Floats>) {
+#if defined(__AVX512F__)
+    return _mm512_mask_storeu_ps(to, (1U << count) - 1, vector);
+#elif defined(__AVX2__)
+    return _mm256_maskstore_ps(to, reinterpret_cast<__m256i>(LaneIndices() < count), vector);
+#endif
+  }
+  const Vector part = vector;  // A copy, so that `vector` can stay in a register.
+  std::memcpy(to, &part, count * sizeof(Element));
 }
 
 // Calls body(offset, count) for each vector of `size` elements. Only the last may be partial.
@@ -82,12 +103,6 @@ inline void WithConstant(int count, const Body& body) {
 inline Floats Broadcast(float value) { return value - Floats{}; }
 inline Floats Max(Floats a, Floats b) { return a > b ? a : b; }
 inline Floats Min(Floats a, Floats b) { return a < b ? a : b; }
-
-inline Ints LaneIndices() {
-  Ints indices{};
-  for (int lane = 0; lane < kLanes; ++lane) indices[lane] = lane;
-  return indices;
-}
 
 // a * b + c
 inline Floats MultiplyAdd(Floats a, Floats b, Floats c) {
