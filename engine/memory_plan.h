@@ -15,7 +15,10 @@ struct MemoryPlan {
 
   size_t weight_bytes = 0;
   size_t step_bytes = 0;
-  size_t kv_bytes = 0;  // With one block more than the limits offer, for padding.
+  size_t budget_bytes = 0;
+  // Both with their spare block.
+  size_t kv_bytes = 0;
+  size_t state_bytes = 0;
   proto::ModelLimits limits;
 };
 

@@ -3,10 +3,10 @@
 namespace sluice {
 
 StepBuffers::StepBuffers(Arena arena, const proto::ModelLimits& limits, const Model& model,
-                         const Backend& backend, CachePool kv)
+                         const Backend& backend, Caches caches)
     : model_(model),
       backend_(backend),
-      kv_(kv),
+      caches_(caches),
       arena_(arena),
       arrays_(arena_, limits),
       logits_{.data = arena_.Take<float>(size_t{limits.max_logit_rows()} * model.vocab_size()),
@@ -16,15 +16,19 @@ StepBuffers::StepBuffers(Arena arena, const proto::ModelLimits& limits, const Mo
 
 size_t StepBuffers::Bytes(const proto::ModelLimits& limits, const Model& model,
                           const Backend& backend) {
-  StepBuffers buffers(Arena(), limits, model, backend, {.data = Arena().Take(0)});
+  const CachePool nowhere{.data = Arena().Take(0)};
+  StepBuffers buffers(Arena(), limits, model, backend, {nowhere, nowhere});
   const auto tokens = static_cast<int>(limits.max_step_tokens());
   const auto spans = static_cast<int>(limits.max_sequences());
   const int rows = std::min(static_cast<int>(limits.max_logit_rows()), tokens);
   const Execute nothing = [](const Op&, std::byte*) {};
   // No real batch has every count at its largest, but scratch never falls when one grows.
-  buffers.Forward(
-      {.num_tokens = tokens, .num_spans = spans, .num_decodes = spans, .max_length = tokens}, rows,
-      nothing);
+  buffers.Forward({.num_tokens = tokens,
+                   .num_spans = spans,
+                   .num_decodes = spans,
+                   .max_length = tokens,
+                   .num_segments = static_cast<int>(limits.max_segments())},
+                  rows, nothing);
   buffers.Sample(rows, nothing);
   return buffers.arena_.peak();
 }
@@ -33,8 +37,9 @@ void StepBuffers::Forward(const Batch& counts, int num_logit_rows, const Execute
   Batch batch = counts;
   batch.spans = arrays_.spans;
   batch.span_of_row = arrays_.span_of_row;
+  batch.segments = arrays_.segments;
   batch.blocks = arrays_.blocks;
-  model_.Forward({backend_, execute, arena_, batch, kv_},
+  model_.Forward({backend_, execute, arena_, batch, caches_},
                  {arrays_.tokens, latest_tokens_, arrays_.logit_rows, Logits(num_logit_rows)});
 }
 

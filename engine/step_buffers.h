@@ -14,7 +14,7 @@ class StepBuffers {
 
   // Takes its arrays from `arena`, and the rest of that as the layers' workspace.
   StepBuffers(Arena arena, const proto::ModelLimits& limits, const Model& model,
-              const Backend& backend, CachePool kv);
+              const Backend& backend, Caches caches);
 
   // What such an object takes in the largest steps that `limits` allow.
   static size_t Bytes(const proto::ModelLimits& limits, const Model& model, const Backend& backend);
@@ -30,7 +30,7 @@ class StepBuffers {
 
   const Model& model_;
   const Backend& backend_;
-  CachePool kv_;
+  Caches caches_;
   Arena arena_;
   StepArrays arrays_;
   Activations logits_;

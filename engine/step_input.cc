@@ -13,7 +13,8 @@ int LengthOf(const proto::Span& span) { return std::max(span.token_ids_size(), 1
 int AddSpan(int length, int position, const StepArrays& arrays, StepCounts& counts) {
   Batch& batch = counts.batch;
   const int first_row = batch.num_tokens;
-  arrays.spans[batch.num_spans] = {first_row, length, position, counts.num_blocks};
+  arrays.spans[batch.num_spans] = {first_row, length, position, counts.num_blocks,
+                                   batch.num_segments};
   std::fill_n(arrays.span_of_row + first_row, length, batch.num_spans);
   batch.num_spans += 1;
   batch.num_tokens += length;
@@ -34,6 +35,14 @@ void WriteSpan(const proto::Span& span, int index, const SlotSampling& slot,
   CHECK_GE(span.blocks_size(), num_pages);
   std::copy_n(span.blocks().data(), num_pages, arrays.blocks + counts.num_blocks);
   counts.num_blocks += num_pages;
+
+  int next_row = first_row;
+  for (const proto::Segment& segment : span.segments()) {
+    const auto tokens = static_cast<int32_t>(segment.length());
+    arrays.segments[counts.batch.num_segments++] = {next_row, tokens, segment.from_state(),
+                                                    segment.to_state()};
+    next_row += tokens;
+  }
 
   const auto add_row = [&](int token) -> SampleRow& {
     counts.span_of_result.push_back(index);
@@ -68,6 +77,7 @@ void ReadLogprobs(const SampleRow& row, const SampleResult& result, proto::Logpr
 
 StepArrays::StepArrays(Arena& arena, const proto::ModelLimits& limits)
     : spans(arena.Take<SequenceSpan>(limits.max_sequences())),
+      segments(arena.Take<Segment>(limits.max_segments())),
       tokens(arena.Take<int32_t>(limits.max_step_tokens())),
       span_of_row(arena.Take<int32_t>(limits.max_step_tokens())),
       logit_rows(arena.Take<int32_t>(limits.max_logit_rows())),
@@ -111,10 +121,19 @@ StepCounts WriteStep(const proto::StepPlan& plan, const std::vector<SlotSampling
   return counts;
 }
 
-void PadStep(int num_spans, int32_t spare_block, const StepArrays& arrays, StepCounts& counts) {
+SpareBlocks::SpareBlocks(const proto::ModelLimits& limits)
+    : kv(static_cast<int32_t>(limits.cache_groups(0).num_blocks())) {
+  if (limits.cache_groups_size() > 1) state = limits.cache_groups(1).num_blocks();
+}
+
+void PadStep(int num_spans, const SpareBlocks& spare, const StepArrays& arrays,
+             StepCounts& counts) {
   while (counts.batch.num_spans < num_spans) {
-    arrays.tokens[AddSpan(1, 0, arrays, counts)] = 0;
-    arrays.blocks[counts.num_blocks++] = spare_block;
+    const int row = AddSpan(1, 0, arrays, counts);
+    arrays.tokens[row] = 0;
+    arrays.blocks[counts.num_blocks++] = spare.kv;
+    if (spare.state)
+      arrays.segments[counts.batch.num_segments++] = {row, 1, kZeroState, *spare.state};
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "engine/arena.h"
@@ -18,6 +19,7 @@ struct StepArrays {
   StepArrays(Arena& arena, const proto::ModelLimits& limits);
 
   SequenceSpan* spans;
+  Segment* segments;
   int32_t* tokens;
   int32_t* span_of_row;
   int32_t* logit_rows;
@@ -49,9 +51,16 @@ struct SlotSampling {
 StepCounts WriteStep(const proto::StepPlan& plan, const std::vector<SlotSampling>& slots,
                      const StepArrays& arrays);
 
-// Adds decodes that nobody reads, up to `num_spans`, to a step that has only decodes. They write to
-// `spare_block`.
-void PadStep(int num_spans, int32_t spare_block, const StepArrays& arrays, StepCounts& counts);
+// Each pool has one block more than the limits offer, for steps whose results nobody reads.
+struct SpareBlocks {
+  explicit SpareBlocks(const proto::ModelLimits& limits);
+
+  int32_t kv;
+  std::optional<int32_t> state;  // If the model has any.
+};
+
+// Adds decodes that write to the spare blocks, up to `num_spans`, to a step that has only decodes.
+void PadStep(int num_spans, const SpareBlocks& spare, const StepArrays& arrays, StepCounts& counts);
 
 proto::StepResult ReadStep(const StepArrays& arrays, const StepCounts& counts);
 

@@ -21,10 +21,13 @@ std::vector<int> DecodeBuckets(int max_sequences) {
 
 StepRunner::StepRunner(LoadedModel loaded)
     : loaded_(std::move(loaded)),
+      spare_(loaded_.plan.limits),
       kv_memory_(backend().Allocate(loaded_.plan.kv_bytes)),
+      state_memory_(spare_.state ? backend().Allocate(loaded_.plan.state_bytes) : Buffer()),
       step_memory_(backend().Allocate(loaded_.plan.step_bytes)),
       buffers_(Arena(step_memory_.get()), loaded_.plan.limits, loaded_.model, backend(),
-               {kv_memory_.get(), spare_block() + size_t{1}}),
+               {{kv_memory_.get(), spare_.kv + size_t{1}},
+                {state_memory_.get(), spare_.state.value_or(0) + size_t{1}}}),
       slots_(loaded_.plan.limits.max_sequences()) {
   const proto::ModelLimits& limits = loaded_.plan.limits;
   if (!backend().is_host()) buckets_ = DecodeBuckets(static_cast<int>(limits.max_sequences()));
@@ -46,7 +49,13 @@ void StepRunner::WarmUp() {
       span.set_slot(slot);
       span.mutable_setup();
       span.mutable_token_ids()->Resize(static_cast<int>(length), 0);
-      span.mutable_blocks()->Resize(static_cast<int>(length) / kPageTokens + 1, spare_block());
+      span.mutable_blocks()->Resize(static_cast<int>(length) / kPageTokens + 1, spare_.kv);
+      if (spare_.state) {
+        proto::Segment& segment = *span.add_segments();
+        segment.set_length(length);
+        segment.set_from_state(kZeroState);
+        segment.set_to_state(*spare_.state);
+      }
       span.set_sample(true);
     }
     Launch(plan);
@@ -79,34 +88,48 @@ void StepRunner::Upload(const Flight& flight) {
   }
 }
 
-void StepRunner::Launch(const proto::StepPlan& plan) {
+StepRunner::Flight& StepRunner::Begin(const proto::StepPlan& plan) {
   CHECK_LT(launched_ - collected_, flights_.size());
   Flight& flight = flights_[launched_++ % flights_.size()];
   for (const proto::Span& span : plan.spans()) {
     if (span.has_setup()) SetUpSlot(span.slot(), span.setup());
   }
   flight.number = plan.number();
-  StepCounts& counts = flight.counts = WriteStep(plan, slots_, flight.arrays);
-  const Batch& batch = counts.batch;
-  const int rows = counts.num_logit_rows;
-  const StepBuffers::Execute execute = [this](const Op& op, std::byte* scratch) {
-    backend().Run(op, scratch);
-  };
+  flight.counts = WriteStep(plan, slots_, flight.arrays);
+  return flight;
+}
 
-  if (!buckets_.empty() && batch.max_length == 1 && rows == batch.num_spans) {
-    const int bucket = *std::ranges::lower_bound(buckets_, rows);
-    PadStep(bucket, spare_block(), flight.arrays, counts);
-    Upload(flight);
-    backend().Replay(bucket, [&] { buffers_.Forward(batch, bucket, execute); });
-  } else {
-    Upload(flight);
-    buffers_.Forward(batch, rows, execute);
-  }
-  if (rows > 0) {
+void StepRunner::Finish(const Flight& flight, const StepBuffers::Execute& execute) {
+  if (const int rows = flight.counts.num_logit_rows; rows > 0) {
     buffers_.Sample(rows, execute);
     backend().Copy(flight.arrays.results, buffers_.arrays().results, rows * sizeof(SampleResult));
   }
   flight.finished->Place();
+}
+
+void StepRunner::LaunchThrough(const proto::StepPlan& plan, const StepBuffers::Execute& execute) {
+  const Flight& flight = Begin(plan);
+  Upload(flight);
+  buffers_.Forward(flight.counts.batch, flight.counts.num_logit_rows, execute);
+  Finish(flight, execute);
+}
+
+void StepRunner::Launch(const proto::StepPlan& plan) {
+  const StepBuffers::Execute execute = [this](const Op& op, std::byte* scratch) {
+    backend().Run(op, scratch);
+  };
+  const auto is_decode = [](const proto::Span& span) {
+    return span.token_ids_size() <= 1 && span.sample();
+  };
+  if (buckets_.empty() || !std::ranges::all_of(plan.spans(), is_decode))
+    return LaunchThrough(plan, execute);
+
+  Flight& flight = Begin(plan);
+  const int bucket = *std::ranges::lower_bound(buckets_, plan.spans_size());
+  PadStep(bucket, spare_, flight.arrays, flight.counts);
+  Upload(flight);
+  backend().Replay(bucket, [&] { buffers_.Forward(flight.counts.batch, bucket, execute); });
+  Finish(flight, execute);
 }
 
 bool StepRunner::OldestFinished() { return oldest().finished->Reached(); }

@@ -25,6 +25,10 @@ class StepRunner : public Engine {
   // Records the decode steps, and runs a prefill so that no request pays for loading its code.
   void WarmUp();
 
+  Backend& backend() const { return *loaded_.backend; }
+  // Like Launch, but hands every op to `execute`, and neither pads nor replays.
+  void LaunchThrough(const proto::StepPlan& plan, const StepBuffers::Execute& execute);
+
   const proto::ModelLimits& limits() const override { return loaded_.plan.limits; }
   void Launch(const proto::StepPlan& plan) override;
   bool OldestFinished() override;
@@ -40,16 +44,16 @@ class StepRunner : public Engine {
     uint64_t number = 0;
   };
 
-  Backend& backend() const { return *loaded_.backend; }
-  int32_t spare_block() const {
-    return static_cast<int32_t>(limits().cache_groups(0).num_blocks());
-  }
   Flight& oldest() { return flights_[collected_ % flights_.size()]; }
   void SetUpSlot(uint32_t slot, const proto::SlotSetup& setup);
+  Flight& Begin(const proto::StepPlan& plan);
   void Upload(const Flight& flight);
+  void Finish(const Flight& flight, const StepBuffers::Execute& execute);
 
   LoadedModel loaded_;
+  SpareBlocks spare_;
   Buffer kv_memory_;
+  Buffer state_memory_;
   Buffer step_memory_;
   StepBuffers buffers_;
   std::vector<int> buckets_;  // The sizes to which decode steps are padded. None on the CPU.

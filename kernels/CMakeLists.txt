@@ -1,7 +1,6 @@
-sluice_library(sluice_ops SOURCES floats.cc PUBLIC sluice_common)
+sluice_library(sluice_ops SOURCES floats.cc weight.cc PUBLIC sluice_common)
 foreach(folder cpu reference check cuda)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
-sluice_library(sluice_kernels SOURCES open_backend.cc PUBLIC sluice_ops PRIVATE sluice_cpu ${CMAKE_DL_LIBS})
+sluice_library(sluice_kernels SOURCES open_backend.cc
+  PUBLIC sluice_ops PRIVATE sluice_cpu ${CMAKE_DL_LIBS})

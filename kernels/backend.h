@@ -41,8 +41,12 @@ class Backend {
   virtual FloatType activation_type() const = 0;
   // The type in which it wants a weight that the checkpoint holds as `stored`.
   virtual FloatType WeightType(FloatType stored) const = 0;
+  // Whether it would round this op's input to FP8: see LinearOp. That depends on the sizes alone.
+  virtual bool QuantisesInput(const LinearOp&) const { return false; }
 
   virtual MemoryInfo Memory() const = 0;
+  // How fast plain loads read its memory, in bytes a second. Takes about a second.
+  virtual double MeasureBandwidth() = 0;
   // Device memory with undefined contents, aligned to 256 bytes.
   virtual Buffer Allocate(size_t bytes) = 0;
   // Host memory that Copy reaches without making the caller wait.

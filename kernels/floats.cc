@@ -43,6 +43,25 @@ uint16_t FloatToF16(float value) {
   return static_cast<uint16_t>(sign | (((exponent + 14) << 10) + significand));
 }
 
+float E4M3ToFloat(uint8_t bits) {
+  if ((bits & 0x7F) == 0x7F) return NAN;
+  return F16ToFloat(static_cast<uint16_t>((bits & 0x80) << 8 | (bits & 0x7F) << 7)) * 0x1p8F;
+}
+
+uint8_t FloatToE4M3(float value) {
+  if (std::isnan(value)) return 0x7F;
+  const float magnitude = std::min(std::fabs(value), 448.0F);
+  const int exponent = magnitude < 0x1p-6F ? -6 : std::ilogb(magnitude);
+  const auto significand = static_cast<int>(std::nearbyint(std::ldexp(magnitude, 3 - exponent)));
+  return static_cast<uint8_t>((std::signbit(value) ? 0x80 : 0) |
+                              (((exponent + 6) << 3) + significand));
+}
+
+float E2M1ToFloat(int bits) {
+  constexpr std::array kMagnitudes = {0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
+  return (bits & 8) != 0 ? -kMagnitudes[bits & 7] : kMagnitudes[bits & 7];
+}
+
 void ConvertFloats(void* to, FloatType to_type, const void* from, FloatType from_type,
                    size_t count) {
   if (to_type == from_type) {

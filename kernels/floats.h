@@ -21,6 +21,13 @@ inline uint16_t FloatToBf16(float value) {
 float F16ToFloat(uint16_t bits);
 uint16_t FloatToF16(float value);
 
+// The FP8 with no infinities, whose largest value is 448. Rounding saturates there.
+float E4M3ToFloat(uint8_t bits);
+uint8_t FloatToE4M3(float value);
+
+// The FP4 in the low four bits.
+float E2M1ToFloat(int bits);
+
 // Converts `count` numbers. The buffers do not overlap.
 void ConvertFloats(void* to, FloatType to_type, const void* from, FloatType from_type,
                    size_t count);

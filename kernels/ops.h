@@ -4,24 +4,26 @@
 // Every buffer starts at a multiple of 256 bytes.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <variant>
 
 #include "kernels/batch.h"
 #include "kernels/sampling.h"
 #include "kernels/tensor.h"
+#include "kernels/weight.h"
 
 namespace sluice {
 
 // output[i] = table[tokens[i]]. A negative entry stands for latest_tokens[~entry].
 struct EmbedOp {
-  Weight table;
+  Weight table;  // Not quantised.
   const int32_t* tokens = nullptr;
   const int32_t* latest_tokens = nullptr;  // [slots]
   Activations output;                      // FP32
 };
 
-// output[i] = input[rows[i]]
+// output[i] = input[rows[i]], or without `rows`, input[i].
 struct GatherOp {
   Activations input;  // FP32
   const int32_t* rows = nullptr;
@@ -29,6 +31,9 @@ struct GatherOp {
 };
 
 // y = norm(input) * weight^T + bias
+// Where Backend::QuantisesInput says so, norm(input) is first rounded to E4M3: each run of 128
+// columns of a row is divided by (its largest magnitude / 448), rounded, and multiplied back.
+// The rows past the last multiple of 4 are not.
 struct LinearOp {
   enum class Result : uint8_t {
     kStore,  // output = y. It is native or FP32.
@@ -52,6 +57,11 @@ struct Rope {
   float scale = 1;
 };
 
+// E4M3 has no scale here: it is rounded to the nearest, and saturates at 448.
+enum class KvType : uint8_t { kBF16, kE4M3 };
+
+SLUICE_HOST_DEVICE constexpr size_t SizeOf(KvType type) { return type == KvType::kBF16 ? 2 : 1; }
+
 // Norms and rotates each query and key head, writes the keys and values to the cache, and then lets
 // each token attend to the cache up to its own position. Query head h uses KV head
 // h / (num_heads / num_kv_heads). Cache rows past a sequence's end may hold anything, NaN included.
@@ -66,9 +76,89 @@ struct AttentionOp {
   Rope rope;
   float scale = 1;  // Of the scores.
   int window = 0;   // If not 0, a token sees this many positions, its own included.
-  // BF16 [block][kv head][keys, values][kPageTokens][head_dim]
+  // Each query head is followed in `qkv` by a gate of its size, and its output is multiplied by the
+  // gate's sigmoid.
+  bool gated = false;
+  KvType cache_type = KvType::kBF16;
+  // [block][kv head][keys, values][kPageTokens][head_dim]
   void* cache = nullptr;
   Activations output;  // Native [tokens, num_heads * head_dim]
+};
+
+// A gated delta net, between its projections. For each token of a sequence, in order:
+//   q, k, v = silu(sum over j of taps[j] * (the input of kConvTaps - 1 - j tokens ago))
+//   q = q / sqrt(sum(q^2) + 1e-6) / sqrt(key_dim), k = k / sqrt(sum(k^2) + 1e-6), head by head
+// and for each value head h, which uses key head h / (num_value_heads / num_key_heads):
+//   S *= exp(-exp(log_rates[h]) * softplus(a[h] + rate_biases[h]))
+//   S += sigmoid(b[h]) * (v - S k) k^T
+//   output = norm(S q) * silu(z)
+struct DeltaNetOp {
+  static constexpr int kConvTaps = 4;
+
+  // The channels that the convolution covers: q, k and v.
+  SLUICE_HOST_DEVICE int channels() const {
+    return 2 * num_key_heads * key_dim + num_value_heads * value_dim;
+  }
+  // One value head's state: S as [value_dim][key_dim], then the last inputs of its q, k and v as
+  // [kConvTaps - 1, oldest first][2 * key_dim + value_dim]. Heads that share q and k each have a
+  // copy, so that each can update its state in place by itself.
+  SLUICE_HOST_DEVICE int head_state_floats() const {
+    return value_dim * key_dim + (kConvTaps - 1) * (2 * key_dim + value_dim);
+  }
+
+  Batch batch;
+  Activations qkvz;  // Native: all heads of q, then of k, of v and of z.
+  Activations ba;    // FP32: b, then a, of each value head.
+  int num_key_heads = 0;
+  int num_value_heads = 0;
+  int key_dim = 0;  // Both are multiples of 8, up to 128.
+  int value_dim = 0;
+  const float* taps = nullptr;  // [channels][kConvTaps]
+  const float* log_rates = nullptr;
+  const float* rate_biases = nullptr;
+  RmsNorm norm;             // Over one value head.
+  float* states = nullptr;  // [block][value head][head_state_floats]
+  Activations output;       // Native [tokens, num_value_heads * value_dim]
+};
+
+constexpr int kMaxExperts = 1024;  // With the shared one.
+constexpr int kMaxChoices = 16;    // Likewise.
+
+struct ExpertChoice {
+  int32_t expert;
+  float weight;
+};
+
+// Chooses each token's top_k experts, best first and among equals the lowest first. Their weights
+// are the softmax over all experts, or with `normalize` over the chosen ones. If the logits have
+// one more column than there are experts, every token also chooses the shared expert, number
+// num_experts, with that column's sigmoid. Logits that are not finite still give distinct, valid
+// experts.
+struct RouteOp {
+  Activations logits;  // FP32
+  int num_experts = 0;
+  int top_k = 0;
+  bool normalize = false;
+  ExpertChoice* choices = nullptr;  // [tokens][top_k, and the shared one]
+};
+
+// With x = norm(input), adds to each token's output the sum over its choices of
+// weight * down(silu(gate x) * up x). A token chooses an expert once at most.
+struct ExpertsOp {
+  Activations input;  // FP32
+  RmsNorm norm;
+  // Token t has choices[t * choice_stride + i] for i < num_choices.
+  const ExpertChoice* choices = nullptr;
+  int choice_stride = 0;
+  int num_choices = 0;
+  // The record of each expert that may be chosen, at a multiple of 256 bytes: its gate_up, and
+  // WeightBytes(gate_up) further on, its down. The table has num_experts entries.
+  const std::byte* const* records = nullptr;
+  int num_experts = 0;
+  // Without their data, and of one format. The gate's rows come first.
+  Weight gate_up;
+  Weight down;
+  Activations output;  // FP32. It may be the input.
 };
 
 // For each row: score = Penalize(logit + bias). Temperature 0 takes the best score, and among
@@ -89,6 +179,7 @@ struct SampleOp {
   SampleResult* results = nullptr;   // [rows]
 };
 
-using Op = std::variant<EmbedOp, GatherOp, LinearOp, AttentionOp, SampleOp>;
+using Op = std::variant<EmbedOp, GatherOp, LinearOp, AttentionOp, DeltaNetOp, RouteOp, ExpertsOp,
+                        SampleOp>;
 
 }  // namespace sluice

@@ -4,24 +4,24 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifdef __CUDACC__
+#define SLUICE_HOST_DEVICE __host__ __device__
+#else
+#define SLUICE_HOST_DEVICE
+#endif
+
 namespace sluice {
 
 enum class FloatType : uint8_t { kF32, kF16, kBF16 };
 
-constexpr size_t SizeOf(FloatType type) { return type == FloatType::kF32 ? 4 : 2; }
+SLUICE_HOST_DEVICE constexpr size_t SizeOf(FloatType type) {
+  return type == FloatType::kF32 ? 4 : 2;
+}
 
 // One row for each token, row-major and dense.
 struct Activations {
   void* data = nullptr;
   FloatType type = FloatType::kF32;
-  int rows = 0;
-  int cols = 0;
-};
-
-// A matrix of `rows` outputs by `cols` inputs, row-major and dense. `cols` is a multiple of 8.
-struct Weight {
-  const void* data = nullptr;
-  FloatType type = FloatType::kBF16;
   int rows = 0;
   int cols = 0;
 };

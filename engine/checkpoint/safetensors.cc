@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/json.h"
 #include "common/text_file.h"
+#include "kernels/floats.h"
 
 namespace sluice {
 namespace {
@@ -79,6 +80,28 @@ void StoredTensor::Read(uint64_t start, size_t count, void* out) const {
 
 void StoredTensor::Refuse(std::string_view problem) const {
   throw Error("{}: tensor {} {}", file->path().string(), name, problem);
+}
+
+void StoredTensor::ExpectShape(const Shape& expected) const {
+  if (shape == expected) return;
+  Refuse(fmt::format("has shape {}, but config.json calls for {}", FormatShape(shape),
+                     FormatShape(expected)));
+}
+
+FloatType FloatTypeOf(const StoredTensor& tensor) {
+  if (tensor.dtype == "BF16") return FloatType::kBF16;
+  if (tensor.dtype == "F16") return FloatType::kF16;
+  if (tensor.dtype == "F32") return FloatType::kF32;
+  tensor.Refuse(fmt::format("is {}, which Sluice does not support there", tensor.dtype));
+}
+
+std::vector<float> ReadFloats(const StoredTensor& tensor) {
+  const FloatType type = FloatTypeOf(tensor);
+  std::vector<std::byte> raw(tensor.bytes);
+  tensor.Read(0, raw.size(), raw.data());
+  std::vector<float> values(raw.size() / SizeOf(type));
+  ConvertFloats(values.data(), FloatType::kF32, raw.data(), type, values.size());
+  return values;
 }
 
 SafetensorsFile::SafetensorsFile(std::filesystem::path path)

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kernels/tensor.h"
+
 namespace sluice {
 
 class SafetensorsFile;
@@ -20,6 +22,7 @@ struct StoredTensor {
   void Read(uint64_t start, size_t count, void* out) const;
   // Throws an Error that reads "FILE: tensor NAME problem".
   [[noreturn]] void Refuse(std::string_view problem) const;
+  void ExpectShape(const Shape& expected) const;
 
   std::string name;
   std::string dtype;  // As the file spells it: BF16, F8_E4M3 ...
@@ -28,6 +31,10 @@ struct StoredTensor {
   uint64_t offset = 0;  // In the file.
   uint64_t bytes = 0;
 };
+
+// Both throw an Error unless the tensor is BF16, F16 or F32.
+FloatType FloatTypeOf(const StoredTensor& tensor);
+std::vector<float> ReadFloats(const StoredTensor& tensor);
 
 // An open file whose header has been checked against its size. No weight is read until asked for.
 class SafetensorsFile {

@@ -1,142 +1,159 @@
 #include "engine/checkpoint/weight_loader.h"
 
 #include <algorithm>
-#include <cstring>
-#include <mutex>
 
-#include "common/error.h"
-#include "engine/parallel.h"
 #include "kernels/floats.h"
 
 namespace sluice {
 namespace {
 
-// Small enough to stay in a core's cache between the read and the upload.
-constexpr size_t kPieceBytes = size_t{2} << 20;
-
-FloatType FloatTypeOf(const StoredTensor& tensor) {
-  if (tensor.dtype == "BF16") return FloatType::kBF16;
-  if (tensor.dtype == "F16") return FloatType::kF16;
-  if (tensor.dtype == "F32") return FloatType::kF32;
-  tensor.Refuse(fmt::format("is {}, but must be BF16, F16 or F32", tensor.dtype));
-}
-
-int TotalRows(const std::vector<Projection>& projections) {
-  int rows = 0;
-  for (const Projection& projection : projections) rows += projection.rows;
-  return rows;
+bool CanStayPacked(const Stack& stack) {
+  const Weight& shape = stack.front().shape;
+  const auto ends_a_block = [](const StoredLinear& part) {
+    return part.shape.rows % kFp8BlockSize == 0;
+  };
+  return shape.cols % kQuantisedColumnMultiple == 0 &&
+         (shape.format != WeightFormat::kFp8Block ||
+          std::all_of(stack.begin(), stack.end() - 1, ends_a_block));
 }
 
 }  // namespace
 
-WeightLoader::WeightLoader(const Checkpoint& checkpoint, Backend& backend, Arena arena)
+WeightLoader::WeightLoader(const Checkpoint& checkpoint, const Backend& backend, Arena arena)
     : checkpoint_(checkpoint), backend_(backend), arena_(arena) {}
 
-const StoredTensor& WeightLoader::Use(const std::string& name, const Shape& shape) {
-  const StoredTensor& tensor = checkpoint_.Get(name);
-  if (tensor.shape != shape) {
-    tensor.Refuse(fmt::format("has shape {}, but config.json calls for {}",
-                              FormatShape(tensor.shape), FormatShape(shape)));
-  }
-  used_.insert(&tensor);
-  return tensor;
+Stack WeightLoader::Find(const std::vector<Projection>& projections, int cols) const {
+  Stack stack;
+  stack.reserve(projections.size());
+  for (const auto& [module, rows] : projections)
+    stack.push_back(StoredLinear::Find(checkpoint_, module, rows, cols));
+  return stack;
 }
 
-void WeightLoader::Place(const StoredTensor& tensor, std::byte* place, FloatType type) {
-  const FloatType stored = FloatTypeOf(tensor);
-  const size_t total = tensor.bytes / SizeOf(stored);
-  const size_t step = kPieceBytes / SizeOf(type);
-  for (size_t first = 0; first < total; first += step) {
-    const size_t count = std::min(step, total - first);
-    const auto fill = [=, &tensor](std::byte* out) {
-      std::vector<std::byte> raw(stored == type ? 0 : count * SizeOf(stored));
-      tensor.Read(first * SizeOf(stored), count * SizeOf(stored), raw.empty() ? out : raw.data());
-      if (!raw.empty()) ConvertFloats(out, type, raw.data(), stored, count);
-    };
-    pieces_.push_back({place + first * SizeOf(type), count * SizeOf(type), fill});
+WeightFormat WeightLoader::CommonFormat(std::span<const Stack> stacks) const {
+  const WeightFormat first = stacks.front().front().shape.format;
+  bool alike = true;
+  bool quantised = false;
+  for (const Stack& stack : stacks) {
+    for (const StoredLinear& part : stack) {
+      alike &= part.shape.format == first;
+      quantised |= IsQuantised(part.shape.format);
+    }
   }
+  if (alike && quantised && std::ranges::all_of(stacks, CanStayPacked)) return first;
+  if (quantised) return FormatOf(backend_.WeightType(FloatType::kBF16));
+  return FormatOf(backend_.WeightType(alike ? static_cast<FloatType>(first) : FloatType::kF32));
+}
+
+void WeightLoader::PlaceElements(const StoredLinear& part, const Weight& weight, std::byte* place) {
+  const size_t row_bytes = RowBytes(weight);
+  const int step = std::max(static_cast<int>(Transfer::kUsualBytes / row_bytes), 1);
+  for (int first = 0; first < part.shape.rows; first += step) {
+    const int rows = std::min(step, part.shape.rows - first);
+    const auto fill = [part, first, rows, format = weight.format](std::byte* out) {
+      if (format == part.shape.format) return part.ReadElements(first, rows, out);
+      const std::vector<float> values = part.ReadDecoded(first, rows);
+      ConvertFloats(out, static_cast<FloatType>(format), values.data(), FloatType::kF32,
+                    values.size());
+    };
+    transfers_.push_back({place + first * row_bytes, rows * row_bytes, fill});
+  }
+}
+
+Weight WeightLoader::Matrix(const Stack& stack, WeightFormat format) {
+  Weight weight{.format = format, .cols = stack.front().shape.cols};
+  for (const StoredLinear& part : stack) weight.rows += part.shape.rows;
+  std::byte* const record = arena_.Take(WeightBytes(weight));
+  weight.data = record;
+
+  std::byte* next = record;
+  for (const StoredLinear& part : stack) {
+    used_.insert({part.elements, part.block_scales, part.row_scales});
+    PlaceElements(part, weight, next);
+    const size_t bytes = part.shape.rows * RowBytes(weight);
+    if (IsQuantised(part.shape.format) && !IsQuantised(format)) unpacked_bytes_ += bytes;
+    next += bytes;
+  }
+  if (BlockScaleBytes(weight) > 0) {
+    next = record + BlockScalesOffset(weight);
+    for (const StoredLinear& part : stack) {
+      transfers_.push_back({next, BlockScaleBytes(part.shape),
+                            [part](std::byte* out) { part.ReadBlockScales(out); }});
+      next += transfers_.back().bytes;
+    }
+  }
+  if (HasRowScales(format)) {
+    next = record + RowScalesOffset(weight);
+    for (const StoredLinear& part : stack) {
+      transfers_.push_back({next, part.shape.rows * sizeof(float), [part](std::byte* out) {
+                              part.ReadRowScales(reinterpret_cast<float*>(out));
+                            }});
+      next += transfers_.back().bytes;
+    }
+  }
+  return weight;
 }
 
 Weight WeightLoader::Matrix(const std::vector<Projection>& projections, int cols) {
-  std::vector<const StoredTensor*> parts;
-  parts.reserve(projections.size());
-  for (const auto& [module, rows] : projections) {
-    parts.push_back(&Use(module + ".weight", {rows, cols}));
-  }
-  if (cols % 8 != 0) parts[0]->Refuse("must have a multiple of 8 columns");
-  FloatType stored = FloatTypeOf(*parts[0]);
-  for (const StoredTensor* part : parts) {
-    if (FloatTypeOf(*part) != stored) stored = FloatType::kF32;
-  }
-  const FloatType type = backend_.WeightType(stored);
-  const size_t row_bytes = cols * SizeOf(type);
-  std::byte* const data = arena_.Take(TotalRows(projections) * row_bytes);
-  int rows = 0;
-  for (const StoredTensor* part : parts) {
-    Place(*part, data + rows * row_bytes, type);
-    rows += static_cast<int>(part->shape[0]);
-  }
-  return {.data = data, .type = type, .rows = rows, .cols = cols};
+  const Stack stack = Find(projections, cols);
+  return Matrix(stack, CommonFormat({&stack, 1}));
+}
+
+Weight WeightLoader::PlainMatrix(const Projection& projection, int cols) {
+  const Stack stack = Find({projection}, cols);
+  const WeightFormat format = CommonFormat({&stack, 1});
+  return Matrix(stack, IsQuantised(format) ? WeightFormat::kBF16 : format);
+}
+
+void WeightLoader::PlaceFloats(const std::string& name, const Shape& shape, float offset,
+                               float* place) {
+  const StoredTensor& tensor = checkpoint_.Get(name);
+  tensor.ExpectShape(shape);
+  used_.insert(&tensor);
+  const auto fill = [&tensor, offset](std::byte* out) {
+    std::ranges::transform(ReadFloats(tensor), reinterpret_cast<float*>(out),
+                           [&](float value) { return value + offset; });
+  };
+  transfers_.push_back({reinterpret_cast<std::byte*>(place),
+                        tensor.bytes / SizeOf(FloatTypeOf(tensor)) * sizeof(float), fill});
 }
 
 const float* WeightLoader::Biases(const std::vector<Projection>& projections) {
-  auto* const biases = arena_.Take<float>(TotalRows(projections));
+  size_t total = 0;
+  for (const Projection& projection : projections) total += projection.rows;
+  auto* const biases = arena_.Take<float>(total);
   float* next = biases;
   for (const auto& [module, rows] : projections) {
-    Place(Use(module + ".bias", {rows}), reinterpret_cast<std::byte*>(next), FloatType::kF32);
+    PlaceFloats(module + ".bias", {rows}, 0, next);
     next += rows;
   }
   return biases;
 }
 
-const float* WeightLoader::Vector(const std::string& tensor, int size) {
-  auto* const vector = arena_.Take<float>(size);
-  Place(Use(tensor, {size}), reinterpret_cast<std::byte*>(vector), FloatType::kF32);
-  return vector;
+const float* WeightLoader::Floats(const std::string& tensor, const Shape& shape, float offset) {
+  size_t size = 1;
+  for (const int64_t extent : shape) size *= extent;
+  auto* const floats = arena_.Take<float>(size);
+  PlaceFloats(tensor, shape, offset, floats);
+  return floats;
 }
 
-const float* WeightLoader::Constant(std::vector<float> values) {
-  const size_t bytes = values.size() * sizeof(float);
-  std::byte* const place = arena_.Take(bytes);
-  pieces_.push_back({place, bytes, [bytes, values = std::move(values)](std::byte* out) {
-                       std::memcpy(out, values.data(), bytes);
-                     }});
-  return reinterpret_cast<const float*>(place);
+const std::byte* WeightLoader::Constant(std::span<const std::byte> bytes) {
+  std::byte* const place = arena_.Take(bytes.size());
+  transfers_.push_back(
+      {place, bytes.size(), [copy = std::vector(bytes.begin(), bytes.end())](std::byte* out) {
+         std::ranges::copy(copy, out);
+       }});
+  return place;
 }
 
-std::vector<std::string> WeightLoader::UnusedTensors() const {
+std::vector<std::string> WeightLoader::UnusedTensors(bool (*leave_out)(std::string_view)) const {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : checkpoint_.tensors()) {
-    if (!used_.contains(tensor)) names.emplace_back(name);
+    if (!used_.contains(tensor) && !leave_out(name)) names.emplace_back(name);
   }
   std::ranges::sort(names);
   return names;
-}
-
-void WeightLoader::Load(const std::function<void(uint64_t, uint64_t)>& progress) const {
-  uint64_t total = 0;
-  size_t largest = 0;
-  for (const Piece& piece : pieces_) {
-    total += piece.bytes;
-    largest = std::max(largest, piece.bytes);
-  }
-  const size_t stride = (largest + Arena::kAlignment - 1) / Arena::kAlignment * Arena::kAlignment;
-  const Buffer staging =
-      backend_.is_host() ? Buffer() : backend_.AllocateStaging(LoaderThreads() * stride);
-  std::mutex mutex;
-  uint64_t done = 0;
-  progress(0, total);
-  ParallelFor(pieces_.size(), [&](size_t index, int thread) {
-    const Piece& piece = pieces_[index];
-    std::byte* const out = staging ? &staging[thread * stride] : piece.place;
-    piece.fill(out);
-    if (staging) backend_.Upload(piece.place, out, piece.bytes);
-
-    const std::lock_guard lock(mutex);
-    const uint64_t percent = done * 100 / total;
-    done += piece.bytes;
-    if (done * 100 / total > percent) progress(done, total);
-  });
 }
 
 }  // namespace sluice

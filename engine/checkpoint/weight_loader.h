@@ -1,13 +1,13 @@
 #pragma once
 
-#include <functional>
+#include <span>
 #include <string>
 #include <unordered_set>
 #include <vector>
 
 #include "engine/arena.h"
-#include "engine/checkpoint/checkpoint.h"
-#include "kernels/backend.h"
+#include "engine/checkpoint/stored_linear.h"
+#include "engine/checkpoint/transfers.h"
 
 namespace sluice {
 
@@ -17,43 +17,54 @@ struct Projection {
   int rows = 0;
 };
 
+// Weights that become one matrix, one below the other.
+using Stack = std::vector<StoredLinear>;
+
 // Layers ask it for their weights. It checks each against the headers and gives it its place at
-// once, but reads nothing until Load.
+// once, but reads nothing: it lists the transfers that will.
 class WeightLoader {
  public:
-  WeightLoader(const Checkpoint& checkpoint, Backend& backend, Arena arena);
+  WeightLoader(const Checkpoint& checkpoint, const Backend& backend, Arena arena);
 
-  bool Has(const std::string& tensor) const { return checkpoint_.Find(tensor) != nullptr; }
+  const Checkpoint& checkpoint() const { return checkpoint_; }
 
-  // The projections' weights, one below the other.
+  Stack Find(const std::vector<Projection>& projections, int cols) const;
+  // The format that all of the stacks can have: their own, if they agree and the kernels take their
+  // sizes, and otherwise a plain one.
+  WeightFormat CommonFormat(std::span<const Stack> stacks) const;
+  // Takes the place right after the matrix before it.
+  Weight Matrix(const Stack& stack, WeightFormat format);
   Weight Matrix(const std::vector<Projection>& projections, int cols);
+  // A matrix that is not quantised, whatever the checkpoint has.
+  Weight PlainMatrix(const Projection& projection, int cols);
+
   // The projections' biases, one after the other.
   const float* Biases(const std::vector<Projection>& projections);
-  const float* Vector(const std::string& tensor, int size);
-  const float* Constant(std::vector<float> values);
+  // With `offset` added to each element.
+  const float* Floats(const std::string& tensor, const Shape& shape, float offset = 0);
+  template <class T>
+  const T* Constant(const std::vector<T>& values) {
+    return reinterpret_cast<const T*>(Constant(std::as_bytes(std::span(values))));
+  }
 
   size_t bytes() const { return arena_.peak(); }
+  // Of the matrices that are quantised in the checkpoint but not in memory.
+  size_t unpacked_bytes() const { return unpacked_bytes_; }
   // The names of the tensors that no layer has asked for, sorted.
-  std::vector<std::string> UnusedTensors() const;
-
-  // Reads everything into its place, in parallel and through bounded buffers.
-  void Load(const std::function<void(uint64_t done, uint64_t total)>& progress) const;
+  std::vector<std::string> UnusedTensors(bool (*leave_out)(std::string_view)) const;
+  const std::vector<Transfer>& transfers() const { return transfers_; }
 
  private:
-  struct Piece {
-    std::byte* place;
-    size_t bytes;
-    std::function<void(std::byte* out)> fill;
-  };
-
-  const StoredTensor& Use(const std::string& name, const Shape& shape);
-  void Place(const StoredTensor& tensor, std::byte* place, FloatType type);
+  const std::byte* Constant(std::span<const std::byte> bytes);
+  void PlaceElements(const StoredLinear& part, const Weight& weight, std::byte* place);
+  void PlaceFloats(const std::string& name, const Shape& shape, float offset, float* place);
 
   const Checkpoint& checkpoint_;
-  Backend& backend_;
+  const Backend& backend_;
   Arena arena_;
-  std::vector<Piece> pieces_;
+  std::vector<Transfer> transfers_;
   std::unordered_set<const StoredTensor*> used_;
+  size_t unpacked_bytes_ = 0;
 };
 
 }  // namespace sluice

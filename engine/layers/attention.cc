@@ -7,7 +7,8 @@
 
 namespace sluice {
 
-AttentionOptions ReadAttentionOptions(const ModelSource& source, int default_head_dim) {
+AttentionOptions ReadAttentionOptions(const ModelSource& source,
+                                      const AttentionDefaults& defaults) {
   const Config& config = source.config;
   const int num_heads = config.Size("num_attention_heads");
   const int num_kv_heads = config.Size("num_key_value_heads", num_heads);
@@ -15,7 +16,7 @@ AttentionOptions ReadAttentionOptions(const ModelSource& source, int default_hea
     config.Refuse("num_key_value_heads", "must divide num_attention_heads");
   }
   const int head_dim = config.Size(
-      "head_dim", default_head_dim > 0 ? default_head_dim : source.hidden_size / num_heads);
+      "head_dim", defaults.head_dim > 0 ? defaults.head_dim : source.hidden_size / num_heads);
   if (head_dim % 8 != 0 || head_dim > 256) {
     config.Refuse("head_dim",
                   fmt::format("is {}, but must be a multiple of 8 up to 256", head_dim));
@@ -23,7 +24,12 @@ AttentionOptions ReadAttentionOptions(const ModelSource& source, int default_hea
   return {.num_heads = num_heads,
           .num_kv_heads = num_kv_heads,
           .head_dim = head_dim,
-          .rope = ReadRope(source, head_dim)};
+          .rope = ReadRope(source, head_dim, defaults.rotary_share)};
+}
+
+// Unlike other keys, this one means one thing when absent and another when null.
+int ReadSlidingWindow(const Config& config) {
+  return config.IsNull("sliding_window") ? 0 : config.Size("sliding_window", 4096);
 }
 
 Attention::Attention(ModelSource& source, const std::string& module, RmsNorm norm,
@@ -31,9 +37,10 @@ Attention::Attention(ModelSource& source, const std::string& module, RmsNorm nor
   WeightLoader& weights = source.weights;
   const int query_size = options.num_heads * options.head_dim;
   const int kv_size = options.num_kv_heads * options.head_dim;
-  const std::vector<Projection> qkv = {{module + ".q_proj", query_size},
-                                       {module + ".k_proj", kv_size},
-                                       {module + ".v_proj", kv_size}};
+  const std::vector<Projection> qkv = {
+      {module + ".q_proj", options.gated ? 2 * query_size : query_size},
+      {module + ".k_proj", kv_size},
+      {module + ".v_proj", kv_size}};
   const std::vector<Projection> output = {{module + ".o_proj", source.hidden_size}};
   const auto head_norm = [&](const char* name) {
     return options.qk_norm ? source.Norm(module + name, options.head_dim) : RmsNorm{};
@@ -49,18 +56,20 @@ Attention::Attention(ModelSource& source, const std::string& module, RmsNorm nor
                 .key_norm = head_norm(".k_norm"),
                 .rope = options.rope,
                 .scale = 1 / std::sqrt(static_cast<float>(options.head_dim)),
-                .window = options.window};
+                .window = options.window,
+                .gated = options.gated,
+                .cache_type = source.kv_type};
   output_ = {.weight = weights.Matrix(output, query_size),
              .bias = options.output_bias ? weights.Biases(output) : nullptr,
              .result = LinearOp::Result::kAdd};
-  cache_offset_ = source.kv.Claim(2 * kPageTokens * kv_size * SizeOf(FloatType::kBF16));
+  cache_offset_ = source.kv.Claim(2 * kPageTokens * kv_size * SizeOf(source.kv_type));
 }
 
 void Attention::Forward(const Pass& pass, Activations residual) const {
   AttentionOp attention = attention_;
   attention.batch = pass.batch;
   attention.qkv = pass.Temporary(qkv_.weight.rows);
-  attention.cache = pass.kv.At(cache_offset_);
+  attention.cache = pass.caches.kv.At(cache_offset_);
   attention.output = pass.Temporary(output_.weight.cols);
 
   pass.Linear(qkv_, residual, attention.qkv);

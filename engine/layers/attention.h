@@ -14,12 +14,20 @@ struct AttentionOptions {
   bool qkv_bias = false;
   bool output_bias = false;
   bool qk_norm = false;
+  bool gated = false;
   int window = 0;
 };
 
-// The heads and the rope that config.json gives. Without a head_dim there, a head has
-// `default_head_dim` elements, or its share of the hidden size if that is 0.
-AttentionOptions ReadAttentionOptions(const ModelSource& source, int default_head_dim = 0);
+// What a family takes where config.json is silent.
+struct AttentionDefaults {
+  int head_dim = 0;  // 0: a head's share of the hidden size.
+  double rotary_share = 1;
+};
+
+// The heads and the rope that config.json gives.
+AttentionOptions ReadAttentionOptions(const ModelSource& source,
+                                      const AttentionDefaults& defaults = {});
+int ReadSlidingWindow(const Config& config);
 
 // Grouped-query attention over the paged KV cache.
 class Attention : public Layer {

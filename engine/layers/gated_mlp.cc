@@ -4,11 +4,15 @@
 
 namespace sluice {
 
-GatedMlp::GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm, bool bias) {
-  const std::string activation = source.config.Text("hidden_act", "silu");
+void RequireSilu(const Config& config) {
+  const std::string activation = config.Text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") {
-    source.config.Refuse("hidden_act", fmt::format("is \"{}\", but must be silu", activation));
+    config.Refuse("hidden_act", fmt::format("is \"{}\", but must be silu", activation));
   }
+}
+
+GatedMlp::GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm, bool bias) {
+  RequireSilu(source.config);
   WeightLoader& weights = source.weights;
   const int inner = source.config.Size("intermediate_size");
   const std::vector<Projection> gate_up = {{module + ".gate_proj", inner},

@@ -6,6 +6,9 @@
 
 namespace sluice {
 
+// Throws an Error if config.json names another activation.
+void RequireSilu(const Config& config);
+
 // down(silu(gate(x)) * up(x))
 class GatedMlp : public Layer {
  public:

@@ -1,28 +1,14 @@
-// What layers are made from, and what they run in.
+// A layer, and what it runs in.
 #pragma once
 
 #include <cstddef>
 #include <functional>
-#include <string>
 
 #include "engine/arena.h"
-#include "engine/checkpoint/config.h"
-#include "engine/checkpoint/weight_loader.h"
+#include "engine/layers/model_source.h"
 #include "kernels/backend.h"
 
 namespace sluice {
-
-// The bytes that the layers keep for each block of a cache pool. A pool holds all of its blocks for
-// one layer, then all for the next.
-class CacheLayout {
- public:
-  // Returns the offset that CachePool::At takes.
-  size_t Claim(size_t bytes) { return (bytes_per_block_ += bytes) - bytes; }
-  size_t bytes_per_block() const { return bytes_per_block_; }
-
- private:
-  size_t bytes_per_block_ = 0;
-};
 
 struct CachePool {
   std::byte* At(size_t offset) const { return data + offset * num_blocks; }
@@ -31,18 +17,9 @@ struct CachePool {
   size_t num_blocks = 0;
 };
 
-// What a model is built from.
-struct ModelSource {
-  // The RMS norm `module`, of `size` elements.
-  RmsNorm Norm(const std::string& module, int size) const {
-    return {.scale = weights.Vector(module + ".weight", size),
-            .epsilon = static_cast<float>(config.Number("rms_norm_eps", 1e-6))};
-  }
-
-  Config config;
-  WeightLoader& weights;
-  int hidden_size = 0;
-  CacheLayout kv;
+struct Caches {
+  CachePool kv;
+  CachePool states;
 };
 
 // One forward pass over a batch.
@@ -69,7 +46,7 @@ struct Pass {
   std::function<void(const Op&, std::byte*)> execute;
   Arena& workspace;
   Batch batch;
-  CachePool kv;
+  Caches caches;
 };
 
 // A block of the residual stream: residual += f(norm(residual)).

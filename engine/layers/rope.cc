@@ -83,12 +83,13 @@ double YarnScale(const Config& rope, double factor) {
 
 }  // namespace
 
-Rope ReadRope(const ModelSource& source, int head_dim) {
+Rope ReadRope(const ModelSource& source, int head_dim, double default_rotary_share) {
   const Config& config = source.config;
   const Config rope = RopeSection(config);
   const double theta = Setting(config, "rope_theta", 10000);
   if (theta <= 1) config.Refuse("rope_theta", "must be above 1");
-  const auto dim = static_cast<int>(head_dim * Setting(config, "partial_rotary_factor", 1));
+  const auto dim =
+      static_cast<int>(head_dim * Setting(config, "partial_rotary_factor", default_rotary_share));
   if (dim == 0 || dim % 8 != 0 || dim > head_dim) {
     config.Refuse("partial_rotary_factor", "must rotate a multiple of 8 of a head's elements");
   }
@@ -113,7 +114,7 @@ Rope ReadRope(const ModelSource& source, int head_dim) {
     const double slowed = std::clamp(degree(i, frequency), 0.0, 1.0);
     frequencies[i] = static_cast<float>(frequency * (1 - slowed + slowed / factor));
   }
-  return {.frequencies = source.weights.Constant(std::move(frequencies)),
+  return {.frequencies = source.weights.Constant(frequencies),
           .dim = dim,
           .scale = static_cast<float>(type == "yarn" ? YarnScale(rope, factor) : 1)};
 }

@@ -18,16 +18,12 @@ constexpr std::array kFamilies = {
     Family{"MistralForCausalLM", "mistral", BuildMistral},
     Family{"Qwen2ForCausalLM", "qwen2", BuildQwen2},
     Family{"Qwen3ForCausalLM", "qwen3", BuildQwen3},
+    Family{"Qwen3MoeForCausalLM", "qwen3_moe", BuildQwen3Moe},
+    Family{"Qwen3_5ForCausalLM", "qwen3_5_text", BuildQwen35},
+    Family{"Qwen3_5ForConditionalGeneration", "qwen3_5", BuildQwen35},
+    Family{"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", BuildQwen35Moe},
+    Family{"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", BuildQwen35Moe},
 };
-
-void RefuseQuantisation(const Config& config) {
-  const Config quantisation = config.Section("quantization_config");
-  if (quantisation.empty()) return;
-  quantisation.Refuse("quant_method",
-                      fmt::format("is \"{}\", a quantisation that Sluice does not support: use a "
-                                  "BF16, FP16 or FP32 checkpoint",
-                                  quantisation.Text("quant_method", "unnamed")));
-}
 
 }  // namespace
 
@@ -38,7 +34,7 @@ ModelBuilder* FindFamily(const Config& config) {
   std::string known;
   for (const Family& family : kFamilies) {
     if (name == (by_type ? family.model_type : family.architecture)) {
-      RefuseQuantisation(config);
+      RefuseUnknownQuantisation(config);
       return family.build;
     }
     known += fmt::format("{}{}", known.empty() ? "" : ", ", family.architecture);

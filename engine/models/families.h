@@ -6,7 +6,8 @@ namespace sluice {
 
 using ModelBuilder = Model(ModelSource& source);
 
-ModelBuilder BuildLlama, BuildMistral, BuildQwen2, BuildQwen3;
+ModelBuilder BuildLlama, BuildMistral, BuildQwen2, BuildQwen3, BuildQwen3Moe, BuildQwen35,
+    BuildQwen35Moe;
 
 // The builder for the architecture that config.json names. Throws an Error if there is none, or if
 // the weights are quantised in a way that we do not read.

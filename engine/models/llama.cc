@@ -1,6 +1,5 @@
 // Llama and the dense families that differ from it only in the options of their layers.
 
-#include "common/error.h"
 #include "engine/layers/attention.h"
 #include "engine/layers/gated_mlp.h"
 #include "engine/layers/rope.h"
@@ -17,22 +16,16 @@ struct LlamaOptions {
 };
 
 Model Build(ModelSource& source, LlamaOptions options) {
-  Model model(source, "model", ReadContextLength(source.config, options.default_context));
+  Model model(source, ReadContextLength(source.config, options.default_context));
   for (int i = 0; i < source.config.Size("num_hidden_layers"); ++i) {
-    const std::string layer = fmt::format("model.layers.{}.", i);
-    const auto norm = [&](const char* name) {
-      return source.Norm(layer + name, source.hidden_size);
-    };
+    const std::string layer = source.LayerPrefix(i);
     if (!options.windows.empty()) options.attention.window = options.windows[i];
-    model.Add<Attention>(source, layer + "self_attn", norm("input_layernorm"), options.attention);
-    model.Add<GatedMlp>(source, layer + "mlp", norm("post_attention_layernorm"), options.mlp_bias);
+    model.Add<Attention>(source, layer + "self_attn", source.Norm(layer + "input_layernorm"),
+                         options.attention);
+    model.Add<GatedMlp>(source, layer + "mlp", source.Norm(layer + "post_attention_layernorm"),
+                        options.mlp_bias);
   }
   return model;
-}
-
-// Unlike other keys, this one means one thing when absent and another when null.
-int SlidingWindow(const Config& config) {
-  return config.IsNull("sliding_window") ? 0 : config.Size("sliding_window", 4096);
 }
 
 std::vector<int> QwenWindows(const Config& config) {
@@ -45,7 +38,7 @@ std::vector<int> QwenWindows(const Config& config) {
   const size_t full_layers = config.Count("max_window_layers", 28);
   for (size_t i = 0; i < windows.size(); ++i) {
     const bool slides = types.empty() ? i >= full_layers : types[i] == "sliding_attention";
-    if (slides) windows[i] = SlidingWindow(config);
+    if (slides) windows[i] = ReadSlidingWindow(config);
   }
   return windows;
 }
@@ -62,7 +55,7 @@ Model BuildLlama(ModelSource& source) {
 
 Model BuildMistral(ModelSource& source) {
   AttentionOptions attention = ReadAttentionOptions(source);
-  attention.window = SlidingWindow(source.config);
+  attention.window = ReadSlidingWindow(source.config);
   return Build(source, {.attention = attention, .default_context = 131072});
 }
 
@@ -75,7 +68,7 @@ Model BuildQwen2(ModelSource& source) {
 }
 
 Model BuildQwen3(ModelSource& source) {
-  AttentionOptions attention = ReadAttentionOptions(source, 128);
+  AttentionOptions attention = ReadAttentionOptions(source, {.head_dim = 128});
   attention.qkv_bias = attention.output_bias = source.config.Flag("attention_bias", false);
   attention.qk_norm = true;
   return Build(

@@ -2,19 +2,22 @@
 
 namespace sluice {
 
-Model::Model(ModelSource& source, const std::string& root, int context_length)
-    : context_length_(context_length) {
-  const auto table = [&](const std::string& module) {
-    return source.weights.Matrix({{module, source.config.Size("vocab_size")}}, source.hidden_size);
+Model::Model(ModelSource& source, int context_length) : context_length_(context_length) {
+  WeightLoader& weights = source.weights;
+  const auto has = [&](const std::string& module) {
+    return weights.checkpoint().Find(module + ".weight") != nullptr ||
+           weights.checkpoint().Find(module + ".weight_packed") != nullptr;
   };
+  const int vocab_size = source.config.Size("vocab_size");
+  const std::string embedding = source.root + ".embed_tokens";
+  const std::string head = has("language_model.lm_head") ? "language_model.lm_head" : "lm_head";
   // A tied checkpoint stores either tensor. If it stores both they may differ, so both are used.
-  const std::string embedding = root + ".embed_tokens";
-  const bool tied = source.config.Flag("tie_word_embeddings", false);
-  const bool has_head = source.weights.Has("lm_head.weight");
-  const bool only_head = tied && has_head && !source.weights.Has(embedding + ".weight");
-  embedding_ = table(only_head ? "lm_head" : embedding);
-  head_ = {.norm = source.Norm(root + ".norm", source.hidden_size),
-           .weight = only_head || (tied && !has_head) ? embedding_ : table("lm_head")};
+  const bool shared = source.tied_embeddings && has(head) != has(embedding);
+  embedding_ =
+      weights.PlainMatrix({shared && has(head) ? head : embedding, vocab_size}, source.hidden_size);
+  head_ = {
+      .norm = source.Norm(source.root + ".norm"),
+      .weight = shared ? embedding_ : weights.Matrix({{head, vocab_size}}, source.hidden_size)};
 }
 
 void Model::Forward(const Pass& pass, const ModelInput& input) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "engine/layers/layer.h"
@@ -19,8 +18,8 @@ struct ModelInput {
 // An embedding, a stack of layers and an output head. A family is a function that builds one.
 class Model {
  public:
-  // Takes the embedding and the final norm from under `root`, such as "model", and the head.
-  Model(ModelSource& source, const std::string& root, int context_length);
+  // Takes the embedding, the final norm and the head.
+  Model(ModelSource& source, int context_length);
 
   template <class Kind, class... Args>
   void Add(Args&&... args) {

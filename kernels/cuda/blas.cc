@@ -13,49 +13,66 @@ void CheckBlas(cublasStatus_t status) {
 }
 
 // A row-major matrix is its own transpose in cuBLAS's column-major order.
-cublasLtMatrixLayoutOpaque_t Transposed(FloatType type, int rows, int cols) {
+cublasLtMatrixLayoutOpaque_t Transposed(cudaDataType type, int rows, int cols) {
   cublasLtMatrixLayoutOpaque_t layout{};
-  CheckBlas(cublasLtMatrixLayoutInit(&layout, type == FloatType::kF32 ? CUDA_R_32F : CUDA_R_16BF,
-                                     cols, rows, cols));
+  CheckBlas(cublasLtMatrixLayoutInit(&layout, type, cols, rows, cols));
   return layout;
+}
+
+cublasLtMatmulDescOpaque_t Describe(const BlasProduct& product) {
+  cublasLtMatmulDescOpaque_t description{};
+  CheckBlas(cublasLtMatmulDescInit(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    CheckBlas(cublasLtMatmulDescSetAttribute(&description, attribute, &value, sizeof(value)));
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+#if CUDART_VERSION >= 12090
+  if (product.input_scales != nullptr) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+        static_cast<const std::byte*>(product.weight.data) + BlockScalesOffset(product.weight));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.input_scales);
+  }
+#endif
+  return description;
 }
 
 }  // namespace
 
-void RunBlasProduct(const Queue& queue, const Activations& input, const Weight& weight,
-                    const Activations& output, bool add, std::byte* workspace) {
-  cublasLtMatmulDescOpaque_t product{};
-  CheckBlas(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-  const cublasOperation_t transpose = CUBLAS_OP_T;
-  CheckBlas(cublasLtMatmulDescSetAttribute(&product, CUBLASLT_MATMUL_DESC_TRANSA, &transpose,
-                                           sizeof(transpose)));
-  auto a = Transposed(weight.type, weight.rows, weight.cols);
-  auto b = Transposed(input.type, input.rows, input.cols);
-  auto c = Transposed(output.type, output.rows, output.cols);
+void Run(const Queue& queue, const BlasProduct& product) {
+  const Weight& weight = product.weight;
+  const Activations& output = product.output;
+  const cudaDataType type = product.input_scales != nullptr ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
+  auto description = Describe(product);
+  auto a = Transposed(type, weight.rows, weight.cols);
+  auto b = Transposed(type, output.rows, weight.cols);
+  auto c = Transposed(output.type == FloatType::kF32 ? CUDA_R_32F : CUDA_R_16BF, output.rows,
+                      output.cols);
 
   cublasLtMatmulPreferenceOpaque_t preference{};
   CheckBlas(cublasLtMatmulPreferenceInit(&preference));
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     CheckBlas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kBlasWorkspaceBytes});
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{BlasProduct::kWorkspaceBytes});
   // Partial sums stay in FP32, and are added in a fixed order.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   // cuBLASLt caches this choice by shape.
   cublasLtMatmulHeuristicResult_t choice{};
   int found = 0;
-  CheckBlas(cublasLtMatmulAlgoGetHeuristic(queue.blas, &product, &a, &b, &c, &c, &preference, 1,
+  CheckBlas(cublasLtMatmulAlgoGetHeuristic(queue.blas, &description, &a, &b, &c, &c, &preference, 1,
                                            &choice, &found));
   if (found == 0) {
-    throw Error("cuBLASLt has no kernel for {} tokens by a {} x {} matrix", input.rows, weight.rows,
-                weight.cols);
+    throw Error("cuBLASLt has no kernel for {} tokens by a {} x {} matrix", output.rows,
+                weight.rows, weight.cols);
   }
   const float alpha = 1;
-  const float beta = add ? 1 : 0;
-  CheckBlas(cublasLtMatmul(queue.blas, &product, &alpha, weight.data, &a, input.data, &b, &beta,
-                           output.data, &c, output.data, &c, &choice.algo, workspace,
-                           kBlasWorkspaceBytes, queue.stream));
+  const float beta = product.add ? 1 : 0;
+  CheckBlas(cublasLtMatmul(queue.blas, &description, &alpha, weight.data, &a, product.input, &b,
+                           &beta, output.data, &c, output.data, &c, &choice.algo, product.workspace,
+                           BlasProduct::kWorkspaceBytes, queue.stream));
 }
 
 }  // namespace sluice::cuda

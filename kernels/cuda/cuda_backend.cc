@@ -2,6 +2,8 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
+#include <chrono>
 #include <unordered_map>
 
 #include "common/error.h"
@@ -55,6 +57,8 @@ class CudaBackend final : public Backend {
     blas_.reset(queue_.blas);
     queue_.num_multiprocessors = properties_.multiProcessorCount;
     queue_.dependent_launch = properties_.major >= 9;
+    queue_.block_fp8 =
+        properties_.major == 9 && CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900;
     counters_ = Allocate(Queue::kNumCounters * sizeof(int));
     queue_.counters = reinterpret_cast<int*>(counters_.get());
     Check(cudaMemsetAsync(queue_.counters, 0, Queue::kNumCounters * sizeof(int), queue_.stream),
@@ -66,10 +70,28 @@ class CudaBackend final : public Backend {
   FloatType activation_type() const override { return FloatType::kBF16; }
   FloatType WeightType(FloatType) const override { return FloatType::kBF16; }
 
+  bool QuantisesInput(const LinearOp& op) const override {
+    return cuda::QuantisesInput(queue_, op);
+  }
+
   MemoryInfo Memory() const override {
     MemoryInfo memory;
     Check(cudaMemGetInfo(&memory.available, &memory.total), "reading the GPU's free memory");
     return memory;
+  }
+
+  double MeasureBandwidth() override {
+    constexpr int kReads = 20;
+    const size_t bytes = std::min(size_t{2} << 30, Memory().available / 2);
+    const Buffer buffer = Allocate(bytes);
+    RunScramble(queue_, buffer.get(), bytes);
+    RunRead(queue_, buffer.get(), bytes);
+    Check(cudaStreamSynchronize(queue_.stream), "reading memory");
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < kReads; ++i) RunRead(queue_, buffer.get(), bytes);
+    Check(cudaStreamSynchronize(queue_.stream), "reading memory");
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    return kReads * static_cast<double>(bytes) / taken.count();
   }
 
   Buffer Allocate(size_t bytes) override {

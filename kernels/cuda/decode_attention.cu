@@ -52,12 +52,12 @@ template <int kDim>
 class PageReader {
  public:
   // Takes the page's tokens from `begin` up to `end`.
-  __device__ void Read(const AttentionOp& op, const Bf16 (*queries)[kDim + 32], const Bf16* keys,
+  template <class Cell>
+  __device__ void Read(const AttentionOp& op, const Bf16 (*queries)[kDim + 32], const Cell* keys,
                        int begin, int end) {
-    const auto load = [&](const Bf16* rows, int token, int col) {
+    const auto load = [&](const Cell* rows, int token, int col) {
       const bool valid = token >= begin && token < end && col < op.head_dim;
-      return valid ? __ldcg(reinterpret_cast<const uint4*>(rows + token * op.head_dim + col))
-                   : uint4{};
+      return LoadCells(rows + token * op.head_dim + col, valid);
     };
     const int tokens[4] = {2 * t_, 2 * t_ + 1, 2 * t_ + 8, 2 * t_ + 9};
     uint4 k[kDim / 32][2];
@@ -119,10 +119,8 @@ class PageReader {
       const auto pair = [&](int token) {
         return reinterpret_cast<const uint32_t*>(&v[i / 4][token])[i % 4];
       };
-      // From two elements of one token to one element of two tokens.
-      const uint4 values = {
-          __byte_perm(pair(0), pair(1), 0x5410), __byte_perm(pair(0), pair(1), 0x7632),
-          __byte_perm(pair(2), pair(3), 0x5410), __byte_perm(pair(2), pair(3), 0x7632)};
+      const uint4 values = {Lows(pair(0), pair(1)), Highs(pair(0), pair(1)), Lows(pair(2), pair(3)),
+                            Highs(pair(2), pair(3))};
       sums_[i] = sums_[i] * float4{even, odd, even, odd};
       Mma(sums_[i], values, Pack(scores[0], scores[1]), Pack(scores[2], scores[3]));
     }
@@ -151,7 +149,7 @@ struct Merged {
   float4 sum = {};
 };
 
-template <int kDim>
+template <int kDim, class Cell>
 __global__ void __launch_bounds__(kWarps<kDim>* kWarpSize, 2)
     DecodeAttention(AttentionOp op, Division division, Partial<kDim>* partials, int* counters) {
   __shared__ alignas(16) Bf16 queries[kHeads][kDim + 32];
@@ -179,7 +177,7 @@ __global__ void __launch_bounds__(kWarps<kDim>* kWarpSize, 2)
 
   int block = blocks[min(first_page + Warp(), last_page)];
   for (int i = 64 * Lane(); i < 2 * kPageTokens * op.head_dim; i += 64 * kWarpSize) {
-    PrefetchLine(KeysOf(op, block, kv_head) + i);
+    PrefetchLine(KeysOf<Cell>(op, block, kv_head) + i);
   }
   const int last_block = blocks[last_page];
   const HeadRotation<kDim> rotation(op, span.position);
@@ -189,7 +187,7 @@ __global__ void __launch_bounds__(kWarps<kDim>* kWarpSize, 2)
   AwaitEarlierKernels();
 
   if (Warp() == kWarps<kDim> - 1 && split == num_splits - 1) {
-    WriteToCache(op, rotation, span.first_row, kv_head, last_block, span.position);
+    WriteToCache<Cell>(op, rotation, span.first_row, kv_head, last_block, span.position);
   }
   for (int head = Warp(); head < num_heads; head += kWarps<kDim>) {
     rotation.Apply(HeadOf(op, span.first_row, first_head + head), op.query_norm, queries[head]);
@@ -198,7 +196,7 @@ __global__ void __launch_bounds__(kWarps<kDim>* kWarpSize, 2)
 
   PageReader<kDim> reader;
   for (int page = first_page + Warp(); page < end_page; page += kWarps<kDim>) {
-    const Bf16* keys = KeysOf(op, block, kv_head);
+    const Cell* keys = KeysOf<Cell>(op, block, kv_head);
     block = blocks[min(page + kWarps<kDim>, last_page)];
     reader.Read(op, queries, keys, begin - page * kPageTokens,
                 span.position + 1 - page * kPageTokens);
@@ -212,9 +210,9 @@ __global__ void __launch_bounds__(kWarps<kDim>* kWarpSize, 2)
     }
   };
   const auto write_output = [&](int head, int col, const Merged& merged) {
-    As<uint2>(static_cast<Bf16*>(op.output.data) +
-              static_cast<size_t>(span.first_row) * op.output.cols +
-              (first_head + head) * op.head_dim + col) = Pack(merged.sum * (1 / merged.weight));
+    const float4 y = merged.sum * (1 / merged.weight);
+    WriteOutput(op, span.first_row, first_head + head, col, {y.x, y.y});
+    WriteOutput(op, span.first_row, first_head + head, col + 2, {y.z, y.w});
   };
   partials += group * division.splits;
   for_each_element([&](int head, int col) {
@@ -249,7 +247,7 @@ size_t ScratchBytes(const Queue& queue, const AttentionOp& op) {
   // A bound on groups times splits that never falls as the batch grows.
   const size_t partials = std::max(WantedBlocks(queue), Divide(queue, op).groups * kMinSplits);
   size_t bytes = 0;
-  WithPaddedHeadDim(op.head_dim, [&](auto dim) { bytes = partials * sizeof(Partial<dim()>); });
+  WithHeadType(op, [&]<int kDim, class>() { bytes = partials * sizeof(Partial<kDim>); });
   return bytes;
 }
 
@@ -258,9 +256,8 @@ void Run(const Queue& queue, const AttentionOp& op, Scratch scratch) {
   if (op.batch.num_spans > op.batch.num_decodes) RunPrefillAttention(queue, op);
   if (op.batch.num_decodes == 0) return;
   const Division division = Divide(queue, op);
-  WithPaddedHeadDim(op.head_dim, [&](auto dim) {
-    constexpr int kDim = dim();
-    Launch(queue, DecodeAttention<kDim>,
+  WithHeadType(op, [&]<int kDim, class Cell>() {
+    Launch(queue, DecodeAttention<kDim, Cell>,
            {dim3(division.groups, division.splits), kWarps<kDim> * kWarpSize}, op, division,
            scratch.Take<Partial<kDim>>(division.groups * division.splits), queue.counters);
   });

@@ -1,4 +1,8 @@
-// LinearOp: one fused kernel for a few tokens, and cuBLASLt between two small kernels for more.
+// LinearOp. A few tokens take one fused kernel. Tens of tokens take our tiled product if the weight
+// is quantised. All else goes to cuBLASLt: in block-scaled FP8 where it has that, and otherwise in
+// BF16, with a quantised weight unpacked into scratch first.
+
+#include <algorithm>
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/linear.h"
@@ -9,22 +13,6 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-
-// A block takes a row. Its second pass over the row hits L1.
-__global__ void Normalize(Activations input, RmsNorm norm, Bf16* output) {
-  BeginKernel();
-  const size_t width = input.cols / 4;
-  const float4* x = static_cast<const float4*>(input.data) + blockIdx.x * width;
-  float squares = 0;
-#pragma unroll 4
-  for (size_t i = threadIdx.x; i < width; i += kThreads) squares += Dot(x[i], x[i]);
-  const float inverse = rsqrtf(BlockSum(squares) / input.cols + norm.epsilon);
-  uint2* y = reinterpret_cast<uint2*>(output) + blockIdx.x * width;
-#pragma unroll 4
-  for (size_t i = threadIdx.x; i < width; i += kThreads) {
-    y[i] = Pack(x[i] * inverse * As<float4>(norm.scale + 4 * i));
-  }
-}
 
 template <class T>
 __global__ void AddBias(T* y, int cols, const float* bias) {
@@ -51,27 +39,59 @@ __global__ void Gate(const Bf16* both, int cols, Bf16* output) {
   As<Vector>(output + i) = gate;
 }
 
-struct Buffers {
-  Buffers(const LinearOp& op, Scratch& scratch) {
+struct WideBuffers {
+  WideBuffers(const Queue& queue, const LinearOp& op, Scratch& scratch) {
     const size_t rows = op.input.rows;
-    normed = scratch.Take<Bf16>(op.norm.scale != nullptr ? rows * op.input.cols : 0);
-    if (op.input.rows <= kMaxSkinnyTokens) return;
+    const size_t cols = op.input.cols;
     ungated = scratch.Take<Bf16>(op.result == LinearOp::Result::kGated ? rows * op.weight.rows : 0);
-    workspace = scratch.Take<std::byte>(kBlasWorkspaceBytes);
+    workspace = scratch.Take<std::byte>(BlasProduct::kWorkspaceBytes);
+    if (QuantisesInput(queue, op)) {
+      quantised = scratch.Take<std::byte>(rows * cols);
+      scales = scratch.Take<float>(rows * cols / kFp8BlockSize);
+    } else if (IsQuantised(op.weight.format)) {
+      widened = scratch.Take<Bf16>(op.weight.rows * cols);
+    }
   }
 
-  Bf16* normed = nullptr;
   Bf16* ungated = nullptr;
   std::byte* workspace = nullptr;
+  std::byte* quantised = nullptr;
+  float* scales = nullptr;
+  Bf16* widened = nullptr;
 };
 
-void RunWide(const Queue& queue, const LinearOp& op, const Buffers& buffers) {
+bool IsWide(const LinearOp& op) {
+  return op.input.rows > (IsQuantised(op.weight.format) ? kMaxTiledTokens : kMaxSkinnyTokens);
+}
+
+size_t NormedSize(const LinearOp& op) {
+  return op.norm.scale != nullptr ? static_cast<size_t>(op.input.rows) * op.input.cols : 0;
+}
+
+LinearOp Slice(LinearOp op, int first, int rows) {
+  for (Activations* part : {&op.input, &op.output}) {
+    part->data = static_cast<std::byte*>(part->data) + SizeOf(part->type) * first * part->cols;
+    part->rows = rows;
+  }
+  return op;
+}
+
+void RunWide(const Queue& queue, const LinearOp& op, const WideBuffers& buffers) {
   const int rows = op.input.rows;
   const bool gated = op.result == LinearOp::Result::kGated;
   const Activations y =
       gated ? Activations{buffers.ungated, FloatType::kBF16, rows, op.weight.rows} : op.output;
-  RunBlasProduct(queue, op.input, op.weight, y, op.result == LinearOp::Result::kAdd,
-                 buffers.workspace);
+  BlasProduct product{
+      op.input.data,    buffers.scales, op.weight, y, op.result == LinearOp::Result::kAdd,
+      buffers.workspace};
+  if (buffers.quantised != nullptr) {
+    RunQuantise(queue, op.input, op.norm, buffers.quantised, buffers.scales);
+    product.input = buffers.quantised;
+  } else if (buffers.widened != nullptr) {
+    RunWiden(queue, op.weight, buffers.widened);
+    product.weight = {buffers.widened, WeightFormat::kBF16, op.weight.rows, op.weight.cols};
+  }
+  Run(queue, product);
   if (op.bias != nullptr && y.type == FloatType::kF32) {
     Launch(queue, AddBias<float>, {rows, kThreads}, static_cast<float*>(y.data), y.cols, op.bias);
   } else if (op.bias != nullptr) {
@@ -88,24 +108,40 @@ void RunWide(const Queue& queue, const LinearOp& op, const Buffers& buffers) {
 
 }  // namespace
 
-size_t ScratchBytes(const Queue&, const LinearOp& op) {
+// cuBLASLt wants whole blocks, and the scales of a row of blocks at a multiple of 16 bytes.
+bool QuantisesInput(const Queue& queue, const LinearOp& op) {
+  return queue.block_fp8 && op.weight.format == WeightFormat::kFp8Block && IsWide(op) &&
+         op.weight.rows % kFp8BlockSize == 0 && op.weight.cols % (4 * kFp8BlockSize) == 0;
+}
+
+size_t ScratchBytes(const Queue& queue, const LinearOp& op) {
   Scratch scratch;
-  [[maybe_unused]] const Buffers buffers(op, scratch);
-  return scratch.used();
+  scratch.Take<Bf16>(NormedSize(op));
+  const size_t tiled =
+      scratch.used() + (IsQuantised(op.weight.format) ? TiledLinearScratchBytes(queue, op) : 0);
+  if (IsWide(op)) WideBuffers(queue, op, scratch);
+  return std::max(tiled, scratch.used());
 }
 
 void Run(const Queue& queue, const LinearOp& whole, Scratch scratch) {
-  const Buffers buffers(whole, scratch);
   LinearOp op = whole;
+  if (QuantisesInput(queue, op)) {
+    const int rows = op.input.rows / 4 * 4;
+    if (rows < op.input.rows) Run(queue, Slice(op, rows, op.input.rows - rows), scratch);
+    return RunWide(queue, Slice(op, 0, rows), WideBuffers(queue, op, scratch));
+  }
   if (op.norm.scale != nullptr && !SkinnyLinearFusesNorm(op)) {
-    Launch(queue, Normalize, {op.input.rows, kThreads}, op.input, op.norm, buffers.normed);
-    op.input = {buffers.normed, FloatType::kBF16, op.input.rows, op.input.cols};
+    Bf16* normed = scratch.Take<Bf16>(NormedSize(op));
+    RunNormalize(queue, op.input, op.norm, normed);
+    op.input = {normed, FloatType::kBF16, op.input.rows, op.input.cols};
     op.norm = {};
   }
-  if (op.input.rows <= kMaxSkinnyTokens) {
-    RunSkinnyLinear(queue, op);
+  if (IsWide(op)) {
+    RunWide(queue, op, WideBuffers(queue, op, scratch));
+  } else if (op.input.rows > kMaxSkinnyTokens) {
+    RunTiledLinear(queue, op, scratch);
   } else {
-    RunWide(queue, op, buffers);
+    RunSkinnyLinear(queue, op);
   }
 }
 

@@ -6,14 +6,38 @@
 
 namespace sluice::cuda {
 
+// Writes norm(input) as BF16.
+void RunNormalize(const Queue& queue, const Activations& input, const RmsNorm& norm, void* output);
+
 // The whole op in one kernel, for a few tokens.
 constexpr int kMaxSkinnyTokens = 16;
 bool SkinnyLinearFusesNorm(const LinearOp& op);
 void RunSkinnyLinear(const Queue& queue, const LinearOp& op);
 
+// The op without its norm, for a quantised weight. With more tokens than this, it is faster to
+// unpack the weight for cuBLASLt.
+constexpr int kMaxTiledTokens = 256;
+size_t TiledLinearScratchBytes(const Queue& queue, const LinearOp& op);
+void RunTiledLinear(const Queue& queue, const LinearOp& op, Scratch scratch);
+
+// Writes a quantised weight as BF16.
+void RunWiden(const Queue& queue, const Weight& weight, void* output);
+// Writes norm(input) as E4M3, with the scales [cols / 128][rows].
+void RunQuantise(const Queue& queue, const Activations& input, const RmsNorm& norm, void* output,
+                 float* scales);
+
 // output = input * weight^T, or with `add`, output += that. By cuBLASLt.
-constexpr size_t kBlasWorkspaceBytes = size_t{32} << 20;
-void RunBlasProduct(const Queue& queue, const Activations& input, const Weight& weight,
-                    const Activations& output, bool add, std::byte* workspace);
+struct BlasProduct {
+  static constexpr size_t kWorkspaceBytes = size_t{32} << 20;
+
+  // BF16. For a block-FP8 weight, what RunQuantise wrote, and a multiple of 4 rows.
+  const void* input = nullptr;
+  const float* input_scales = nullptr;
+  Weight weight;
+  Activations output;
+  bool add = false;
+  std::byte* workspace = nullptr;
+};
+void Run(const Queue& queue, const BlasProduct& product);
 
 }  // namespace sluice::cuda

@@ -10,13 +10,25 @@ void Run(const Queue& queue, const EmbedOp& op, Scratch scratch);
 void Run(const Queue& queue, const GatherOp& op, Scratch scratch);
 void Run(const Queue& queue, const LinearOp& op, Scratch scratch);
 void Run(const Queue& queue, const AttentionOp& op, Scratch scratch);
+void Run(const Queue& queue, const DeltaNetOp& op, Scratch scratch);
+void Run(const Queue& queue, const RouteOp& op, Scratch scratch);
+void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch);
 void Run(const Queue& queue, const SampleOp& op, Scratch scratch);
 
 size_t ScratchBytes(const Queue& queue, const LinearOp& op);
 size_t ScratchBytes(const Queue& queue, const AttentionOp& op);
+size_t ScratchBytes(const Queue& queue, const DeltaNetOp& op);
+size_t ScratchBytes(const Queue& queue, const ExpertsOp& op);
 size_t ScratchBytes(const Queue& queue, const SampleOp& op);
 inline size_t ScratchBytes(const Queue&, const EmbedOp&) { return 0; }
 inline size_t ScratchBytes(const Queue&, const GatherOp&) { return 0; }
+inline size_t ScratchBytes(const Queue&, const RouteOp&) { return 0; }
+
+bool QuantisesInput(const Queue& queue, const LinearOp& op);
+
+// For measuring the bandwidth.
+void RunScramble(const Queue& queue, void* data, size_t bytes);
+void RunRead(const Queue& queue, void* data, size_t bytes);
 
 // Whether this build has kernels for the current GPU.
 bool HasCodeForDevice();

@@ -13,7 +13,7 @@ constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 
 // A block takes one token.
-template <int kDim>
+template <int kDim, class Cell>
 __global__ void __launch_bounds__(kThreads) PrepareHeads(AttentionOp op) {
   LetNextKernelStart();
   const int row = op.batch.num_decodes + blockIdx.x;
@@ -26,8 +26,13 @@ __global__ void __launch_bounds__(kThreads) PrepareHeads(AttentionOp op) {
     rotation.Apply(HeadOf(op, row, head), op.query_norm, HeadOf(op, row, head));
   }
   for (int head = Warp(); head < op.num_kv_heads; head += kWarps) {
-    WriteToCache(op, rotation, row, head, block, position);
+    WriteToCache<Cell>(op, rotation, row, head, block, position);
   }
+}
+
+__device__ void CopyCells(uint32_t to, const Bf16* from, bool valid) { CopyAsync(to, from, valid); }
+__device__ void CopyCells(uint32_t to, const E4M3* from, bool valid) {
+  As<uint4>(__cvta_shared_to_generic(to)) = LoadCells(from, valid);
 }
 
 // Each size takes 64 kB of shared memory at most, and all the registers that a thread can have.
@@ -106,9 +111,7 @@ struct RowState {
       uint4 p[T::kRowTiles];
 #pragma unroll
       for (int m = 0; m < T::kRowTiles; ++m) {
-        const uint2 left = Pack(weights[m][2 * k]);
-        const uint2 right = Pack(weights[m][2 * k + 1]);
-        p[m] = {left.x, left.y, right.x, right.y};
+        p[m] = Pack(weights[m][2 * k], weights[m][2 * k + 1]);
       }
 #pragma unroll
       for (int n = 0; n < kDim / 16; ++n) {
@@ -128,7 +131,7 @@ struct RowState {
   float2 weight[T::kRowTiles] = {};
 };
 
-template <int kDim>
+template <int kDim, class Cell>
 __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) {
   using T = Tiling<kDim>;
   extern __shared__ uint4 shared[];
@@ -173,9 +176,9 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
 #pragma unroll
     for (int i = 0; i < T::kKeys; i += T::kRowsPerCopy) {
       const int position = start + i + copy_row;
-      const Bf16* from = KeysOf(op, blocks[i / kPageTokens], kv_head) +
+      const Cell* from = KeysOf<Cell>(op, blocks[i / kPageTokens], kv_head) +
                          (first_cache_row + i % kPageTokens + copy_row) * op.head_dim + 8 * chunk;
-      CopyAsync(T::At(tile, i + copy_row, chunk), from,
+      CopyCells(T::At(tile, i + copy_row, chunk), from,
                 in_head && position >= begin && position <= last_position);
     }
     CommitCopies();
@@ -222,13 +225,12 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
     const int row = lane_row + 8 * m;
     const float inverse = 1 / WarpSum<4>(m % 2 ? state.weight[m / 2].y : state.weight[m / 2].x);
     if (row >= num_rows) continue;
-    Bf16* out = static_cast<Bf16*>(op.output.data) +
-                static_cast<size_t>(span.first_row + row / group) * op.output.cols +
-                (kv_head * group + row % group) * op.head_dim + Lane() % 4 * 2;
 #pragma unroll
     for (int n = 0; n < kDim / 8; ++n) {
-      const uint2 pairs = Pack(state.sums[m / 2][n] * inverse);
-      if (8 * n < op.head_dim) As<uint32_t>(out + 8 * n) = m % 2 ? pairs.y : pairs.x;
+      const float4 y = state.sums[m / 2][n] * inverse;
+      if (8 * n >= op.head_dim) continue;
+      WriteOutput(op, span.first_row + row / group, kv_head * group + row % group,
+                  8 * n + Lane() % 4 * 2, m % 2 ? float2{y.z, y.w} : float2{y.x, y.y});
     }
   }
 }
@@ -237,13 +239,12 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
 
 void RunPrefillAttention(const Queue& queue, const AttentionOp& op) {
   const Batch& batch = op.batch;
-  WithPaddedHeadDim(op.head_dim, [&](auto dim) {
-    constexpr int kDim = dim();
+  WithHeadType(op, [&]<int kDim, class Cell>() {
     using T = Tiling<kDim>;
-    Launch(queue, PrepareHeads<kDim>, {batch.num_tokens - batch.num_decodes, kThreads}, op);
+    Launch(queue, PrepareHeads<kDim, Cell>, {batch.num_tokens - batch.num_decodes, kThreads}, op);
     const int tiles = CeilDiv(batch.max_length * (op.num_heads / op.num_kv_heads), T::kRows);
     const dim3 blocks(op.num_kv_heads, tiles, batch.num_spans - batch.num_decodes);
-    Launch(queue, PrefillAttention<kDim>, {blocks, kThreads, T::kSharedBytes}, op);
+    Launch(queue, PrefillAttention<kDim, Cell>, {blocks, kThreads, T::kSharedBytes}, op);
   });
 }
 

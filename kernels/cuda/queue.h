@@ -19,6 +19,7 @@ struct Queue {
   cublasLtContext* blas = nullptr;
   int num_multiprocessors = 0;
   bool dependent_launch = false;  // Whether a kernel may start before the one ahead of it ends.
+  bool block_fp8 = false;         // Whether cuBLASLt multiplies block-scaled FP8.
   // For blocks to count their arrivals. They are 0 before a kernel, which leaves them so.
   int* counters = nullptr;
 };
@@ -40,5 +41,13 @@ class Scratch {
   std::byte* memory_;
   size_t used_ = 0;
 };
+
+// The bytes that the constructor Buffers(op, scratch) takes.
+template <class Buffers, class Op>
+size_t MeasureScratch(const Op& op) {
+  Scratch scratch;
+  [[maybe_unused]] const Buffers buffers(op, scratch);
+  return scratch.used();
+}
 
 }  // namespace sluice::cuda

@@ -22,7 +22,8 @@ __global__ void Embed(EmbedOp op) {
 __global__ void Gather(GatherOp op) {
   BeginKernel();
   const size_t width = op.input.cols;
-  const float* from = static_cast<const float*>(op.input.data) + op.rows[blockIdx.x] * width;
+  const float* from = static_cast<const float*>(op.input.data) +
+                      (op.rows != nullptr ? op.rows[blockIdx.x] : blockIdx.x) * width;
   float* to = static_cast<float*>(op.output.data) + blockIdx.x * width;
   for (size_t i = threadIdx.x; i < width; i += kThreads) to[i] = from[i];
 }

@@ -328,11 +328,7 @@ __global__ void __launch_bounds__(kThreads, 1) Sample(SampleOp op, Buffers buffe
 
 }  // namespace
 
-size_t ScratchBytes(const Queue&, const SampleOp& op) {
-  Scratch scratch;
-  [[maybe_unused]] const Buffers buffers(op, scratch);
-  return scratch.used();
-}
+size_t ScratchBytes(const Queue&, const SampleOp& op) { return MeasureScratch<Buffers>(op); }
 
 void Run(const Queue& queue, const SampleOp& op, Scratch scratch) {
   const Buffers buffers(op, scratch);

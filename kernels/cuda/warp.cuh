@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp8.h>
 
 #include <cstdint>
 
@@ -31,6 +32,21 @@ __device__ inline uint32_t Pack(float low, float high) {
 }
 
 __device__ inline uint2 Pack(float4 v) { return {Pack(v.x, v.y), Pack(v.z, v.w)}; }
+
+// Also turns two adjacent results of Mma into the next one's `a`.
+__device__ inline uint4 Pack(float4 left, float4 right) {
+  return {Pack(left.x, left.y), Pack(left.z, left.w), Pack(right.x, right.y),
+          Pack(right.z, right.w)};
+}
+
+// In the low 16 bits.
+__device__ inline uint32_t PackE4M3(float low, float high) {
+  return __nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3);
+}
+
+// The pair made of two pairs' first elements, and of their second ones.
+__device__ inline uint32_t Lows(uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x5410); }
+__device__ inline uint32_t Highs(uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x7632); }
 
 __device__ inline float2 Unpack(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
@@ -99,6 +115,11 @@ __device__ inline uint4 LoadStreaming(const void* address) {
 
 __device__ inline void PrefetchLine(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// With one block. A small table that is read once a step has always left L2 by the next.
+__device__ inline void PrefetchFloats(const float* table, int size) {
+  for (int i = 32 * threadIdx.x; i < size; i += 32 * blockDim.x) PrefetchLine(table + i);
 }
 
 __device__ inline uint32_t SharedAddress(const void* pointer) {

@@ -1,0 +1,64 @@
+#include "engine/layers/delta_net.h"
+
+namespace sluice {
+namespace {
+
+DeltaNetOp ReadHeads(const Config& config) {
+  const auto head_dim = [&](const char* key) {
+    const int dim = config.Size(key, 128);
+    if (dim % 8 != 0 || dim > 128) config.Refuse(key, "must be a multiple of 8 up to 128");
+    return dim;
+  };
+  const DeltaNetOp op{.num_key_heads = config.Size("linear_num_key_heads", 16),
+                      .num_value_heads = config.Size("linear_num_value_heads", 32),
+                      .key_dim = head_dim("linear_key_head_dim"),
+                      .value_dim = head_dim("linear_value_head_dim")};
+  if (op.num_value_heads % op.num_key_heads != 0)
+    config.Refuse("linear_num_key_heads", "must divide linear_num_value_heads");
+  if (config.Size("linear_conv_kernel_dim", 4) != DeltaNetOp::kConvTaps)
+    config.Refuse("linear_conv_kernel_dim", "must be 4");
+  return op;
+}
+
+}  // namespace
+
+DeltaNet::DeltaNet(ModelSource& source, const std::string& module, RmsNorm norm)
+    : delta_(ReadHeads(source.config)) {
+  WeightLoader& weights = source.weights;
+  const int hidden = source.hidden_size;
+  const int heads = delta_.num_value_heads;
+  const int value_size = heads * delta_.value_dim;
+  qkvz_ = {.norm = norm,
+           .weight = weights.Matrix(
+               {{module + ".in_proj_qkv", delta_.channels()}, {module + ".in_proj_z", value_size}},
+               hidden)};
+  ba_ = {.norm = norm,
+         .weight = weights.Matrix({{module + ".in_proj_b", heads}, {module + ".in_proj_a", heads}},
+                                  hidden)};
+  delta_.taps =
+      weights.Floats(module + ".conv1d.weight", {delta_.channels(), 1, DeltaNetOp::kConvTaps});
+  delta_.log_rates = weights.Floats(module + ".A_log", {heads});
+  delta_.rate_biases = weights.Floats(module + ".dt_bias", {heads});
+  // Unlike the model's other norms, this one has no offset.
+  delta_.norm = {weights.Floats(module + ".norm.weight", {delta_.value_dim}), norm.epsilon};
+  output_ = {.weight = weights.Matrix({{module + ".out_proj", hidden}}, value_size),
+             .result = LinearOp::Result::kAdd};
+  state_offset_ = source.states.Claim(sizeof(float) * heads * delta_.head_state_floats());
+}
+
+void DeltaNet::Forward(const Pass& pass, Activations residual) const {
+  DeltaNetOp delta = delta_;
+  delta.batch = pass.batch;
+  delta.qkvz = pass.Temporary(qkvz_.weight.rows);
+  delta.ba = pass.Temporary(residual.rows, ba_.weight.rows, FloatType::kF32);
+  delta.states = reinterpret_cast<float*>(pass.caches.states.At(state_offset_));
+  delta.output = pass.Temporary(output_.weight.cols);
+
+  // The small one first: a GPU fetches the large one's weights meanwhile.
+  pass.Linear(ba_, residual, delta.ba);
+  pass.Linear(qkvz_, residual, delta.qkvz);
+  pass.Run(delta);
+  pass.Linear(output_, delta.output, residual);
+}
+
+}  // namespace sluice

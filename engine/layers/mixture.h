@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/layers/layer.h"
+
+namespace sluice {
+
+struct MixtureOptions {
+  bool normalize = false;  // The chosen experts' weights sum to 1.
+  bool shared_expert = false;
+};
+
+// A mixture of gated MLPs, of which a router chooses a few for each token.
+class Mixture : public Layer {
+ public:
+  Mixture(ModelSource& source, const std::string& module, RmsNorm norm,
+          const MixtureOptions& options);
+
+  void Forward(const Pass& pass, Activations residual) const override;
+
+ private:
+  LinearOp router_;
+  RouteOp route_;
+  // Each takes the next of a token's choices. There is one, unless the shared expert differs from
+  // the others in size or format.
+  std::vector<ExpertsOp> groups_;
+};
+
+}  // namespace sluice

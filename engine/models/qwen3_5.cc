@@ -1,0 +1,62 @@
+// Qwen3.5, 3.6 and 3.8: gated delta nets with some gated attention among them, dense or with
+// experts.
+
+#include "common/error.h"
+#include "engine/layers/attention.h"
+#include "engine/layers/delta_net.h"
+#include "engine/layers/gated_mlp.h"
+#include "engine/layers/mixture.h"
+#include "engine/layers/rope.h"
+#include "engine/models/families.h"
+
+namespace sluice {
+namespace {
+
+bool IsFullAttention(const Config& config, size_t layer) {
+  const std::vector<std::string> types = config.Texts("layer_types");
+  if (types.empty()) return (layer + 1) % config.Size("full_attention_interval", 4) == 0;
+  if (layer >= types.size()) config.Refuse("layer_types", "must have one entry for each layer");
+  if (types[layer] != "full_attention" && types[layer] != "linear_attention") {
+    config.Refuse(
+        "layer_types",
+        fmt::format("has \"{}\", but takes full_attention and linear_attention", types[layer]));
+  }
+  return types[layer] == "full_attention";
+}
+
+Model Build(ModelSource& source, bool has_experts) {
+  const Config& config = source.config;
+  source.norm_offset = 1;
+  // For text, the three sections of its multimodal rope have the same position: it is a plain one.
+  AttentionOptions attention =
+      ReadAttentionOptions(source, {.head_dim = 256, .rotary_share = 0.25});
+  attention.qkv_bias = attention.output_bias = config.Flag("attention_bias", false);
+  attention.qk_norm = true;
+  attention.gated = true;
+
+  Model model(source, ReadContextLength(config, 32768));
+  for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    const std::string layer = source.LayerPrefix(i);
+    RmsNorm norm = source.Norm(layer + "input_layernorm");
+    if (IsFullAttention(config, i)) {
+      model.Add<Attention>(source, layer + "self_attn", norm, attention);
+    } else {
+      model.Add<DeltaNet>(source, layer + "linear_attn", norm);
+    }
+    norm = source.Norm(layer + "post_attention_layernorm");
+    if (has_experts) {
+      model.Add<Mixture>(source, layer + "mlp", norm,
+                         MixtureOptions{.normalize = true, .shared_expert = true});
+    } else {
+      model.Add<GatedMlp>(source, layer + "mlp", norm);
+    }
+  }
+  return model;
+}
+
+}  // namespace
+
+Model BuildQwen35(ModelSource& source) { return Build(source, false); }
+Model BuildQwen35Moe(ModelSource& source) { return Build(source, true); }
+
+}  // namespace sluice

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <ostream>
+#include <vector>
+
+#include "proto/control.pb.h"
+
+namespace sluice {
+
+// `sequences` spans of `tokens` each, every one after `context` cached tokens.
+struct ProfiledStep {
+  int sequences = 1;
+  int tokens = 1;
+  int context = 0;
+};
+
+// Loads the model, and for each step writes a table of its ops' times beside their floors.
+void ProfileModel(const std::filesystem::path& model_directory, const proto::EngineOptions& options,
+                  const std::vector<ProfiledStep>& steps, std::ostream& out);
+
+}  // namespace sluice

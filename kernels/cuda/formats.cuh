@@ -1,0 +1,135 @@
+// The weight formats as tensor cores take them: each is unpacked to BF16 in registers, with integer
+// and BF16 instructions that every supported GPU has.
+//
+// A chunk is 64 bytes of a row, 16 for each of four lanes. A lane's bytes are kPieces pieces of
+// eight consecutive columns. Decode gives a piece, divided by RowScale, in an order of the format's
+// choosing. Arrange puts eight inputs in that order, and Restore undoes it.
+#pragma once
+
+#include "kernels/cuda/warp.cuh"
+#include "kernels/weight.h"
+
+namespace sluice::cuda {
+
+struct PackedChunk {
+  uint4 data;
+  uint32_t scales;
+};
+
+template <class T>
+__device__ const T* PartOf(const Weight& weight, size_t offset) {
+  return reinterpret_cast<const T*>(static_cast<const std::byte*>(weight.data) + offset);
+}
+
+__device__ inline uint32_t MultiplyPairs(uint32_t a, uint32_t b) {
+  const __nv_bfloat162 product = __hmul2(As<__nv_bfloat162>(&a), As<__nv_bfloat162>(&b));
+  return As<uint32_t>(&product);
+}
+
+// Eight E4M3 numbers times 2^-120 times the BF16 pair `factor`. Moving the bits into a BF16's
+// fields keeps subnormals right, and leaves only the exponent's bias to correct.
+__device__ inline uint4 WidenE4M3(uint2 bytes, uint32_t factor) {
+  const auto pair = [&](uint32_t word, uint32_t selector) {
+    uint32_t extended;  // Two bytes, each with its sign spread over the byte above.
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(word), "r"(selector));
+    return MultiplyPairs(extended << 4 & 0x87F087F0, factor);
+  };
+  return {pair(bytes.x, 0x9180), pair(bytes.x, 0xB3A2), pair(bytes.y, 0x9180),
+          pair(bytes.y, 0xB3A2)};
+}
+
+struct NaturalOrder {
+  __device__ static uint4 Arrange(uint4 inputs) { return inputs; }
+  __device__ static uint4 Restore(uint4 piece) { return piece; }
+};
+
+struct Bf16Format : NaturalOrder {
+  static constexpr int kPieces = 1;
+
+  __device__ static PackedChunk Load(const Weight& weight, int row, int col) {
+    return {LoadStreaming(PartOf<Bf16>(weight, 0) + static_cast<size_t>(row) * weight.cols + col)};
+  }
+  __device__ static uint4 Decode(const PackedChunk& chunk, int) { return chunk.data; }
+  __device__ static float RowScale(const Weight&, int) { return 1; }
+};
+
+// With row scales or with block scales. A block's scale is multiplied in as a BF16, which is how
+// checkpoints store it.
+struct Fp8Format : NaturalOrder {
+  static constexpr int kPieces = 2;
+
+  __device__ static PackedChunk Load(const Weight& weight, int row, int col) {
+    const size_t cols = weight.cols;
+    const uint32_t* scale = PartOf<uint32_t>(weight, PartBytes(weight.rows * cols)) +
+                            row / kFp8BlockSize * (weight.cols / kFp8BlockSize) +
+                            col / kFp8BlockSize;
+    return {LoadStreaming(PartOf<uint8_t>(weight, row * cols + col)),
+            weight.format == WeightFormat::kFp8Block ? __ldg(scale) : __float_as_uint(1)};
+  }
+  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
+    const float factor = __uint_as_float(chunk.scales) * 0x1p112F;
+    const uint4& data = chunk.data;
+    return WidenE4M3(piece == 0 ? uint2{data.x, data.y} : uint2{data.z, data.w},
+                     Pack(factor, factor));
+  }
+  __device__ static float RowScale(const Weight& weight, int row) {
+    if (weight.format == WeightFormat::kFp8Block) return 0x1p8F;
+    return 0x1p8F * __ldg(PartOf<float>(weight, RowScalesOffset(weight)) + row);
+  }
+};
+
+// Nibbles four apart share a register, since one mask then picks both. The product with the block's
+// scale has six significant bits, so it is exact.
+struct Nvfp4Format {
+  static constexpr int kPieces = 4;
+
+  __device__ static PackedChunk Load(const Weight& weight, int row, int col) {
+    const size_t at = static_cast<size_t>(row) * weight.cols + col;
+    const size_t scales = PartBytes(static_cast<size_t>(weight.rows) * weight.cols / 2);
+    return {LoadStreaming(PartOf<uint8_t>(weight, at / 2)),
+            __ldg(PartOf<uint16_t>(weight, scales + at / kNvfp4BlockSize))};
+  }
+  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
+    const uint32_t scale_bits = (piece < 2 ? chunk.scales << 20 : chunk.scales << 12) & 0x07F00000;
+    const float scale = __uint_as_float(scale_bits) * 0x1p120F * 0x1p118F;
+    const uint32_t factor = __byte_perm(__float_as_uint(scale), 0, 0x3232);
+    // The product copies a nibble to two places: one has the sign and one the other bits where a
+    // BF16 of 2^-126 times the value has them.
+    const auto pair = [&](uint32_t nibbles, uint32_t spread) {
+      return MultiplyPairs(nibbles * spread & 0x81C081C0, factor);
+    };
+    const uint32_t word = (&chunk.data.x)[piece];
+    return {pair(word & 0x000F000F, 0x1040), pair(word & 0x00F000F0, 0x104),
+            pair(word >> 8 & 0x000F000F, 0x1040), pair(word >> 8 & 0x00F000F0, 0x104)};
+  }
+  __device__ static float RowScale(const Weight& weight, int row) {
+    return 0x1p8F * __ldg(PartOf<float>(weight, RowScalesOffset(weight)) + row);
+  }
+  __device__ static uint4 Arrange(uint4 v) {
+    return {Lows(v.x, v.z), Highs(v.x, v.z), Lows(v.y, v.w), Highs(v.y, v.w)};
+  }
+  __device__ static uint4 Restore(uint4 v) {
+    return {Lows(v.x, v.y), Lows(v.z, v.w), Highs(v.x, v.y), Highs(v.z, v.w)};
+  }
+};
+
+template <class Format>
+constexpr int kLaneCols = 8 * Format::kPieces;
+template <class Format>
+constexpr int kChunkCols = 4 * kLaneCols<Format>;
+
+// sums += two rows' pieces times a token's arranged inputs.
+__device__ inline void MmaPiece(float4& sums, uint4 upper, uint4 lower, uint4 inputs) {
+  Mma(sums, {upper.x, lower.x, upper.y, lower.y}, inputs.x, inputs.y);
+  Mma(sums, {upper.z, lower.z, upper.w, lower.w}, inputs.z, inputs.w);
+}
+
+// Calls function(Format()).
+template <class Function>
+void WithFormat(WeightFormat format, Function function) {
+  if (format == WeightFormat::kNvfp4) return function(Nvfp4Format());
+  if (IsQuantised(format)) return function(Fp8Format());
+  return function(Bf16Format());
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,37 @@
+#include "kernels/weight.h"
+
+#include <array>
+
+#include "kernels/floats.h"
+
+namespace sluice {
+
+const char* FormatName(WeightFormat format) {
+  constexpr std::array kNames = {"FP32", "FP16", "BF16", "FP8", "block FP8", "NVFP4"};
+  return kNames.at(static_cast<size_t>(format));
+}
+
+void DecodeRow(const Weight& weight, int row, float* out) {
+  const auto* record = static_cast<const uint8_t*>(weight.data);
+  const uint8_t* elements = record + row * RowBytes(weight);
+  if (!IsQuantised(weight.format)) {
+    ConvertFloats(out, FloatType::kF32, elements, static_cast<FloatType>(weight.format),
+                  weight.cols);
+    return;
+  }
+  const uint8_t* block_scales = record + BlockScalesOffset(weight);
+  const auto* row_scales = reinterpret_cast<const float*>(record + RowScalesOffset(weight));
+  for (size_t col = 0, cols = weight.cols; col < cols; ++col) {
+    if (weight.format == WeightFormat::kFp8) {
+      out[col] = E4M3ToFloat(elements[col]) * row_scales[row];
+    } else if (weight.format == WeightFormat::kFp8Block) {
+      const size_t block = (row / kFp8BlockSize * cols + col) / kFp8BlockSize;
+      out[col] = E4M3ToFloat(elements[col]) * reinterpret_cast<const float*>(block_scales)[block];
+    } else {
+      out[col] = E2M1ToFloat(elements[col / 2] >> (col % 2 * 4)) *
+                 E4M3ToFloat(block_scales[(row * cols + col) / kNvfp4BlockSize]) * row_scales[row];
+    }
+  }
+}
+
+}  // namespace sluice

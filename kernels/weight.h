@@ -1,0 +1,83 @@
+// The number formats of weights, and where their parts lie in memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/tensor.h"
+
+namespace sluice {
+
+enum class WeightFormat : uint8_t {
+  kF32,
+  kF16,
+  kBF16,
+  // w[n][k] = E4M3 * row_scales[n]
+  kFp8,
+  // w[n][k] = E4M3 * block_scales[n / 128][k / 128], which are FP32.
+  kFp8Block,
+  // w[n][k] = E2M1 * block_scales[n][k / 16], which are E4M3 from 0 up, * row_scales[n]. The low
+  // nibble of a byte comes first.
+  kNvfp4,
+};
+
+constexpr int kFp8BlockSize = 128;
+constexpr int kNvfp4BlockSize = 16;
+// A quantised weight's columns are a multiple of this. Those of any other are a multiple of 8.
+constexpr int kQuantisedColumnMultiple = 128;
+
+constexpr WeightFormat FormatOf(FloatType type) { return static_cast<WeightFormat>(type); }
+constexpr bool IsQuantised(WeightFormat format) { return format > WeightFormat::kBF16; }
+static_assert(FormatOf(FloatType::kF32) == WeightFormat::kF32 &&
+              FormatOf(FloatType::kF16) == WeightFormat::kF16 &&
+              FormatOf(FloatType::kBF16) == WeightFormat::kBF16);
+
+// A matrix of `rows` outputs by `cols` inputs, as one record: its elements, then its block scales,
+// then its FP32 row scales. Each part is row-major, and starts at a multiple of 256 bytes.
+struct Weight {
+  const void* data = nullptr;
+  WeightFormat format = WeightFormat::kBF16;
+  int rows = 0;
+  int cols = 0;
+};
+
+SLUICE_HOST_DEVICE constexpr size_t RowBytes(const Weight& weight) {
+  const size_t cols = weight.cols;
+  if (weight.format == WeightFormat::kF32) return 4 * cols;
+  if (weight.format <= WeightFormat::kBF16) return 2 * cols;
+  return weight.format == WeightFormat::kNvfp4 ? cols / 2 : cols;
+}
+
+SLUICE_HOST_DEVICE constexpr bool HasRowScales(WeightFormat format) {
+  return format == WeightFormat::kFp8 || format == WeightFormat::kNvfp4;
+}
+
+SLUICE_HOST_DEVICE constexpr size_t BlockScaleBytes(const Weight& weight) {
+  const size_t rows = weight.rows;
+  if (weight.format == WeightFormat::kNvfp4) return rows * (weight.cols / kNvfp4BlockSize);
+  if (weight.format != WeightFormat::kFp8Block) return 0;
+  return (rows + kFp8BlockSize - 1) / kFp8BlockSize * (weight.cols / kFp8BlockSize) * sizeof(float);
+}
+
+SLUICE_HOST_DEVICE constexpr size_t PartBytes(size_t bytes) { return (bytes + 255) / 256 * 256; }
+
+SLUICE_HOST_DEVICE constexpr size_t BlockScalesOffset(const Weight& weight) {
+  return PartBytes(weight.rows * RowBytes(weight));
+}
+
+SLUICE_HOST_DEVICE constexpr size_t RowScalesOffset(const Weight& weight) {
+  return BlockScalesOffset(weight) + PartBytes(BlockScaleBytes(weight));
+}
+
+SLUICE_HOST_DEVICE constexpr size_t WeightBytes(const Weight& weight) {
+  return RowScalesOffset(weight) +
+         (HasRowScales(weight.format) ? PartBytes(weight.rows * sizeof(float)) : 0);
+}
+
+// Such as "NVFP4".
+const char* FormatName(WeightFormat format);
+
+// The reference decoder: writes one row of a weight in host memory as `cols` floats.
+void DecodeRow(const Weight& weight, int row, float* out);
+
+}  // namespace sluice
