@@ -4,18 +4,13 @@
 #include <chrono>
 #include <cstring>
 
-#include "kernels/cpu/instruction_set.h"
 #include "kernels/cpu/machine.h"
-#include "kernels/cpu/simd_kernels.h"
-#include "kernels/cpu/thread_pool.h"
 
 namespace sluice {
 
-double MeasureReadBandwidth(int threads) {
+double MeasureReadBandwidth(const SimdKernels& kernels, ThreadPool& pool) {
   constexpr size_t kTaskBytes = 2 << 20;
-  constexpr int kRounds = 3;
-  const SimdKernels& kernels = KernelsFor(BestInstructionSet());
-  ThreadPool pool(ThreadCount(threads));
+  constexpr std::chrono::milliseconds kDuration(700);
   const auto tasks =
       static_cast<int>(std::clamp<size_t>(UsableMemory().available / 2 / kTaskBytes, 1, 1024));
   const size_t bytes = tasks * kTaskBytes;
@@ -26,7 +21,8 @@ double MeasureReadBandwidth(int threads) {
   });
 
   double best = 0;
-  for (int round = 0; round < kRounds; ++round) {
+  const auto deadline = std::chrono::steady_clock::now() + kDuration;
+  while (best == 0 || std::chrono::steady_clock::now() < deadline) {
     for (const int streams : {1, 4, 8}) {
       for (const bool prefetch : {false, true}) {
         const auto start = std::chrono::steady_clock::now();

@@ -1,10 +1,12 @@
 #pragma once
 
+#include "kernels/cpu/simd_kernels.h"
+#include "kernels/cpu/thread_pool.h"
+
 namespace sluice {
 
-// The bytes a second that `threads` threads (0: one for each core) can read from main memory: the
-// best pass of several patterns over a buffer of 2 GiB, or less if memory is short. Takes a few
-// seconds at most.
-double MeasureReadBandwidth(int threads);
+// The bytes a second that the pool can read from main memory: the best pass of several patterns
+// over a buffer of 2 GiB, or less if memory is short. Takes about a second.
+double MeasureReadBandwidth(const SimdKernels& kernels, ThreadPool& pool);
 
 }  // namespace sluice

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "common/error.h"
-#include "kernels/cpu/bandwidth.h"
+#include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/machine.h"
 
 int main(int argc, char** argv) try {
@@ -16,7 +16,7 @@ int main(int argc, char** argv) try {
   }
   threads = sluice::ThreadCount(threads);
   fmt::print("{{\"read_gb_s\": {:.2f}, \"threads\": {}}}\n",
-             sluice::MeasureReadBandwidth(threads) / 1e9, threads);
+             sluice::CreateCpuBackend(threads)->MeasureBandwidth() / 1e9, threads);
   return 0;
 } catch (const sluice::Error& error) {
   fmt::print(stderr, "{}\n", error.what());

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/error.h"
+#include "kernels/cpu/bandwidth.h"
 #include "kernels/cpu/cpu_ops.h"
 #include "kernels/cpu/machine.h"
 
@@ -31,6 +32,7 @@ class CpuBackend final : public Backend {
   FloatType WeightType(FloatType stored) const override { return stored; }
 
   MemoryInfo Memory() const override { return UsableMemory(); }
+  double MeasureBandwidth() override { return MeasureReadBandwidth(cores_.kernels, pool_); }
   Buffer Allocate(size_t bytes) override { return MapMemory(bytes); }
   Buffer AllocateStaging(size_t bytes) override { return MapMemory(bytes); }
 

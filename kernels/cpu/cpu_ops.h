@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "common/error.h"
 #include "kernels/cpu/simd_kernels.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/ops.h"
@@ -54,5 +55,10 @@ void Run(const Cores& cores, const GatherOp& op, std::byte* scratch);
 void Run(const Cores& cores, const LinearOp& op, std::byte* scratch);
 void Run(const Cores& cores, const AttentionOp& op, std::byte* scratch);
 void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);
+
+size_t ScratchBytes(const Cores& /*cores*/, const auto& /*op*/) { return 0; }
+void Run(const Cores& /*cores*/, const auto& /*op*/, std::byte* /*scratch*/) {
+  throw Error("the CPU cannot run this op yet");
+}
 
 }  // namespace sluice::cpu

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "common/error.h"
 #include "kernels/cpu/cpu_ops.h"
 
 namespace sluice::cpu {
@@ -53,7 +54,7 @@ struct BlockShape {
 // thread keeps the others waiting.
 BlockShape ShapeForRows(const Cores& cores, const LinearOp& op, int part_rows) {
   constexpr size_t kTaskBytes = 96 << 10;
-  const size_t bytes = SizeOf(op.weight.type) * op.weight.rows * op.weight.cols;
+  const size_t bytes = op.weight.rows * RowBytes(op.weight);
   const int tasks =
       std::max(static_cast<int>(bytes / kTaskBytes), cores.pool.size() * kTasksPerThread);
   return {.rows = std::clamp(part_rows / tasks, 1, LinearBlock::kMaxRows), .tokens = op.input.rows};
@@ -98,6 +99,7 @@ size_t ScratchBytes(const Cores& cores, const LinearOp& op) {
 }
 
 void Run(const Cores& cores, const LinearOp& op, std::byte* scratch) {
+  if (IsQuantised(op.weight.format)) throw Error("the CPU cannot run quantised weights yet");
   if (op.input.rows == 0) return;
   const float* input = Normalize(cores, op, TakeArray<float>(scratch, NormedFloats(op)));
   if (UsesPanels(cores, op)) {

@@ -159,7 +159,7 @@ inline void FinishBlock(const LinearOp& op, const LinearBlock& block, const floa
 inline void MultiplyRows(const LinearOp& op, const LinearBlock& block) {
   BlockSums sums;
   BlockSums second_half;
-  WithFormat(op.weight.type, [&]<class Format>(Format) {
+  WithFormat(static_cast<FloatType>(op.weight.format), [&]<class Format>(Format) {
     SumRows<Format>(op, block, 0, sums.data());
     if (op.result != LinearOp::Result::kGated) return;
     SumRows<Format>(op, block, op.output.cols, second_half.data());
@@ -176,7 +176,7 @@ inline void MultiplyRows(const LinearOp& op, const LinearBlock& block) {
 inline void MultiplyPanels(const LinearOp& op, const LinearBlock& block) {
   BlockSums sums;
   BlockSums second_half;
-  WithFormat(op.weight.type, [&]<class Format>(Format) {
+  WithFormat(static_cast<FloatType>(op.weight.format), [&]<class Format>(Format) {
     SumPanels<Format>(op.weight, block, 0, sums.data());
     if (op.result != LinearOp::Result::kGated) return;
     SumPanels<Format>(op.weight, block, op.output.cols, second_half.data());
