@@ -46,8 +46,7 @@ class CudaBackend final : public Backend {
     if (!HasCodeForDevice()) {
       throw Error(
           "this build has no code for the {} (compute capability {}.{}): it was made for {}. "
-          "Sluice "
-          "needs 8.0 or newer, and a build on this machine",
+          "Sluice needs 8.0 or newer, and a build on this machine",
           properties_.name, properties_.major, properties_.minor, SLUICE_CUDA_ARCHITECTURES);
     }
     Check(cudaStreamCreateWithFlags(&queue_.stream, cudaStreamNonBlocking), "creating a stream");

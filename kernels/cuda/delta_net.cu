@@ -62,6 +62,7 @@ __global__ void __launch_bounds__(kThreads, 2) StepDeltaNet(const __grid_constan
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) recalled += Dot(state[i], As<float4>(&qkv[1][col_of(i)]));
   const float delta = beta * (qkv[2][v] - WarpSum<4>(recalled) * decay * k_scale) * k_scale;
+  __syncwarp();  // Makes the compiler read k again, rather than spill the state to keep it.
   float output = 0;
 #pragma unroll
   for (int i = 0; i < kVectors; ++i) {

@@ -23,8 +23,7 @@ void FindGpu(int gpu, bool& present) {
   if (status == cudaErrorInsufficientDriver) {
     throw Error(
         "the NVIDIA driver runs CUDA {}.{} at most, but this build needs {}.0: update the driver, "
-        "or "
-        "build with an older CUDA toolkit",
+        "or build with an older CUDA toolkit",
         driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
   }
   sluice::cuda::Check(status, "looking for GPUs");
