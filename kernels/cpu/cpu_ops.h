@@ -3,7 +3,6 @@
 
 #include <cstddef>
 
-#include "common/error.h"
 #include "kernels/cpu/simd_kernels.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/ops.h"
@@ -15,6 +14,14 @@ struct Cores {
   const SimdKernels& kernels;
   ThreadPool& pool;
 };
+
+// Enough that a thread which falls behind can be relieved of most of its share.
+constexpr int kTasksPerThread = 6;
+
+// With fewer tokens, too many of a panel's lanes would be idle.
+inline bool UsesPanels(const SimdKernels& kernels, int tokens) {
+  return tokens > kernels.lanes * 3 / 2;
+}
 
 template <class Integer>
 constexpr Integer CeilDiv(Integer a, Integer b) {
@@ -46,19 +53,20 @@ inline float* RowOf(const Activations& activations, size_t row) {
 
 inline size_t ScratchBytes(const Cores& /*cores*/, const EmbedOp& /*op*/) { return 0; }
 inline size_t ScratchBytes(const Cores& /*cores*/, const GatherOp& /*op*/) { return 0; }
+inline size_t ScratchBytes(const Cores& /*cores*/, const DeltaNetOp& /*op*/) { return 0; }
+inline size_t ScratchBytes(const Cores& /*cores*/, const RouteOp& /*op*/) { return 0; }
 size_t ScratchBytes(const Cores& cores, const LinearOp& op);
 size_t ScratchBytes(const Cores& cores, const AttentionOp& op);
+size_t ScratchBytes(const Cores& cores, const ExpertsOp& op);
 size_t ScratchBytes(const Cores& cores, const SampleOp& op);
 
 void Run(const Cores& cores, const EmbedOp& op, std::byte* scratch);
 void Run(const Cores& cores, const GatherOp& op, std::byte* scratch);
 void Run(const Cores& cores, const LinearOp& op, std::byte* scratch);
 void Run(const Cores& cores, const AttentionOp& op, std::byte* scratch);
+void Run(const Cores& cores, const DeltaNetOp& op, std::byte* scratch);
+void Run(const Cores& cores, const RouteOp& op, std::byte* scratch);
+void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch);
 void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);
-
-size_t ScratchBytes(const Cores& /*cores*/, const auto& /*op*/) { return 0; }
-void Run(const Cores& /*cores*/, const auto& /*op*/, std::byte* /*scratch*/) {
-  throw Error("the CPU cannot run this op yet");
-}
 
 }  // namespace sluice::cpu

@@ -1,20 +1,11 @@
 #include <algorithm>
 
-#include "common/error.h"
 #include "kernels/cpu/cpu_ops.h"
 
 namespace sluice::cpu {
 namespace {
 
-// Enough that a thread which falls behind can be relieved of most of its share.
-constexpr int kTasksPerThread = 6;
-
-// With fewer tokens, too many of a panel's lanes would be idle.
-bool UsesPanels(const Cores& cores, const LinearOp& op) {
-  return op.input.rows > cores.kernels.lanes * 3 / 2;
-}
-
-size_t NormedFloats(const LinearOp& op) {
+size_t InputFloats(const LinearOp& op) {
   return static_cast<size_t>(op.input.rows) * op.input.cols;
 }
 
@@ -22,13 +13,18 @@ size_t PanelFloats(const Cores& cores, const LinearOp& op) {
   return static_cast<size_t>(RoundUp(op.input.rows, cores.kernels.panel_width)) * op.input.cols;
 }
 
-const float* Normalize(const Cores& cores, const LinearOp& op, float* normed) {
-  if (op.norm.scale == nullptr) return RowOf(op.input, 0);
-  const size_t cols = op.input.cols;
-  cores.pool.For(op.input.rows, [&](int row, int /*thread*/) {
-    cores.kernels.normalize(RowOf(op.input, row), op.input.cols, op.norm, normed + row * cols);
+// The input, normed and arranged for the weight.
+const float* PrepareInput(const Cores& cores, const LinearOp& op, float* prepared) {
+  const bool has_norm = op.norm.scale != nullptr;
+  const bool arranges = IsArranged(op.weight.format);
+  if (!has_norm && !arranges) return RowOf(op.input, 0);
+  cores.pool.For(op.input.rows, [&](size_t row, int /*thread*/) {
+    const float* from = RowOf(op.input, row);
+    float* to = prepared + row * op.input.cols;
+    if (has_norm) cores.kernels.normalize(from, op.input.cols, op.norm, to);
+    if (arranges) cores.kernels.arrange(has_norm ? to : from, op.input.cols, op.weight.format, to);
   });
-  return normed;
+  return prepared;
 }
 
 void PackPanels(const Cores& cores, const LinearOp& op, const float* input, float* panels) {
@@ -95,14 +91,13 @@ void Multiply(const Cores& cores, const LinearOp& op, const float* input, int ro
 }  // namespace
 
 size_t ScratchBytes(const Cores& cores, const LinearOp& op) {
-  return ArrayBytes<float>(NormedFloats(op)) + ArrayBytes<float>(PanelFloats(cores, op));
+  return ArrayBytes<float>(InputFloats(op)) + ArrayBytes<float>(PanelFloats(cores, op));
 }
 
 void Run(const Cores& cores, const LinearOp& op, std::byte* scratch) {
-  if (IsQuantised(op.weight.format)) throw Error("the CPU cannot run quantised weights yet");
   if (op.input.rows == 0) return;
-  const float* input = Normalize(cores, op, TakeArray<float>(scratch, NormedFloats(op)));
-  if (UsesPanels(cores, op)) {
+  const float* input = PrepareInput(cores, op, TakeArray<float>(scratch, InputFloats(op)));
+  if (UsesPanels(cores.kernels, op.input.rows)) {
     auto* panels = TakeArray<float>(scratch, PanelFloats(cores, op));
     PackPanels(cores, op, input, panels);
     Multiply(cores, op, panels, op.output.cols, ShapeForPanels(cores, op),

@@ -12,12 +12,15 @@ namespace sluice {
 // The rows of a matrix that are read side by side.
 constexpr int kDotRows = 4;
 
+// Whether the kernels take the input of such a weight with its columns in an order of their own.
+constexpr bool IsArranged(WeightFormat format) { return format == WeightFormat::kNvfp4; }
+
 // A rectangle of a LinearOp's output. A row is a row of the weight, and so a column of the output.
 struct LinearBlock {
   static constexpr int kMaxRows = 48;
   static constexpr int kMaxTokens = 256;
 
-  const float* input;  // All tokens, normed: row-major or in panels, as the kernel says.
+  const float* input;  // All tokens, normed and arranged: row-major or in panels.
   int first_row;
   int rows;
   int first_token;
@@ -64,6 +67,10 @@ struct SimdKernels {
 
   // `to` may be `from`.
   void (*normalize)(const float* from, int size, const RmsNorm& norm, float* to);
+  // Puts a row of input in the order that the format's kernels take. `to` may be `from`.
+  void (*arrange)(const float* from, int size, WeightFormat format, float* to);
+  // to += from * factor
+  void (*add_scaled)(const float* from, int size, float factor, float* to);
   // Transposes up to panel_width rows into panel[cols][panel_width], and fills the rest with zeros.
   void (*pack_panel)(const float* from, size_t stride, int rows, int cols, float* panel);
   // For few tokens, with row-major input. Bound by reading the weights. The outputs are cut into
@@ -79,6 +86,9 @@ struct SimdKernels {
   void (*attend_range)(const AttentionOp& op, const KeyRange& range);
   // Writes the output of the consecutive ranges that together cover what one token sees.
   void (*merge_ranges)(const AttentionOp& op, const KeyRange* ranges, int count);
+
+  // Takes one value head through all segments of a span.
+  void (*advance_delta_head)(const DeltaNetOp& op, const SequenceSpan& span, int head);
 
   // The largest value, or NaN if one is not finite.
   float (*finite_max)(const float* values, int size);

@@ -16,10 +16,13 @@ inline int PageEnd(int position, int end) {
 
 // Prefetches the pages of the next chunk, a line at a time and in turn, while this chunk is
 // computed. Bursts would stall the core, and the hardware cannot guess where the next page is.
+template <class Format>
 class Lookahead {
  public:
-  Lookahead(const CachedHead& cache, int begin, int end, int head_dim)
-      : page_bytes_(sizeof(uint16_t) * 2 * kPageTokens * head_dim) {
+  using Element = Format::Element;
+
+  Lookahead(const CachedHead<Format>& cache, int begin, int end, int head_dim)
+      : page_bytes_(sizeof(Element) * 2 * kPageTokens * head_dim) {
     for (int i = 0; i < kPages; ++i) {
       const int position = std::min(begin + i * kPageTokens, end - 1);
       pages_[i].start = cache.Key(position / kPageTokens * kPageTokens);
@@ -36,10 +39,10 @@ class Lookahead {
 
  private:
   static constexpr int kPages = kRangeChunk / kPageTokens;
-  static constexpr int kLinesPerStep = (4 * sizeof(Halves) + kCacheLine - 1) / kCacheLine;
+  static constexpr int kLinesPerStep = (4 * kLanes * sizeof(Element) + kCacheLine - 1) / kCacheLine;
 
   struct Page {
-    const uint16_t* start;
+    const Element* start;
   };
 
   std::array<Page, kPages> pages_;
@@ -48,12 +51,12 @@ class Lookahead {
 };
 
 // scores[head][position - begin]
-template <int kHeads>
-void ScoreKeys(const CachedHead& cache, int begin, int end, Lookahead& lookahead,
-               const float* queries, int head_dim, float* scores) {
+template <class Format, int kHeads>
+void ScoreKeys(const CachedHead<Format>& cache, int begin, int end, Lookahead<Format>& lookahead,
+               const float* queries, int query_stride, int head_dim, float* scores) {
   for (int position = begin; position < end;) {
     const int rows = std::min(kDotRows, PageEnd(position, end) - position);
-    DotTile<Bf16, kHeads> tile(cache.Key(position), 1, rows - 1, queries, head_dim);
+    DotTile<Format, kHeads> tile(cache.Key(position), 1, rows - 1, head_dim, queries, query_stride);
     int d = 0;
     for (; d + kLanes <= head_dim; d += kLanes) {
       lookahead.Step();
@@ -94,13 +97,13 @@ inline void WeighScores(float* scores, int size, float scale, int head_dim, floa
 
 // Adds the weighted values to kVectors vectors of each head, from element `d`. Each vector has
 // `count` elements.
-template <int kHeads, int kVectors>
-[[gnu::always_inline]] inline void AddValues(const CachedHead& cache, int begin, int end,
-                                             Lookahead& lookahead, const float* weights,
+template <class Format, int kHeads, int kVectors>
+[[gnu::always_inline]] inline void AddValues(const CachedHead<Format>& cache, int begin, int end,
+                                             Lookahead<Format>& lookahead, const float* weights,
                                              int head_dim, int d, int count, float* partial) {
   std::array<std::array<Floats, kVectors>, kHeads> sums{};
   for (int position = begin; position < end;) {
-    const uint16_t* row = cache.Value(position) + d;
+    const auto* row = cache.Value(position) + d;
     for (const int page_end = PageEnd(position, end); position < page_end;
          ++position, row += head_dim) {
       lookahead.Step();
@@ -108,7 +111,7 @@ template <int kHeads, int kVectors>
       for (int h = 0; h < kHeads; ++h)
         weight[h] = Broadcast(weights[h * kScoresStride + position - begin]);
       for (int v = 0; v < kVectors; ++v) {
-        const Floats value = Bf16::Decode(row + v * kLanes, count);
+        const Floats value = Format::Decode(row + v * kLanes, count);
         for (int h = 0; h < kHeads; ++h) sums[h][v] = MultiplyAdd(weight[h], value, sums[h][v]);
       }
     }
@@ -123,27 +126,29 @@ template <int kHeads, int kVectors>
   }
 }
 
-template <int kHeads>
+template <class Format, int kHeads>
 void AttendChunk(const AttentionOp& op, const KeyRange& range, int first_head, int begin, int end,
-                 Lookahead& lookahead) {
+                 Lookahead<Format>& lookahead) {
   const int head_dim = op.head_dim;
   const int group = op.num_heads / op.num_kv_heads;
-  const CachedHead cache(op, *range.span, range.kv_head);
-  const float* queries = HeadOf(op.qkv, range.row, range.kv_head * group + first_head, head_dim);
+  const CachedHead<Format> cache(op, *range.span, range.kv_head);
+  const float* queries = QueryOf(op, range.row, range.kv_head * group + first_head);
   float* partial = range.partial + first_head * (head_dim + kPartialExtras);
   FloatBuffer<kHeads * kScoresStride> scores{};
-  ScoreKeys<kHeads>(cache, begin, end, lookahead, queries, head_dim, scores.data());
+  ScoreKeys<Format, kHeads>(cache, begin, end, lookahead, queries, QueryStride(op), head_dim,
+                            scores.data());
   for (int h = 0; h < kHeads; ++h) {
     WeighScores(scores.data() + h * kScoresStride, end - begin, op.scale, head_dim,
                 partial + h * (head_dim + kPartialExtras));
   }
   int d = 0;
   for (; d + 4 * kLanes <= head_dim; d += 4 * kLanes) {
-    AddValues<kHeads, 4>(cache, begin, end, lookahead, scores.data(), head_dim, d, kLanes, partial);
+    AddValues<Format, kHeads, 4>(cache, begin, end, lookahead, scores.data(), head_dim, d, kLanes,
+                                 partial);
   }
   for (; d < head_dim; d += kLanes) {
-    AddValues<kHeads, 1>(cache, begin, end, lookahead, scores.data(), head_dim, d, head_dim - d,
-                         partial);
+    AddValues<Format, kHeads, 1>(cache, begin, end, lookahead, scores.data(), head_dim, d,
+                                 head_dim - d, partial);
   }
 }
 
@@ -156,15 +161,18 @@ inline void AttendRange(const AttentionOp& op, const KeyRange& range) {
   }
   const int passes = (group + kMaxDotInputs - 1) / kMaxDotInputs;
   const int heads_per_pass = (group + passes - 1) / passes;
-  for (int begin = range.begin; begin < range.end; begin += kRangeChunk) {
-    const int end = std::min(begin + kRangeChunk, range.end);
-    Lookahead lookahead(CachedHead(op, *range.span, range.kv_head), end, range.end, op.head_dim);
-    for (int h = 0; h < group; h += heads_per_pass) {
-      WithConstant<kMaxDotInputs>(std::min(heads_per_pass, group - h), [&](auto heads) {
-        AttendChunk<heads>(op, range, h, begin, end, lookahead);
-      });
+  WithFormat(op.cache_type, [&]<class Format>(Format) {
+    const CachedHead<Format> cache(op, *range.span, range.kv_head);
+    for (int begin = range.begin; begin < range.end; begin += kRangeChunk) {
+      const int end = std::min(begin + kRangeChunk, range.end);
+      Lookahead<Format> lookahead(cache, end, range.end, op.head_dim);
+      for (int h = 0; h < group; h += heads_per_pass) {
+        WithConstant<kMaxDotInputs>(std::min(heads_per_pass, group - h), [&](auto heads) {
+          AttendChunk<Format, heads>(op, range, h, begin, end, lookahead);
+        });
+      }
     }
-  }
+  });
 }
 
 inline void MergeRanges(const AttentionOp& op, const KeyRange* ranges, int count) {
@@ -174,7 +182,7 @@ inline void MergeRanges(const AttentionOp& op, const KeyRange* ranges, int count
     const auto partial = [&](int i) { return ranges[i].partial + h * (head_dim + kPartialExtras); };
     float best = kNoScore;
     for (int i = 0; i < count; ++i) best = std::max(best, partial(i)[head_dim]);
-    float* output = HeadOf(op.output, ranges->row, ranges->kv_head * group + h, head_dim);
+    float* output = OutputOf(op, ranges->row, ranges->kv_head * group + h);
     std::memset(output, 0, head_dim * sizeof(float));
     float total = 0;
     for (int i = 0; i < count; ++i) {
@@ -188,6 +196,7 @@ inline void MergeRanges(const AttentionOp& op, const KeyRange* ranges, int count
     ForEachVector(head_dim, [&](int d, int size) {
       Store(output + d, Load(output + d, size) / total, size);
     });
+    ApplyGate(op, ranges->row, ranges->kv_head * group + h);
   }
 }
 

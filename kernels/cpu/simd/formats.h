@@ -1,9 +1,8 @@
-// One traits struct for each format of weights. Decode widens `count` numbers, or one vector if
-// that is less, and leaves zeros in the other lanes.
+// One traits struct for each type of float. Decode widens `count` numbers, or one vector if that
+// is less, and leaves zeros in the other lanes.
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
-#include "kernels/tensor.h"
 
 namespace sluice::SLUICE_SIMD {
 
@@ -30,8 +29,9 @@ struct Bf16 {
 struct F16 {
   using Element = uint16_t;
 
-  static Floats Decode(const Element* from, int count) {
-    const auto halves = Load<Halves>(from, count);
+  static Floats Decode(const Element* from, int count) { return Widen(Load<Halves>(from, count)); }
+
+  static Floats Widen(Halves halves) {
 #if defined(__AVX512F__)
     return _mm512_maskz_cvtph_ps(0xFFFF, reinterpret_cast<__m256i>(halves));
 #elif defined(__AVX2__)
@@ -46,18 +46,34 @@ struct F16 {
   }
 };
 
-// Calls `body` with the traits of `type`.
-template <class Body>
-inline void WithFormat(FloatType type, const Body& body) {
-  switch (type) {
-    case FloatType::kF32:
-      return body(F32{});
-    case FloatType::kF16:
-      return body(F16{});
-    case FloatType::kBF16:
-      return body(Bf16{});
+// It is widened by way of FP16, whose subnormals cost nothing. Its NaN is read as 480.
+struct E4M3 {
+  using Element = uint8_t;
+
+  static constexpr float kOverF16 = 256;
+
+  // The FP16 numbers that are 1 / kOverF16 of these sign-extended bytes.
+  template <class Vector>
+  static Vector AsF16(Vector extended) {
+    return extended << 7 & 0xBFFF;
   }
-}
+
+  static Floats Decode(const Element* from, int count) {
+    return F16::Widen(AsF16(SignExtend(Load<Bytes>(from, count)))) * kOverF16;
+  }
+
+  // As FloatToE4M3.
+  static Bytes Encode(Floats values) {
+    const auto bits = reinterpret_cast<Words>(values);
+    const Floats magnitude = Min(reinterpret_cast<Floats>(bits & 0x7FFFFFFF), Broadcast(448));
+    const auto wide = reinterpret_cast<Words>(magnitude);
+    const Words normal = ((wide + 0x7FFFF + (wide >> 20 & 1)) >> 20) - ((127 - 7) << 3);
+    // The last bit of this sum is worth the smallest subnormal.
+    const Words subnormal = reinterpret_cast<Words>(magnitude + 0x1p14F) & 0xF;
+    const Words code = (magnitude < 0x1p-6F ? subnormal : normal) | (bits >> 24 & 0x80);
+    return __builtin_convertvector((bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7F : code, Bytes);
+  }
+};
 
 template <class Format>
 inline void DecodeRow(const typename Format::Element* from, int size, float* to) {

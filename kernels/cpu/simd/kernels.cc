@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, which SLUICE_SIMD names.
 #include "kernels/cpu/simd/decode_attention.h"
+#include "kernels/cpu/simd/delta_net.h"
 #include "kernels/cpu/simd/linear.h"
 #include "kernels/cpu/simd/prefill_attention.h"
 #include "kernels/cpu/simd/scans.h"
@@ -11,6 +12,8 @@ constinit const SimdKernels kKernels = {
     .panel_width = kPanelWidth,
     .tile_rows = kTileRows,
     .normalize = Normalize,
+    .arrange = Arrange,
+    .add_scaled = AddScaled,
     .pack_panel = PackPanel,
     .multiply_rows = MultiplyRows,
     .multiply_panels = MultiplyPanels,
@@ -18,6 +21,7 @@ constinit const SimdKernels kKernels = {
     .attend_block = AttendBlock,
     .attend_range = AttendRange,
     .merge_ranges = MergeRanges,
+    .advance_delta_head = AdvanceDeltaHead,
     .finite_max = FiniteMax,
     .find_at_least = FindAtLeast,
     .total_weight = TotalWeight,

@@ -21,13 +21,14 @@ struct KeyChunk {
 };
 
 // What tiles read beyond the chunk's keys, or beyond a head's end, is made zero.
-inline void LoadChunk(const CachedHead& cache, int head_dim, int begin, int end, KeyChunk& chunk) {
+template <class Format>
+void LoadChunk(const CachedHead<Format>& cache, int head_dim, int begin, int end, KeyChunk& chunk) {
   chunk.begin = begin;
   chunk.size = std::min(kChunkKeys, end - begin);
   for (int i = 0; i < chunk.size; ++i) {
     float* value = chunk.values.data() + i * kChunkStride;
-    DecodeRow<Bf16>(cache.Key(begin + i), head_dim, chunk.keys.data() + i * kChunkStride);
-    DecodeRow<Bf16>(cache.Value(begin + i), head_dim, value);
+    DecodeRow<Format>(cache.Key(begin + i), head_dim, chunk.keys.data() + i * kChunkStride);
+    DecodeRow<Format>(cache.Value(begin + i), head_dim, value);
     std::memset(value + head_dim, 0, kTileRows * sizeof(float));
   }
   for (int i = chunk.size; i % kTileRows != 0; ++i) {
@@ -46,11 +47,11 @@ class QueryPanel {
       const int query = first_query + std::min(lane, size_ - 1);
       const int row = block.span->first_row + query / group;
       const int head = block.kv_head * group + query % group;
-      const float* from = HeadOf(op.qkv, row, head, head_dim_);
+      const float* from = QueryOf(op, row, head);
       for (int d = 0; d < head_dim_; ++d)
         queries_.data()[d * kPanelWidth + lane] = from[d] * op.scale;
       const int position = block.span->position + query / group;
-      lanes_[lane].output = HeadOf(op.output, row, head, head_dim_);
+      lanes_[lane] = {row, head};
       last_seen_[lane / kLanes][lane % kLanes] = position;
       first_seen_[lane / kLanes][lane % kLanes] =
           op.window == 0 ? 0 : std::max(0, position + 1 - op.window);
@@ -86,18 +87,20 @@ class QueryPanel {
     }
   }
 
-  void Finish() {
+  void Finish(const AttentionOp& op) {
     for (int lane = 0; lane < size_; ++lane) {
       const float factor = 1 / total_[lane / kLanes][lane % kLanes];
-      for (int d = 0; d < head_dim_; ++d) {
-        lanes_[lane].output[d] = sums_.data()[d * kPanelWidth + lane] * factor;
-      }
+      const auto [row, head] = lanes_[lane];
+      float* output = OutputOf(op, row, head);
+      for (int d = 0; d < head_dim_; ++d) output[d] = sums_.data()[d * kPanelWidth + lane] * factor;
+      ApplyGate(op, row, head);
     }
   }
 
  private:
   struct Lane {
-    float* output;
+    int row;
+    int head;
   };
 
   // Turns one vector's scores into weights. Returns the factor by which earlier weights shrink.
@@ -139,15 +142,18 @@ class QueryPanel {
 inline void AttendBlock(const AttentionOp& op, const QueryBlock& block) {
   std::array<QueryPanel, QueryBlock::kMaxQueries / kPanelWidth> panels;
   const int count = (block.queries + kPanelWidth - 1) / kPanelWidth;
-  for (int p = 0; p < count; ++p) panels[p].Start(op, block, block.first_query + p * kPanelWidth);
-  const CachedHead cache(op, *block.span, block.kv_head);
-  const int end = panels[count - 1].end();
+  panels[0].Start(op, block, block.first_query);
+  for (int p = 1; p < count; ++p) panels[p].Start(op, block, block.first_query + p * kPanelWidth);
+  const int last_query = block.first_query + block.queries - 1;
+  const int end = block.span->position + last_query / (op.num_heads / op.num_kv_heads) + 1;
   KeyChunk chunk;
   for (int begin = panels[0].begin(); begin < end; begin += kChunkKeys) {
-    LoadChunk(cache, op.head_dim, begin, end, chunk);
+    WithFormat(op.cache_type, [&]<class Format>(Format) {
+      LoadChunk(CachedHead<Format>(op, *block.span, block.kv_head), op.head_dim, begin, end, chunk);
+    });
     for (int p = 0; p < count; ++p) panels[p].Attend(chunk);
   }
-  for (int p = 0; p < count; ++p) panels[p].Finish();
+  for (int p = 0; p < count; ++p) panels[p].Finish(op);
 }
 
 }  // namespace sluice::SLUICE_SIMD

@@ -19,6 +19,15 @@ class FloatBuffer {
   std::array<Floats, (kSize + kLanes - 1) / kLanes> vectors_;
 };
 
+[[gnu::always_inline]] inline Quad SumEach(const std::array<Floats, kDotRows>& vectors) {
+  Quad a = FoldToQuad(vectors[0]);
+  Quad b = FoldToQuad(vectors[1]);
+  Quad c = FoldToQuad(vectors[2]);
+  Quad d = FoldToQuad(vectors[3]);
+  Transpose(a, b, c, d);
+  return (a + b) + (c + d);
+}
+
 constexpr int kMaxDotInputs = kRegisters == 32 ? 6 : 3;
 
 // The dot products of four rows of a matrix with kInputs vectors. It reads the matrix as it is
@@ -29,9 +38,10 @@ class DotTile {
   using Element = Format::Element;
 
   // The rows are `step` apart. Those past `last_row` repeat that one.
-  DotTile(const Element* matrix, int step, int last_row, const float* inputs, int cols)
-      : inputs_(inputs), cols_(cols) {
-    for (int r = 0; r < kDotRows; ++r) rows_[r] = matrix + std::min(r * step, last_row) * cols_;
+  DotTile(const Element* matrix, int step, int last_row, ptrdiff_t cols, const float* inputs,
+          ptrdiff_t input_stride)
+      : inputs_(inputs), input_stride_(input_stride) {
+    for (int r = 0; r < kDotRows; ++r) rows_[r] = matrix + std::min(r * step, last_row) * cols;
   }
 
   // Asks for what lies `bytes` after column `col` of each row.
@@ -42,7 +52,7 @@ class DotTile {
   // Adds the `count` columns from `col`, one vector at most.
   [[gnu::always_inline]] void Add(int col, int count) {
     std::array<Floats, kInputs> inputs;
-    for (int i = 0; i < kInputs; ++i) inputs[i] = Load(inputs_ + i * cols_ + col, count);
+    for (int i = 0; i < kInputs; ++i) inputs[i] = Load(inputs_ + i * input_stride_ + col, count);
     for (int r = 0; r < kDotRows; ++r) {
       const Floats row = Format::Decode(rows_[r] + col, count);
       for (int i = 0; i < kInputs; ++i) sums_[i][r] = MultiplyAdd(row, inputs[i], sums_[i][r]);
@@ -53,12 +63,7 @@ class DotTile {
   [[gnu::always_inline]] void Write(float* to, int input_stride, int row_stride) const {
 #pragma GCC unroll 8
     for (int i = 0; i < kInputs; ++i) {
-      Quad a = FoldToQuad(sums_[i][0]);
-      Quad b = FoldToQuad(sums_[i][1]);
-      Quad c = FoldToQuad(sums_[i][2]);
-      Quad d = FoldToQuad(sums_[i][3]);
-      Transpose(a, b, c, d);
-      const Quad products = (a + b) + (c + d);
+      const Quad products = SumEach(sums_[i]);
       for (int r = 0; r < kDotRows; ++r) to[i * input_stride + r * row_stride] = products[r];
     }
   }
@@ -66,7 +71,7 @@ class DotTile {
  private:
   std::array<const Element*, kDotRows> rows_;
   const float* inputs_;
-  ptrdiff_t cols_;
+  ptrdiff_t input_stride_;
   std::array<std::array<Floats, kDotRows>, kInputs> sums_{};
 };
 

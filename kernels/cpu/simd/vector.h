@@ -11,6 +11,7 @@
 #include <initializer_list>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #ifdef __SSE2__
 #include <immintrin.h>
@@ -36,6 +37,8 @@ using Floats [[gnu::vector_size(kLanes * 4)]] = float;
 using Ints [[gnu::vector_size(kLanes * 4)]] = int32_t;  // Comparisons give 0 or -1 in each lane.
 using Words [[gnu::vector_size(kLanes * 4)]] = uint32_t;
 using Halves [[gnu::vector_size(kLanes * 2)]] = uint16_t;
+using HalvesPair [[gnu::vector_size(kLanes * 4)]] = uint16_t;
+using Bytes [[gnu::vector_size(kLanes)]] = int8_t;
 using Quad [[gnu::vector_size(16)]] = float;
 
 inline Ints LaneIndices() {
@@ -141,6 +144,37 @@ inline Words ZeroExtend(Halves halves) {
 #endif
 }
 
+inline Halves SignExtend(Bytes bytes) {
+#if defined(__AVX512F__)
+  return reinterpret_cast<Halves>(_mm256_cvtepi8_epi16(reinterpret_cast<__m128i>(bytes)));
+#elif defined(__AVX2__)
+  return reinterpret_cast<Halves>(
+      _mm_cvtepi8_epi16(_mm_cvtsi64_si128(reinterpret_cast<int64_t>(bytes))));
+#else
+  return __builtin_convertvector(bytes, Halves);
+#endif
+}
+
+// Reads 2 * kLanes bytes.
+inline HalvesPair SignExtendTwoVectors(const uint8_t* from) {
+  using BytesPair [[gnu::vector_size(kLanes * 2)]] = int8_t;
+  const auto bytes = Load<BytesPair>(from);
+#if defined(__AVX512F__)
+  return reinterpret_cast<HalvesPair>(_mm512_cvtepi8_epi16(reinterpret_cast<__m256i>(bytes)));
+#elif defined(__AVX2__)
+  return reinterpret_cast<HalvesPair>(_mm256_cvtepi8_epi16(reinterpret_cast<__m128i>(bytes)));
+#else
+  return __builtin_convertvector(bytes, HalvesPair);
+#endif
+}
+
+template <int kHalf>
+inline Halves HalfOf(HalvesPair pair) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) -> Halves {
+    return __builtin_shufflevector(pair, pair, (kHalf * kLanes + kLane)...);
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
 // Adds the lanes that are equal modulo four.
 inline Quad FoldToQuad(Floats vector) {
 #if defined(__AVX512F__)
@@ -196,6 +230,9 @@ inline Floats Exp(Floats x) {
   const auto power = reinterpret_cast<Floats>((reinterpret_cast<Words>(rounded) + 127) << 23);
   return x < -64 ? Floats{} : series * power;
 }
+
+inline Floats Sigmoid(Floats x) { return 1 / (1 + Exp(-x)); }
+inline Floats Silu(Floats x) { return x / (1 + Exp(-x)); }
 
 // Asks for the line `offset` bytes from `base`, which need not be mapped.
 inline void Prefetch(const void* base, size_t offset) {

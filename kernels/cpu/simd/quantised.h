@@ -1,0 +1,189 @@
+// One traits struct for each quantised format of weights. An object is a view of one row, which is
+// read a group of columns at a time:
+//   weight = (what Unpack gives) * Scales(col) * row_scale()
+// Unpack calls visit(j, vector) for each vector of the group at `col`. Whatever power of two it is
+// off by is made good in row_scale().
+#pragma once
+
+#include "kernels/cpu/simd/formats.h"
+#include "kernels/weight.h"
+
+namespace sluice::SLUICE_SIMD {
+
+constexpr int kGroupVectors = 8;
+constexpr int kGroupCols = kGroupVectors * kLanes;
+static_assert(kQuantisedColumnMultiple % kGroupCols == 0 && kFp8BlockSize % kGroupCols == 0);
+
+// The parts of a weight's record.
+struct Record {
+  [[gnu::flatten]] explicit Record(const Weight& weight)
+      : elements(static_cast<const uint8_t*>(weight.data)),
+        block_scales(elements + BlockScalesOffset(weight)),
+        row_scales(reinterpret_cast<const float*>(elements + RowScalesOffset(weight))),
+        cols(weight.cols) {}
+
+  const uint8_t* elements;
+  const uint8_t* block_scales;
+  const float* row_scales;
+  size_t cols;
+};
+
+// Far enough to cover the latency of memory at the rate at which a core reads each of its streams.
+constexpr size_t kLeadBytes = 1024;
+
+class Fp8Elements {
+ public:
+  Fp8Elements() = default;
+  Fp8Elements(const Record& record, size_t row) : elements_(record.elements + row * record.cols) {}
+
+  [[gnu::always_inline]] void PrefetchAfter(size_t col) const {
+    for (int i = 0; i < kGroupCols; i += kCacheLine) Prefetch(elements_ + col, kLeadBytes + i);
+  }
+
+  template <class Visit>
+  [[gnu::always_inline]] void Unpack(size_t col, const Visit& visit) const {
+#pragma GCC unroll 4
+    for (int j = 0; j < kGroupVectors; j += 2) {
+      const auto pair = E4M3::AsF16(SignExtendTwoVectors(elements_ + col + j * kLanes));
+      visit(j, F16::Widen(HalfOf<0>(pair)));
+      visit(j + 1, F16::Widen(HalfOf<1>(pair)));
+    }
+  }
+
+ private:
+  const uint8_t* elements_;
+};
+
+class Fp8 : public Fp8Elements {
+ public:
+  Fp8() = default;
+  Fp8(const Record& record, size_t row)
+      : Fp8Elements(record, row), scale_(record.row_scales + row) {}
+
+  static Floats Scales(size_t /*col*/) { return Broadcast(1); }
+  float row_scale() const { return *scale_ * E4M3::kOverF16; }
+
+ private:
+  const float* scale_;
+};
+
+class Fp8Block : public Fp8Elements {
+ public:
+  Fp8Block() = default;
+  Fp8Block(const Record& record, size_t row)
+      : Fp8Elements(record, row),
+        scales_(reinterpret_cast<const float*>(record.block_scales) +
+                row / kFp8BlockSize * (record.cols / kFp8BlockSize)) {}
+
+  Floats Scales(size_t col) const { return Broadcast(scales_[col / kFp8BlockSize]); }
+  static float row_scale() { return E4M3::kOverF16; }
+
+ private:
+  const float* scales_;
+};
+
+// A group is one vector of words, and vector j is nibble j of every word. So no weight changes its
+// lane, and one vector of scales serves the whole group. The input is put in that order instead.
+class Nvfp4 {
+ public:
+  Nvfp4() = default;
+  Nvfp4(const Record& record, size_t row)
+      : elements_(record.elements + row * (record.cols / 2)),
+        scales_(record.block_scales + row * (record.cols / kNvfp4BlockSize)),
+        row_scale_(record.row_scales + row) {}
+
+  [[gnu::always_inline]] void PrefetchAfter(size_t col) const {
+    Prefetch(elements_ + col / 2, kLeadBytes);
+    Prefetch(scales_ + col / kNvfp4BlockSize, kLeadBytes / 4);
+  }
+
+  template <class Visit>
+  [[gnu::always_inline]] void Unpack(size_t col, const Visit& visit) const {
+    const auto words = Load<Words>(elements_ + col / 2);
+#pragma GCC unroll 8
+    for (int j = 0; j < kGroupVectors; ++j) visit(j, Nibble(words, j));
+  }
+
+  // A block is two words, so each scale fills two lanes.
+  [[gnu::always_inline]] Floats Scales(size_t col) const {
+    const uint8_t* scales = scales_ + col / kNvfp4BlockSize;
+#ifdef __AVX2__
+    int64_t packed = 0;
+    std::memcpy(&packed, scales, kLanes / 2);
+    const __m128i once = _mm_cvtsi64_si128(packed);
+    const __m128i twice = _mm_unpacklo_epi8(once, once);
+    return F16::Widen(E4M3::AsF16(SignExtend(Load<Bytes>(reinterpret_cast<const char*>(&twice)))));
+#else
+    Halves twice{};
+    for (int lane = 0; lane < kLanes; ++lane) twice[lane] = scales[lane / 2];
+    return F16::Widen(E4M3::AsF16(twice));
+#endif
+  }
+
+  float row_scale() const { return *row_scale_ * (E4M3::kOverF16 / kUnit); }
+
+ private:
+  // Nibble gives E2M1 times kUnit.
+#if defined(__AVX512F__)
+  static constexpr float kUnit = 1;
+
+  // The permutation looks only at the low four bits of an index.
+  [[gnu::always_inline]] static Floats Nibble(Words words, int j) {
+    const Floats values = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+    return _mm512_maskz_permutexvar_ps(0xFFFF, reinterpret_cast<__m512i>(words >> 4 * j), values);
+  }
+#elif defined(__AVX2__)
+  static constexpr float kUnit = 0x1p25F;
+
+  // Looks up twice the value as a byte, and moves that to the top of its word. The look-up is the
+  // same for every other j, and the compiler does it once.
+  [[gnu::always_inline]] static Floats Nibble(Words words, int j) {
+    const __m256i values =
+        _mm256_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12, 0, 1, 2, 3, 4, 6,
+                         8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+    const Words nibbles = words >> j % 2 * 4 & 0x0F0F0F0F;
+    const __m256i bytes = _mm256_shuffle_epi8(values, reinterpret_cast<__m256i>(nibbles));
+    if (j / 2 == 3) return _mm256_cvtepi32_ps(bytes & _mm256_set1_epi32(-0x1000000));
+    const Words to_top = (Words{0, 4, 8, 12, 0, 4, 8, 12} + j / 2) << 24 | 0x808080;
+    return _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, reinterpret_cast<__m256i>(to_top)));
+  }
+#else
+  static constexpr float kUnit = 1;
+
+  // From 1 up, the three bits count on from the FP32 of 0.5.
+  [[gnu::always_inline]] static Floats Nibble(Words words, int j) {
+    const Words nibble = words >> 4 * j;
+    const auto code = reinterpret_cast<Ints>(nibble & 7);
+    const Ints magnitude = ((code > 0) & 0x3F000000) + ((code > 1) & code << 22);
+    return reinterpret_cast<Floats>(reinterpret_cast<Words>(magnitude) | (nibble & 8) << 28);
+  }
+#endif
+
+  const uint8_t* elements_;
+  const uint8_t* scales_;
+  const float* row_scale_;
+};
+
+template <class Format>
+concept Quantised = std::is_constructible_v<Format, Record, size_t>;
+
+// Calls `body` with the traits of `format`.
+template <class Body>
+inline void WithFormat(WeightFormat format, const Body& body) {
+  switch (format) {
+    case WeightFormat::kF32:
+      return body(F32{});
+    case WeightFormat::kF16:
+      return body(F16{});
+    case WeightFormat::kBF16:
+      return body(Bf16{});
+    case WeightFormat::kFp8:
+      return body(Fp8{});
+    case WeightFormat::kFp8Block:
+      return body(Fp8Block{});
+    case WeightFormat::kNvfp4:
+      return body(Nvfp4{});
+  }
+}
+
+}  // namespace sluice::SLUICE_SIMD
