@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "common/error.h"
 #include "kernels/check/families.h"
 #include "kernels/check/trial.h"
+#include "kernels/floats.h"
 #include "kernels/reference/reference.h"
 
 namespace sluice {
@@ -24,6 +26,9 @@ struct Heads {
   bool norms = false;
   int window = 0;
   float score_deviation = 2.5F;  // Enough that a few keys of a thousand hold most of the weight.
+  bool gated = false;
+  KvType cache_type = KvType::kBF16;
+  float input_deviation = norms ? 0.5F : 1;
 };
 
 // The host's side of a Batch. Blocks are shuffled, and a few belong to nobody.
@@ -34,7 +39,7 @@ struct Layout {
       if (length == 1 && num_decodes == std::ssize(spans)) ++num_decodes;
       max_length = std::max(max_length, length);
       span_of_row.insert(span_of_row.end(), length, static_cast<int32_t>(spans.size()));
-      spans.push_back({num_tokens, length, position, pages});
+      spans.push_back({num_tokens, length, position, pages, 0});
       num_tokens += length;
       pages += (position + length + kPageTokens - 1) / kPageTokens;
     }
@@ -80,18 +85,54 @@ std::vector<float> MakeFrequencies(int rope_dim) {
   return frequencies;
 }
 
-// Whatever the reference leaves alone, the back end must leave alone too, bit for bit.
-void ExpectPastUntouched(const Twin& cache, const std::vector<uint16_t>& before, int dim) {
-  const auto expected = cache.Read<uint16_t>(Side::kReference);
-  const auto actual = cache.Read<uint16_t>(Side::kDevice);
-  for (size_t row = 0; row < before.size(); row += dim) {
-    const auto same = [&](const std::vector<uint16_t>& after) {
-      return std::equal(&before[row], &before[row] + dim, &after[row]);
-    };
-    if (same(expected) && !same(actual)) {
-      throw Error("row {} of the cache was written, but belongs to no token of the batch",
-                  row / dim);
+Twin& AddCache(Trial& trial, const std::vector<float>& values, KvType type) {
+  if (type == KvType::kBF16) return trial.AddFloats("cache", values, FloatType::kBF16);
+  std::vector<uint8_t> cells(values.size());
+  std::ranges::transform(values, cells.begin(), FloatToE4M3);
+  return trial.Add("cache", cells);
+}
+
+// The batch's keys are within a unit in the last place. Its values are rounded once, so they are
+// exact. Every other row is as it was, bit for bit.
+void CompareCaches(const Trial& trial, const Heads& heads, const Layout& layout, const Twin& cache,
+                   Faults& faults) {
+  const auto expected = cache.Read<uint8_t>(Side::kReference);
+  const auto actual = cache.Read<uint8_t>(Side::kDevice);
+  const bool fp8 = heads.cache_type == KvType::kE4M3;
+  const size_t row_bytes = heads.dim * SizeOf(heads.cache_type);
+  const auto append = [&](std::vector<float>& to, const uint8_t* cells) {
+    to.resize(to.size() + heads.dim);
+    float* head = &to[to.size() - heads.dim];
+    if (fp8) std::transform(cells, cells + heads.dim, head, E4M3ToFloat);
+    if (!fp8) ConvertFloats(head, FloatType::kF32, cells, FloatType::kBF16, heads.dim);
+  };
+  const Tolerance of_keys = {.of_row = 4 * trial.rounding() + (fp8 ? 0x1p-9F : 0),
+                             .of_element = fp8 ? 0x1p-3F : 0x1p-7F,
+                             .least_rms = fp8 ? 1.0F : 0};
+  std::vector<bool> written(expected.size() / row_bytes);
+  for (const int half : {0, 1}) {
+    std::vector<float> want;
+    std::vector<float> got;
+    for (int token = 0; token < layout.num_tokens; ++token) {
+      const SequenceSpan& span = layout.spans[layout.span_of_row[token]];
+      const int position = span.position + token - span.first_row;
+      const size_t block = layout.blocks[span.first_page + position / kPageTokens];
+      for (int head = 0; head < heads.kv_heads; ++head) {
+        const size_t row =
+            ((block * heads.kv_heads + head) * 2 + half) * kPageTokens + position % kPageTokens;
+        written[row] = true;
+        append(want, &expected[row * row_bytes]);
+        append(got, &actual[row * row_bytes]);
+      }
     }
+    faults.Compare(half == 0 ? "cached keys" : "cached values", want, got,
+                   {heads.dim, heads.kv_heads}, half == 0 ? of_keys : Tolerance{});
+  }
+  for (size_t row = 0; row < written.size(); ++row) {
+    const size_t at = row * row_bytes;
+    if (written[row] || std::memcmp(&expected[at], &actual[at], row_bytes) == 0) continue;
+    faults.Add(
+        fmt::format("row {} of the cache was written, but belongs to no token of the batch", row));
   }
 }
 
@@ -99,7 +140,7 @@ void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& 
   Random& random = trial.random();
   const Layout layout(chunks, random);
   const int num_heads = heads.group * heads.kv_heads;
-  const int qkv_cols = (num_heads + 2 * heads.kv_heads) * heads.dim;
+  const int qkv_cols = ((heads.gated ? 2 : 1) * num_heads + 2 * heads.kv_heads) * heads.dim;
   const int output_cols = num_heads * heads.dim;
   const FloatType native = trial.native();
 
@@ -107,17 +148,16 @@ void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& 
   Twin& span_of_row = trial.Add("span_of_row", layout.span_of_row);
   Twin& blocks = trial.Add("blocks", layout.blocks);
   Twin& qkv = trial.AddFloats(
-      "qkv", random.Bells(layout.num_tokens * qkv_cols, heads.norms ? 0.5F : 1), native);
+      "qkv", random.Bells(layout.num_tokens * qkv_cols, heads.input_deviation), native);
   Twin& query_norm = trial.Add("query_norm", random.Bells(heads.norms ? heads.dim : 0, 0.3F, 1));
   Twin& key_norm = trial.Add("key_norm", random.Bells(heads.norms ? heads.dim : 0, 0.3F, 1));
   Twin& frequencies = trial.Add("frequencies", MakeFrequencies(heads.rope_dim));
-  Twin& cache = trial.AddFloats("cache", MakeCache(heads, layout, random), FloatType::kBF16);
-  Twin& output = trial.AddPoison("output, by token and head,",
-                                 SizeOf(native) * layout.num_tokens * output_cols);
+  Twin& cache = AddCache(trial, MakeCache(heads, layout, random), heads.cache_type);
+  Twin& output = trial.AddPoison("output", SizeOf(native) * layout.num_tokens * output_cols);
   const auto op = [&](Side side) {
     return AttentionOp{
         .batch = {layout.num_tokens, static_cast<int>(chunks.size()), layout.num_decodes,
-                  layout.max_length, spans.On<SequenceSpan>(side), span_of_row.On<int32_t>(side),
+                  layout.max_length, 0, spans.On<SequenceSpan>(side), span_of_row.On<int32_t>(side),
                   blocks.On<int32_t>(side)},
         .qkv = {qkv.On(side), native, layout.num_tokens, qkv_cols},
         .num_heads = num_heads,
@@ -128,24 +168,26 @@ void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& 
         .rope = {frequencies.On<float>(side), heads.rope_dim, heads.rope_scale},
         .scale = heads.score_deviation / std::sqrt(static_cast<float>(heads.dim)),
         .window = heads.window,
+        .gated = heads.gated,
+        .cache_type = heads.cache_type,
         .cache = cache.On(side),
         .output = {output.On(side), native, layout.num_tokens, output_cols}};
   };
-  const auto before = cache.Read<uint16_t>(Side::kReference);
   trial.RunOnDevice(op(Side::kDevice));
 
   reference::WriteCache(op(Side::kReference));
-  ExpectPastUntouched(cache, before, heads.dim);
-  const float rounding = trial.rounding();
-  constexpr float kBf16Unit = 0x1p-7F;
-  ExpectClose(cache, FloatType::kBF16, heads.dim,
-              {.of_row = 4 * rounding, .of_element = kBf16Unit});
+  Faults faults;
+  CompareCaches(trial, heads, layout, cache, faults);
 
   cache.CopyDeviceToReference();
   reference::Attend(op(Side::kReference));
-  // A rounded query moves each score, and so each weight, in proportion to the scores' size.
-  ExpectClose(output, native, heads.dim,
-              {.of_row = (4 + 3 * heads.score_deviation) * rounding, .of_element = 3 * rounding});
+  // A rounded query moves each score, and so each weight, in proportion to the scores' size. Gates
+  // halve a row's RMS, but an open one lets all of its element's error through.
+  const float of_row = (4 + 3 * heads.score_deviation) * (heads.gated ? 1.5F : 1);
+  faults.Compare("output", output.ReadFloats(Side::kReference, native),
+                 output.ReadFloats(Side::kDevice, native), {heads.dim, num_heads},
+                 {.of_row = of_row * trial.rounding(), .of_element = 3 * trial.rounding()});
+  faults.ThrowIfAny();
 }
 
 // Contexts on both sides of the edges of pages and tiles.
@@ -193,6 +235,32 @@ void AddAttentionChecks(std::vector<KernelCheck>& checks) {
   std::vector<Chunk> many(130);
   for (int i = 0; i < std::ssize(many); ++i) many[i].position = i * 37 % 150;
   add("ManyDecodes", {.group = 4}, many);
+
+  for (const int dim : {8, 72, 128}) {
+    add_batches(fmt::format("Gated_Dim{}", dim), {.group = 3, .dim = dim, .gated = true});
+    add_batches(fmt::format("E4M3_Dim{}", dim), {.dim = dim, .cache_type = KvType::kE4M3});
+  }
+  add_batches("E4M3_Window50", {.window = 50, .cache_type = KvType::kE4M3});
+  add_batches("E4M3_Saturated",
+              {.norms = true, .cache_type = KvType::kE4M3, .input_deviation = 300});
+  // The heads of the hybrid models.
+  const auto hybrid = [](int group, int kv_heads, KvType type) {
+    return Heads{.group = group,
+                 .kv_heads = kv_heads,
+                 .dim = 256,
+                 .rope_dim = 64,
+                 .norms = true,
+                 .gated = true,
+                 .cache_type = type};
+  };
+  for (const KvType type : {KvType::kBF16, KvType::kE4M3}) {
+    const std::string name = type == KvType::kBF16 ? "Gated_Dim256" : "Gated_E4M3_Dim256";
+    add_batches(name + "_Group8", hybrid(8, 2, type));
+    add(name + "_Group6_Mixed", hybrid(6, 4, type), Mixed());
+    add(name + "_Group6_LongDecodes", hybrid(6, 1, type), {{4100}, {7}, {1024}});
+    add(name + "_Group8_LongChunk", hybrid(8, 1, type), {{2005, 19}});
+  }
+  add("Gated_Dim256_Group8_DecodeAt33000", hybrid(8, 1, KvType::kBF16), {{33000}});
 }
 
 }  // namespace sluice

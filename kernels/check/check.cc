@@ -12,6 +12,9 @@ const std::vector<KernelCheck>& KernelChecks() {
     AddRowChecks(checks);
     AddLinearChecks(checks);
     AddAttentionChecks(checks);
+    AddDeltaNetChecks(checks);
+    AddRouteChecks(checks);
+    AddExpertsChecks(checks);
     AddSampleChecks(checks);
     return checks;
   }();

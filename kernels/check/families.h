@@ -10,6 +10,9 @@ namespace sluice {
 void AddRowChecks(std::vector<KernelCheck>& checks);
 void AddLinearChecks(std::vector<KernelCheck>& checks);
 void AddAttentionChecks(std::vector<KernelCheck>& checks);
+void AddDeltaNetChecks(std::vector<KernelCheck>& checks);
+void AddRouteChecks(std::vector<KernelCheck>& checks);
+void AddExpertsChecks(std::vector<KernelCheck>& checks);
 void AddSampleChecks(std::vector<KernelCheck>& checks);
 
 }  // namespace sluice

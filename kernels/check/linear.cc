@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "common/error.h"
 #include "kernels/check/families.h"
+#include "kernels/check/inputs.h"
 #include "kernels/check/trial.h"
+#include "kernels/floats.h"
 #include "kernels/reference/reference.h"
 
 namespace sluice {
@@ -45,69 +48,142 @@ struct LinearCase {
   int tokens;
   int outputs;  // A gated weight has twice as many rows.
   int cols;
-  FloatType stored = FloatType::kBF16;
+  WeightFormat stored = WeightFormat::kBF16;
 };
 
 constexpr float kEpsilon = 1e-5F;
 
 // Before a norm, rows differ in size, down to where epsilon matters.
-std::vector<float> MakeInput(Random& random, const LinearCase& c) {
+std::vector<float> MakeInput(Random& random, const LinearCase& c, int tokens) {
   constexpr std::array kSizes = {3.0F, 0.004F, 200.0F, 1.0F, 0.1F};
-  std::vector<float> input = random.Bells(c.tokens * c.cols);
+  std::vector<float> input = random.Bells(tokens * c.cols);
   if (!c.form.norm) return input;
   for (size_t i = 0; i < input.size(); ++i) input[i] *= kSizes[i / c.cols % kSizes.size()];
   return input;
 }
 
-// Weights are scaled so that products have a deviation of about 1.
+// The contract does not say how precisely a run is scaled before it is rounded to E4M3, so an input
+// that is all but halfway between two codes may go to either. Those become zeros.
+void AvoidTies(std::vector<float>& input, FloatType type, const std::vector<float>& scale) {
+  RoundTo(type, input);
+  const auto scaled = [&](size_t i) {
+    return input[i] * (scale.empty() ? 1 : scale[i % scale.size()]);
+  };
+  for (size_t start = 0; start < input.size(); start += kFp8BlockSize) {
+    float largest = 0;
+    for (size_t i = start; i < start + kFp8BlockSize; ++i)
+      largest = std::max(largest, std::abs(scaled(i)));
+    for (size_t i = start; i < start + kFp8BlockSize; ++i) {
+      const float x = scaled(i) / largest * 448;
+      if (FloatToE4M3(x * 0.9999F) != FloatToE4M3(x * 1.0001F)) input[i] = 0;
+    }
+  }
+}
+
+// Rounded inputs give an error with a deviation of about 0.45 roundings, which a gate multiplies by
+// its other half. Unpacking a weight may round its scale and the product too, and its rows differ
+// in size. The output's own rounding may differ by one unit, which is two roundings.
+Tolerance ToleranceOf(const LinearCase& c, float rounding) {
+  const bool gated = c.form.result == Result::kGated;
+  return {.of_row = (gated ? 10.0F : 4.0F) * (IsQuantised(c.stored) ? 2.0F : 1.0F) * rounding,
+          .of_element = (gated ? 6.0F : 3.0F) * rounding,
+          .least_rms = 1};
+}
+
 void CheckLinear(Trial& trial, const LinearCase& c) {
   Random& random = trial.random();
-  const bool gated = c.form.result == Result::kGated;
-  const int rows = gated ? 2 * c.outputs : c.outputs;
+  const int rows = c.form.result == Result::kGated ? 2 * c.outputs : c.outputs;
   const FloatType input_type = c.form.norm ? FloatType::kF32 : trial.native();
-  const FloatType weight_type = trial.backend().WeightType(c.stored);
   const FloatType output_type = c.form.fp32_output ? FloatType::kF32 : trial.native();
+  const Weight shape = {nullptr, FormatOn(trial.backend(), c.stored), rows, c.cols};
+  const Repeats repeats(c.tokens, 20, random);
 
-  Twin& input = trial.AddFloats("input", MakeInput(random, c), input_type);
-  Twin& scale = trial.Add("norm", random.Bells(c.form.norm ? c.cols : 0, 0.3F, 1));
-  Twin& weight = trial.AddFloats(
-      "weight", random.Bells(rows * c.cols, 1 / std::sqrt(static_cast<float>(c.cols))),
-      weight_type);
+  const std::vector<float> scales = random.Bells(c.form.norm ? c.cols : 0, 0.3F, 1);
+  Twin& scale = trial.Add("norm", scales);
+  Twin& weight = trial.Add("weight", MakeWeight(shape, random));
   Twin& bias = trial.Add("bias", random.Bells(c.form.bias ? rows : 0));
-  Twin& output = c.form.result == Result::kAdd
-                     ? trial.Add("output", random.Bells(c.tokens * c.outputs))
-                     : trial.AddPoison("output", SizeOf(output_type) * c.tokens * c.outputs);
-  const auto op = [&](Side side) {
-    return LinearOp{.input = {input.On(side), input_type, c.tokens, c.cols},
+  Twin& output =
+      c.form.result == Result::kAdd
+          ? trial.Add("output", repeats.Spread(random.Bells(repeats.distinct() * c.outputs)))
+          : trial.AddPoison("output", SizeOf(output_type) * c.tokens * c.outputs);
+  const auto op = [&](Side side, void* input) {
+    return LinearOp{.input = {input, input_type, c.tokens, c.cols},
                     .norm = {scale.On<float>(side), kEpsilon},
-                    .weight = {weight.On(side), weight_type, rows, c.cols},
+                    .weight = {weight.On(side), shape.format, rows, c.cols},
                     .bias = bias.On<float>(side),
                     .result = c.form.result,
                     .output = {output.On(side), output_type, c.tokens, c.outputs}};
   };
-  trial.RunOnDevice(op(Side::kDevice));
-  reference::Run(op(Side::kReference));
+  const bool quantises = trial.backend().QuantisesInput(op(Side::kDevice, nullptr));
+  std::vector<float> values = MakeInput(random, c, repeats.distinct());
+  if (quantises) AvoidTies(values, input_type, scales);
+  Twin& input = trial.AddFloats("input", repeats.Spread(values), input_type);
+  trial.RunOnDevice(op(Side::kDevice, input.On(Side::kDevice)));
 
-  // Rounded inputs give an error with a deviation of about 0.45 roundings, which a gate multiplies
-  // by its other half. The output's own rounding may differ by one unit, which is two roundings.
-  const float rounding = trial.rounding();
-  ExpectClose(output, output_type, c.outputs,
-              {.of_row = (gated ? 10.0F : 4.0F) * rounding,
-               .of_element = (gated ? 6.0F : 3.0F) * rounding,
-               .least_rms = 1});
+  const LinearOp whole = op(Side::kReference, input.On(Side::kReference));
+  LinearOp part = whole;
+  part.input = repeats.DistinctRows(whole.input);
+  part.output = repeats.DistinctRows(whole.output);
+  reference::Run(part, quantises);
+  repeats.Fill(whole.output);
+
+  Faults faults;
+  faults.Compare(quantises ? "with the input in FP8, output" : "output",
+                 output.ReadFloats(Side::kReference, output_type),
+                 output.ReadFloats(Side::kDevice, output_type), {c.outputs},
+                 ToleranceOf(c, trial.rounding()));
+  faults.ThrowIfAny();
+}
+
+void Add(std::vector<KernelCheck>& checks, const LinearCase& c) {
+  checks.push_back({fmt::format("Linear_{}_{}_{}Tokens_{}x{}", LabelOf(c.stored), c.form.name,
+                                c.tokens, c.outputs, c.cols),
+                    [c](Trial& trial) { CheckLinear(trial, c); }});
+}
+
+void AddQuantised(std::vector<KernelCheck>& checks, WeightFormat format) {
+  const auto add = [&](const Form& form, int tokens, int outputs, int cols) {
+    Add(checks, {form, tokens, outputs, cols, format});
+  };
+  for (const Form& form : kModelForms) {
+    const int outputs = form.result == Result::kStore && form.fp32_output ? 211 : 136;
+    for (const int tokens : {1, 2, 3, 8, 9, 16, 17, 33, 64, 100, 256, 257, 300, 515}) {
+      add(form, tokens, outputs, 384);
+    }
+    for (const int tokens : {1, 12, 40, 260}) add(form, tokens, 37, 128);
+  }
+  for (const Form& form : kOtherForms) {
+    for (const int tokens : {1, 9, 33, 258}) add(form, tokens, 72, 256);
+  }
+  // The widths of real models.
+  for (const int tokens : {1, 16, 64, 259}) {
+    add(kProjection, tokens, 256, 2048);
+    add(kGate, tokens, 64, 5120);
+    add(kResidual, tokens, 128, 4096);
+    add(kResidual, tokens, 1024, 512);
+  }
+  add(kResidual, 2, 24, 17408);
+  add(kGate, 2, 24, 17408);
+  // Enough rows for the largest tiles, and for a GPU not to split the columns.
+  for (const int tokens : {1, 33, 130}) add(kLogits, tokens, 8203, 256);
+  add(kGate, 100, 4104, 384);
+  add(kLogits, 2, 40001, 128);
+}
+
+// Whole blocks and many tokens, for which a back end may round the input to FP8.
+void AddWholeBlocks(std::vector<KernelCheck>& checks) {
+  for (const Form& form : kModelForms) {
+    for (const int tokens : {256, 257, 300, 515})
+      Add(checks, {form, tokens, 384, 1024, WeightFormat::kFp8Block});
+  }
+  for (const Form& form : kOtherForms) Add(checks, {form, 262, 128, 512, WeightFormat::kFp8Block});
+  Add(checks, {kResidual, 260, 128, 17408, WeightFormat::kFp8Block});
 }
 
 }  // namespace
 
 void AddLinearChecks(std::vector<KernelCheck>& checks) {
-  const auto add = [&](const LinearCase& c) {
-    const char* stored = c.stored == FloatType::kBF16  ? ""
-                         : c.stored == FloatType::kF16 ? "_F16"
-                                                       : "_F32";
-    checks.push_back({fmt::format("Linear_{}_{}Tokens_{}x{}{}", c.form.name, c.tokens, c.outputs,
-                                  c.cols, stored),
-                      [c](Trial& trial) { CheckLinear(trial, c); }});
-  };
+  const auto add = [&](const LinearCase& c) { Add(checks, c); };
   for (const Form& form : kModelForms) {
     // Only logits have an odd width in a model: other outputs are the next op's columns.
     const int outputs = form.result == Result::kStore && form.fp32_output ? 211 : 104;
@@ -118,8 +194,8 @@ void AddLinearChecks(std::vector<KernelCheck>& checks) {
     for (const int tokens : {1, 6, 40}) {
       add({form, tokens, 8, 8});
       add({form, tokens, 37, 72});
-      add({form, tokens, 53, 392, FloatType::kF16});
-      add({form, tokens, 53, 392, FloatType::kF32});
+      add({form, tokens, 53, 392, WeightFormat::kF16});
+      add({form, tokens, 53, 392, WeightFormat::kF32});
     }
   }
   for (const Form& form : kOtherForms) {
@@ -138,6 +214,13 @@ void AddLinearChecks(std::vector<KernelCheck>& checks) {
   add({kResidual, 130, 72, 9728});
   add({kGate, 530, 600, 128});
   add({kLogits, 2, 1, 16384});
+  // Routers, and the gates of a delta net.
+  for (const int tokens : {1, 2, 16, 100, 257}) {
+    add({kLogits, tokens, 257, 2048});
+    add({kLogits, tokens, 96, 5120});
+  }
+  for (const WeightFormat format : kQuantisedFormats) AddQuantised(checks, format);
+  AddWholeBlocks(checks);
 }
 
 }  // namespace sluice

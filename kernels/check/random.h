@@ -18,6 +18,9 @@ class Random {
 
   uint64_t Bits() { return MixBits(state_ += 0x9E3779B97F4A7C15); }
   int Below(int limit) { return static_cast<int>(Bits() % limit); }
+  float Between(float low, float high) {
+    return low + (high - low) * static_cast<float>(Bits() >> 40) * 0x1p-24F;
+  }
 
   // Bell-shaped with mean 0 and deviation 1: the sum of four uniform numbers.
   float Bell() {

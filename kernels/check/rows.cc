@@ -25,19 +25,19 @@ void CheckEmbed(Trial& trial, int rows, int cols, FloatType stored) {
   Twin& latest = trial.Add("latest_tokens", latest_tokens);
   Twin& output = trial.AddPoison("output", sizeof(float) * rows * cols);
   const auto op = [&](Side side) {
-    return EmbedOp{.table = {table.On(side), type, kVocabulary, cols},
+    return EmbedOp{.table = {table.On(side), FormatOf(type), kVocabulary, cols},
                    .tokens = tokens.On<int32_t>(side),
                    .latest_tokens = latest.On<int32_t>(side),
                    .output = {output.On(side), kF32, rows, cols}};
   };
   trial.RunOnDevice(op(Side::kDevice));
   reference::Run(op(Side::kReference));
-  ExpectClose(output, kF32, cols, {});
+  ExpectClose(output, kF32, {cols}, {});
 }
 
-void CheckGather(Trial& trial, int rows, int cols) {
+void CheckGather(Trial& trial, int rows, int cols, bool with_rows = true) {
   constexpr int kInputRows = 37;
-  std::vector<int32_t> chosen(rows);
+  std::vector<int32_t> chosen(with_rows ? rows : 0);
   for (int32_t& row : chosen) row = trial.random().Below(kInputRows);
 
   Twin& input = trial.Add("input", trial.random().Bells(kInputRows * cols));
@@ -50,7 +50,7 @@ void CheckGather(Trial& trial, int rows, int cols) {
   };
   trial.RunOnDevice(op(Side::kDevice));
   reference::Run(op(Side::kReference));
-  ExpectClose(output, kF32, cols, {});
+  ExpectClose(output, kF32, {cols}, {});
 }
 
 }  // namespace
@@ -63,6 +63,10 @@ void AddRowChecks(std::vector<KernelCheck>& checks) {
       checks.push_back({fmt::format("Gather_{}x{}", rows, cols),
                         [=](Trial& trial) { CheckGather(trial, rows, cols); }});
     }
+  }
+  for (const int rows : {1, 30}) {
+    checks.push_back({fmt::format("Gather_WithoutRows_{}x2056", rows),
+                      [=](Trial& trial) { CheckGather(trial, rows, 2056, false); }});
   }
   checks.push_back({"Embed_F16", [](Trial& trial) { CheckEmbed(trial, 9, 72, FloatType::kF16); }});
   checks.push_back({"Embed_F32", [](Trial& trial) { CheckEmbed(trial, 9, 72, kF32); }});

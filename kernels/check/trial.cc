@@ -1,7 +1,6 @@
 #include "kernels/check/trial.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "common/error.h"
@@ -19,12 +18,6 @@ void CopyAndWait(Backend& backend, void* to, const void* from, size_t bytes) {
   const std::unique_ptr<Fence> fence = backend.CreateFence();
   fence->Place();
   fence->Wait();
-}
-
-float RootMeanSquare(std::span<const float> row) {
-  double squares = 0;
-  for (const double value : row) squares += value * value;
-  return static_cast<float>(std::sqrt(squares / static_cast<double>(row.size())));
 }
 
 }  // namespace
@@ -86,31 +79,11 @@ void Trial::RunOnDevice(const Op& op) {
   for (const Twin& twin : twins_) twin.ExpectGuardsIntact();
 }
 
-void ExpectClose(const Twin& twin, FloatType type, int cols, const Tolerance& tolerance) {
-  const std::vector<float> expected = twin.ReadFloats(Side::kReference, type);
-  const std::vector<float> actual = twin.ReadFloats(Side::kDevice, type);
-  size_t wrong = 0;
-  size_t last_row = 0;
-  std::string first;
-  for (size_t row = 0; row < expected.size() / cols; ++row) {
-    const float rms = RootMeanSquare(std::span(expected).subspan(row * cols, cols));
-    for (int col = 0; col < cols; ++col) {
-      const float want = expected[row * cols + col];
-      const float got = actual[row * cols + col];
-      const float allowed = tolerance.of_row * std::max(rms, tolerance.least_rms) +
-                            tolerance.of_element * std::abs(want);
-      if (std::abs(got - want) <= allowed || (std::isnan(want) && std::isnan(got))) continue;
-      last_row = row;
-      if (wrong++ > 0) continue;
-      first =
-          fmt::format("{}[{}][{}] is {} and should be {}: off by {:.3g}, where {:.3g} is allowed",
-                      twin.name(), row, col, got, want, std::abs(got - want), allowed);
-    }
-  }
-  if (wrong > 0) {
-    throw Error("{}; {} of {} elements are wrong, the last in row {}", first, wrong,
-                expected.size(), last_row);
-  }
+void ExpectClose(const Twin& twin, FloatType type, const Shape& shape, const Tolerance& tolerance) {
+  Faults faults;
+  faults.Compare(twin.name(), twin.ReadFloats(Side::kReference, type),
+                 twin.ReadFloats(Side::kDevice, type), shape, tolerance);
+  faults.ThrowIfAny();
 }
 
 }  // namespace sluice

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/check/compare.h"
 #include "kernels/check/random.h"
 
 namespace sluice {
@@ -51,14 +52,6 @@ class Twin {
   Buffer device_;
 };
 
-// An element may be off by of_row * max(the RMS of its row, least_rms) + of_element * its size.
-// So every row is judged by its own scale, and a small one cannot hide among large ones.
-struct Tolerance {
-  float of_row = 0;
-  float of_element = 0;
-  float least_rms = 0;
-};
-
 // One run of one check.
 class Trial {
  public:
@@ -88,7 +81,7 @@ class Trial {
   std::deque<Twin> twins_;
 };
 
-// Compares both sides as rows of `cols` floats. A NaN matches only a NaN.
-void ExpectClose(const Twin& twin, FloatType type, int cols, const Tolerance& tolerance);
+// Compares both sides.
+void ExpectClose(const Twin& twin, FloatType type, const Shape& shape, const Tolerance& tolerance);
 
 }  // namespace sluice

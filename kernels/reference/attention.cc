@@ -16,16 +16,34 @@ size_t CacheIndex(const AttentionOp& op, const SequenceSpan& span, int kv_head, 
   return (page * kPageTokens + position % kPageTokens) * op.head_dim;
 }
 
+Row ReadCells(const AttentionOp& op, size_t first) {
+  if (op.cache_type == KvType::kBF16) return Read(op.cache, FloatType::kBF16, first, op.head_dim);
+  const uint8_t* cells = static_cast<const uint8_t*>(op.cache) + first;
+  Row head(op.head_dim);
+  std::transform(cells, cells + op.head_dim, head.begin(), E4M3ToFloat);
+  return head;
+}
+
+void WriteCells(const AttentionOp& op, size_t first, const Row& head) {
+  if (op.cache_type == KvType::kBF16) {
+    Write(op.cache, FloatType::kBF16, first, head);
+  } else {
+    std::ranges::transform(head, static_cast<uint8_t*>(op.cache) + first,
+                           [](double x) { return FloatToE4M3(static_cast<float>(x)); });
+  }
+}
+
 // Every key, or every value, up to the span's end.
 std::vector<Row> ReadCache(const AttentionOp& op, const SequenceSpan& span, int kv_head,
                            Half half) {
   std::vector<Row> rows(span.position + span.length);
   for (int p = 0; p < std::ssize(rows); ++p) {
-    rows[p] = Read(op.cache, FloatType::kBF16, CacheIndex(op, span, kv_head, half, p), op.head_dim);
+    rows[p] = ReadCells(op, CacheIndex(op, span, kv_head, half, p));
   }
   return rows;
 }
 
+// A gate counts as a head.
 Row ReadHead(const AttentionOp& op, size_t row, int head) {
   return Read(op.qkv.data, op.qkv.type, row * op.qkv.cols + head * op.head_dim, op.head_dim);
 }
@@ -60,15 +78,15 @@ Row AttendTo(const AttentionOp& op, const Row& query, int position, const std::v
 }  // namespace
 
 void WriteCache(const AttentionOp& op) {
+  const int first_key = op.gated ? 2 * op.num_heads : op.num_heads;
   for (const SequenceSpan& span : std::span(op.batch.spans, op.batch.num_spans)) {
     for (int i = 0; i < span.length; ++i) {
       const int position = span.position + i;
       for (int h = 0; h < op.num_kv_heads; ++h) {
-        const Row key = Normalize(ReadHead(op, span.first_row + i, op.num_heads + h), op.key_norm);
-        Write(op.cache, FloatType::kBF16, CacheIndex(op, span, h, kKeys, position),
-              Rotate(key, op.rope, position));
-        Write(op.cache, FloatType::kBF16, CacheIndex(op, span, h, kValues, position),
-              ReadHead(op, span.first_row + i, op.num_heads + op.num_kv_heads + h));
+        const Row key = Normalize(ReadHead(op, span.first_row + i, first_key + h), op.key_norm);
+        WriteCells(op, CacheIndex(op, span, h, kKeys, position), Rotate(key, op.rope, position));
+        WriteCells(op, CacheIndex(op, span, h, kValues, position),
+                   ReadHead(op, span.first_row + i, first_key + op.num_kv_heads + h));
       }
     }
   }
@@ -84,10 +102,13 @@ void Attend(const AttentionOp& op) {
         const size_t row = span.first_row + i;
         const int position = span.position + i;
         for (int h = kv_head * group; h < (kv_head + 1) * group; ++h) {
-          const Row query =
-              Rotate(Normalize(ReadHead(op, row, h), op.query_norm), op.rope, position);
-          Write(op.output.data, op.output.type, row * op.output.cols + h * op.head_dim,
-                AttendTo(op, query, position, keys, values));
+          const Row query = Normalize(ReadHead(op, row, op.gated ? 2 * h : h), op.query_norm);
+          Row output = AttendTo(op, Rotate(query, op.rope, position), position, keys, values);
+          if (op.gated) {
+            const Row gate = ReadHead(op, row, 2 * h + 1);
+            for (int d = 0; d < op.head_dim; ++d) output[d] *= Sigmoid(gate[d]);
+          }
+          Write(op.output.data, op.output.type, row * op.output.cols + h * op.head_dim, output);
         }
       }
     }

@@ -1,36 +1,40 @@
+#include <algorithm>
+#include <span>
+
 #include "kernels/reference/reference.h"
 #include "kernels/reference/rows.h"
 
 namespace sluice::reference {
+namespace {
 
-void Run(const LinearOp& op) {
-  std::vector<Row> inputs(op.input.rows);
-  for (int t = 0; t < op.input.rows; ++t) inputs[t] = Normalize(ReadRow(op.input, t), op.norm);
-
-  std::vector<Row> products(op.input.rows);
-  for (int r = 0; r < op.weight.rows; ++r) {
-    const Row weights = ReadRow(op.weight, r);
-    const double bias = op.bias == nullptr ? 0 : op.bias[r];
-    for (int t = 0; t < op.input.rows; ++t) products[t].push_back(Dot(inputs[t], weights) + bias);
+void RoundToFp8(Row& x) {
+  for (size_t start = 0; start < x.size(); start += kFp8BlockSize) {
+    const std::span run = std::span(x).subspan(start, kFp8BlockSize);
+    double scale = 0;
+    for (const double value : run) scale = std::max(scale, std::abs(value) / 448);
+    if (scale == 0) continue;
+    for (double& value : run)
+      value = E4M3ToFloat(FloatToE4M3(static_cast<float>(value / scale))) * scale;
   }
+}
 
+}  // namespace
+
+void Run(const LinearOp& op, bool quantises_input) {
+  std::vector<Row> inputs(op.input.rows);
   for (int t = 0; t < op.input.rows; ++t) {
-    const Row& y = products[t];
-    Row output = ReadRow(op.output, t);
-    for (int i = 0; i < op.output.cols; ++i) {
-      switch (op.result) {
-        case LinearOp::Result::kStore:
-          output[i] = y[i];
-          break;
-        case LinearOp::Result::kAdd:
-          output[i] += y[i];
-          break;
-        case LinearOp::Result::kGated:
-          output[i] = y[i] / (1 + std::exp(-y[i])) * y[op.output.cols + i];
-          break;
-      }
+    inputs[t] = Normalize(ReadRow(op.input, t), op.norm);
+    if (quantises_input && t < op.input.rows / 4 * 4) RoundToFp8(inputs[t]);
+  }
+  std::vector<Row> products = Multiply(inputs, op.weight);
+  for (int t = 0; t < op.input.rows; ++t) {
+    Row& y = products[t];
+    for (int r = 0; op.bias != nullptr && r < op.weight.rows; ++r) y[r] += op.bias[r];
+    if (op.result == LinearOp::Result::kAdd) {
+      const Row before = ReadRow(op.output, t);
+      for (int r = 0; r < op.weight.rows; ++r) y[r] += before[r];
     }
-    WriteRow(op.output, t, output);
+    WriteRow(op.output, t, op.result == LinearOp::Result::kGated ? Gate(y) : y);
   }
 }
 

@@ -8,7 +8,11 @@ namespace sluice::reference {
 
 void Run(const EmbedOp& op);
 void Run(const GatherOp& op);
-void Run(const LinearOp& op);
+// `quantises_input` is what the back end's QuantisesInput says.
+void Run(const LinearOp& op, bool quantises_input = false);
+void Run(const DeltaNetOp& op);
+void Run(const RouteOp& op);
+void Run(const ExpertsOp& op);
 void Run(const SampleOp& op);
 
 // An AttentionOp is these two in turn. They are apart so that a check can attend to the very keys

@@ -4,6 +4,15 @@
 
 namespace sluice::reference {
 
+std::vector<Row> Multiply(const std::vector<Row>& inputs, const Weight& weight) {
+  std::vector<Row> products(inputs.size(), Row(weight.rows));
+  for (int r = 0; r < weight.rows; ++r) {
+    const Row weights = ReadRow(weight, r);
+    for (size_t t = 0; t < inputs.size(); ++t) products[t][r] = Dot(inputs[t], weights);
+  }
+  return products;
+}
+
 void Run(const EmbedOp& op) {
   for (int i = 0; i < op.output.rows; ++i) {
     const int32_t token = op.tokens[i] < 0 ? op.latest_tokens[~op.tokens[i]] : op.tokens[i];
@@ -12,7 +21,9 @@ void Run(const EmbedOp& op) {
 }
 
 void Run(const GatherOp& op) {
-  for (int i = 0; i < op.output.rows; ++i) WriteRow(op.output, i, ReadRow(op.input, op.rows[i]));
+  for (int i = 0; i < op.output.rows; ++i) {
+    WriteRow(op.output, i, ReadRow(op.input, op.rows == nullptr ? i : op.rows[i]));
+  }
 }
 
 }  // namespace sluice::reference

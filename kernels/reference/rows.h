@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/floats.h"
+#include "kernels/weight.h"
 
 namespace sluice::reference {
 
@@ -26,9 +27,13 @@ inline void Write(void* data, FloatType type, size_t first, const Row& row) {
                 FloatType::kF32, row.size());
 }
 
-// Of Activations or a Weight.
-template <class Matrix>
-Row ReadRow(const Matrix& matrix, size_t row) {
+inline Row ReadRow(const Weight& weight, int row) {
+  std::vector<float> floats(weight.cols);
+  DecodeRow(weight, row, floats.data());
+  return {floats.begin(), floats.end()};
+}
+
+inline Row ReadRow(const Activations& matrix, size_t row) {
   return Read(matrix.data, matrix.type, row * matrix.cols, matrix.cols);
 }
 
@@ -38,6 +43,19 @@ inline void WriteRow(const Activations& matrix, size_t row, const Row& values) {
 
 inline double Dot(const Row& a, const Row& b) {
   return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+inline double Silu(double x) { return x * Sigmoid(x); }
+
+// Each of the inputs times weight^T.
+std::vector<Row> Multiply(const std::vector<Row>& inputs, const Weight& weight);
+
+// silu(the first half) * the second half
+inline Row Gate(const Row& both) {
+  Row y(both.size() / 2);
+  for (size_t i = 0; i < y.size(); ++i) y[i] = Silu(both[i]) * both[y.size() + i];
+  return y;
 }
 
 inline Row Normalize(Row x, const RmsNorm& norm) {

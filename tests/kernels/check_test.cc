@@ -29,6 +29,7 @@ class FaultyBackend final : public Backend {
   FloatType activation_type() const override { return real_->activation_type(); }
   FloatType WeightType(FloatType stored) const override { return real_->WeightType(stored); }
   MemoryInfo Memory() const override { return real_->Memory(); }
+  double MeasureBandwidth() override { return real_->MeasureBandwidth(); }
   Buffer Allocate(size_t bytes) override { return real_->Allocate(bytes); }
   Buffer AllocateStaging(size_t bytes) override { return real_->AllocateStaging(bytes); }
   void Copy(void* to, const void* from, size_t bytes) override { real_->Copy(to, from, bytes); }
@@ -49,7 +50,7 @@ std::string Verdict(const std::string& name, const Fault& fault) {
   return FindFault(*check, backend).value_or("passed");
 }
 
-constexpr const char* kLinear = "Linear_NormStoreBias_9Tokens_104x424";
+constexpr const char* kLinear = "Linear_BF16_NormStoreBias_9Tokens_104x424";
 
 TEST(KernelChecks, HaveDistinctNames) {
   std::set<std::string> names;

@@ -1,0 +1,348 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "common/error.h"
+#include "kernels/check/families.h"
+#include "kernels/check/inputs.h"
+#include "kernels/check/trial.h"
+#include "kernels/reference/reference.h"
+
+namespace sluice {
+namespace {
+
+constexpr int kTaps = DeltaNetOp::kConvTaps;
+
+enum class From : uint8_t { kZero, kOwnBlock, kSharedBlock };
+// Where each segment writes: where it read, to a new block, or to and fro between two.
+enum class To : uint8_t { kSame, kNew, kAlternate };
+
+struct Sequence {
+  std::vector<int> segments;  // Their lengths.
+  From from = From::kOwnBlock;
+  To to = To::kSame;
+};
+
+enum class Decay : uint8_t { kByHead, kSlow, kFast, kErratic };
+
+struct Net {
+  int key_heads = 2;
+  int group = 2;
+  int key_dim = 128;
+  int value_dim = 128;
+  Decay decay = Decay::kByHead;
+  int period = 0;  // If not 0, q, k and v repeat after this many tokens.
+
+  int value_heads() const { return key_heads * group; }
+  int keys() const { return key_heads * key_dim; }
+  int values() const { return value_heads() * value_dim; }
+  int channels() const { return 2 * keys() + values(); }
+  size_t matrix_floats() const { return static_cast<size_t>(key_dim) * value_dim; }
+  int history_cols() const { return 2 * key_dim + value_dim; }
+  size_t head_floats() const { return matrix_floats() + (kTaps - 1) * history_cols(); }
+  size_t block_floats() const { return value_heads() * head_floats(); }
+};
+
+// The host's side of a Batch. Blocks are shuffled, and one at least belongs to nobody.
+struct Layout {
+  Layout(const std::vector<Sequence>& sequences, Random& random) {
+    for (const Sequence& sequence : sequences) Add(sequence);
+    const std::vector<int32_t> shuffled = random.Permutation(++num_blocks);
+    for (int& block : filled) block = shuffled[block];
+    for (Segment& segment : segments) {
+      if (segment.from_state != kZeroState) segment.from_state = shuffled[segment.from_state];
+      segment.to_state = shuffled[segment.to_state];
+    }
+  }
+
+  void Add(const Sequence& sequence) {
+    const int length = std::reduce(sequence.segments.begin(), sequence.segments.end());
+    if (length == 1 && num_decodes == std::ssize(spans)) ++num_decodes;
+    max_length = std::max(max_length, length);
+    span_of_row.insert(span_of_row.end(), length, static_cast<int32_t>(spans.size()));
+    spans.push_back({num_tokens, length, sequence.from == From::kZero ? 0 : 48, 0,
+                     static_cast<int32_t>(segments.size())});
+    int from = sequence.from == From::kZero ? kZeroState : 0;
+    if (sequence.from == From::kOwnBlock) from = filled.emplace_back(num_blocks++);
+    int before = kZeroState;
+    for (const int tokens : sequence.segments) {
+      int to = sequence.to == To::kSame ? from : before;
+      if (sequence.to == To::kNew || to <= 0) to = num_blocks++;
+      segments.push_back({num_tokens, tokens, from, to});
+      num_tokens += tokens;
+      before = std::exchange(from, to);
+    }
+  }
+
+  int num_tokens = 0;
+  int num_decodes = 0;
+  int max_length = 0;
+  int num_blocks = 1;             // Until they are shuffled, block 0 is the shared one.
+  std::vector<int> filled = {0};  // The blocks that start with a state.
+  std::vector<SequenceSpan> spans;
+  std::vector<int32_t> span_of_row;
+  std::vector<Segment> segments;
+};
+
+// Of q, k and v, with `each` numbers for a channel. Queries resemble their keys: if the two were
+// all but orthogonal, the norm would magnify the rounding in a first token's output without bound.
+std::vector<float> MakeChannels(const Net& net, int each, float deviation, Random& random) {
+  std::vector<float> values = random.Bells(net.channels() * each, deviation);
+  const int keys = net.keys() * each;
+  for (int i = 0; i < keys; ++i) values[i] = 0.4F * values[i] + 0.9F * values[keys + i];
+  return values;
+}
+
+// No z is large, since it would multiply its element's error.
+std::vector<float> MakeQkvz(const Net& net, int tokens, Random& random) {
+  std::vector<float> qkvz;
+  const size_t cols = net.channels() + net.values();
+  for (int token = 0; token < tokens; ++token) {
+    std::vector<float> row = MakeChannels(net, 1, 1, random);
+    if (net.period > 0 && token >= net.period) {
+      std::copy_n(&qkvz[(token - net.period) * cols], row.size(), row.begin());
+    }
+    for (int i = 0; i < net.values(); ++i) row.push_back(random.Between(-2, 1.5F));
+    qkvz.insert(qkvz.end(), row.begin(), row.end());
+  }
+  return qkvz;
+}
+
+std::vector<float> MakeGates(const Net& net, int tokens, Random& random) {
+  std::vector<float> ba = random.Bells(2 * tokens * net.value_heads());
+  for (size_t i = 0; i < ba.size(); ++i) {
+    if (i / net.value_heads() % 2 == 0) {
+      ba[i] *= 2;
+    } else if (net.decay == Decay::kFast) {
+      ba[i] += 3;
+    } else if (net.decay == Decay::kErratic) {
+      ba[i] = random.Below(8) == 0 ? random.Between(5, 120) : 10 * ba[i] - 20;
+    }
+  }
+  return ba;
+}
+
+std::vector<float> MakeLogRates(const Net& net) {
+  constexpr std::array kRates = {0.05F, 0.4F, 0.005F, 2.0F, 0.15F};
+  std::vector<float> logs(net.value_heads());
+  for (size_t head = 0; head < logs.size(); ++head) {
+    const std::array by_decay = {kRates[head % kRates.size()], 1e-4F, 16.0F, 1.5F};
+    logs[head] = std::log(by_decay.at(static_cast<size_t>(net.decay)));
+  }
+  return logs;
+}
+
+// NaN, but for the blocks that are read.
+std::vector<float> MakeStates(const Net& net, const Layout& layout, FloatType native,
+                              Random& random) {
+  std::vector states(layout.num_blocks * net.block_floats(),
+                     std::numeric_limits<float>::quiet_NaN());
+  const float deviation = 1 / std::sqrt(static_cast<float>(net.key_dim));
+  for (const int block : layout.filled) {
+    std::array<std::vector<float>, kTaps - 1> past;
+    for (std::vector<float>& row : past) {
+      row = MakeChannels(net, 1, 1, random);
+      RoundTo(native, row);
+    }
+    float* to = &states[block * net.block_floats()];
+    for (int head = 0; head < net.value_heads(); ++head) {
+      to = std::ranges::copy(random.Bells(net.matrix_floats(), deviation), to).out;
+      const int query = head / net.group * net.key_dim;
+      for (const std::vector<float>& row : past) {
+        to = std::copy_n(&row[query], net.key_dim, to);
+        to = std::copy_n(&row[net.keys() + query], net.key_dim, to);
+        to = std::copy_n(&row[2 * net.keys() + head * net.value_dim], net.value_dim, to);
+      }
+    }
+  }
+  return states;
+}
+
+// A decode is FP32 up to its output. A prompt may round q, k, v, the state and four products on the
+// way to the native type, each for an error with a deviation of 0.45 roundings: 1.3 in all. That
+// does not grow with the length, since the rule corrects the state. But after a silu the elements
+// differ in size, and the largest have three times the usual error.
+constexpr float kFp32Rounding = 0x1p-17F;
+constexpr float kRoundingsOfRow = 16;
+constexpr float kRoundingsOfElement = 8;
+
+void CompareOutputs(const Trial& trial, const Net& net, const Layout& layout, const Twin& output,
+                    Faults& faults) {
+  const std::vector<float> expected = output.ReadFloats(Side::kReference, trial.native());
+  const std::vector<float> actual = output.ReadFloats(Side::kDevice, trial.native());
+  const auto compare = [&](const std::string& name, size_t first, size_t rows, float rounding) {
+    const auto part = [&](std::span<const float> all) {
+      return all.subspan(first * net.values(), rows * net.values());
+    };
+    faults.Compare(name, part(expected), part(actual), {net.value_dim, net.value_heads()},
+                   {.of_row = kRoundingsOfRow * rounding,
+                    .of_element = kRoundingsOfElement * rounding + 2 * trial.rounding(),
+                    .least_rms = 0.3F});
+  };
+  compare("the decodes' output", 0, layout.num_decodes, kFp32Rounding);
+  for (int i = layout.num_decodes; i < std::ssize(layout.spans); ++i) {
+    const SequenceSpan& span = layout.spans[i];
+    compare(fmt::format("span {}'s output", i), span.first_row, span.length, trial.rounding());
+  }
+}
+
+void CompareStates(const Trial& trial, const Net& net, const Layout& layout, const Twin& states,
+                   Faults& faults) {
+  const auto expected = states.Read<float>(Side::kReference);
+  const auto actual = states.Read<float>(Side::kDevice);
+  std::map<int, Segment> last_writers;
+  for (const Segment& segment : layout.segments) last_writers[segment.to_state] = segment;
+  for (int block = 0; block < layout.num_blocks; ++block) {
+    const size_t start = block * net.block_floats();
+    if (!last_writers.contains(block)) {
+      const auto bytes = [&](std::span<const float> all) {
+        return std::as_bytes(all.subspan(start, net.block_floats()));
+      };
+      if (std::ranges::equal(bytes(expected), bytes(actual))) continue;
+      faults.Add(fmt::format("block {} changed, though no segment writes it", block));
+      continue;
+    }
+    const auto of_heads = [&](const std::vector<float>& all, size_t first, size_t end) {
+      std::vector<float> part;
+      for (int head = 0; head < net.value_heads(); ++head) {
+        const float* state = &all[start + head * net.head_floats()];
+        part.insert(part.end(), state + first, state + end);
+      }
+      return part;
+    };
+    const Segment& segment = last_writers[block];
+    const std::string name =
+        fmt::format("after span {}'s segment of {} from row {} (block {} to {}), ",
+                    layout.span_of_row[segment.first_row], segment.length, segment.first_row,
+                    segment.from_state, block);
+    const float rounding =
+        segment.first_row < layout.num_decodes ? kFp32Rounding : trial.rounding();
+    const size_t matrix = net.matrix_floats();
+    faults.Compare(name + "S", of_heads(expected, 0, matrix), of_heads(actual, 0, matrix),
+                   {net.key_dim, net.value_dim},
+                   {.of_row = kRoundingsOfRow * rounding,
+                    .of_element = kRoundingsOfElement * rounding,
+                    .rows_together = net.value_dim});
+    faults.Compare(name + "history", of_heads(expected, matrix, net.head_floats()),
+                   of_heads(actual, matrix, net.head_floats()), {net.history_cols(), kTaps - 1},
+                   {});
+  }
+}
+
+void CheckDeltaNet(Trial& trial, const Net& net, const std::vector<Sequence>& sequences) {
+  Random& random = trial.random();
+  const Layout layout(sequences, random);
+  const int tokens = layout.num_tokens;
+  const FloatType native = trial.native();
+
+  Twin& spans = trial.Add("spans", layout.spans);
+  Twin& span_of_row = trial.Add("span_of_row", layout.span_of_row);
+  Twin& segments = trial.Add("segments", layout.segments);
+  Twin& qkvz = trial.AddFloats("qkvz", MakeQkvz(net, tokens, random), native);
+  Twin& ba = trial.Add("ba", MakeGates(net, tokens, random));
+  Twin& taps = trial.Add("taps", MakeChannels(net, kTaps, 0.4F, random));
+  Twin& log_rates = trial.Add("log_rates", MakeLogRates(net));
+  Twin& rate_biases = trial.Add("rate_biases", random.Bells(net.value_heads(), 0.7F));
+  Twin& scale = trial.Add("norm", random.Bells(net.value_dim, 0.2F, 1));
+  Twin& states = trial.Add("states", MakeStates(net, layout, native, random));
+  Twin& output = trial.AddPoison("output", SizeOf(native) * tokens * net.values());
+  const auto op = [&](Side side) {
+    return DeltaNetOp{.batch = {.num_tokens = tokens,
+                                .num_spans = static_cast<int>(layout.spans.size()),
+                                .num_decodes = layout.num_decodes,
+                                .max_length = layout.max_length,
+                                .num_segments = static_cast<int>(layout.segments.size()),
+                                .spans = spans.On<SequenceSpan>(side),
+                                .span_of_row = span_of_row.On<int32_t>(side),
+                                .segments = segments.On<Segment>(side)},
+                      .qkvz = {qkvz.On(side), native, tokens, net.channels() + net.values()},
+                      .ba = {ba.On(side), FloatType::kF32, tokens, 2 * net.value_heads()},
+                      .num_key_heads = net.key_heads,
+                      .num_value_heads = net.value_heads(),
+                      .key_dim = net.key_dim,
+                      .value_dim = net.value_dim,
+                      .taps = taps.On<float>(side),
+                      .log_rates = log_rates.On<float>(side),
+                      .rate_biases = rate_biases.On<float>(side),
+                      // So large that the norm does not hide the scale of q.
+                      .norm = {scale.On<float>(side), 0.02F / static_cast<float>(net.key_dim)},
+                      .states = states.On<float>(side),
+                      .output = {output.On(side), native, tokens, net.values()}};
+  };
+  trial.RunOnDevice(op(Side::kDevice));
+  reference::Run(op(Side::kReference));
+
+  Faults faults;
+  CompareOutputs(trial, net, layout, output, faults);
+  CompareStates(trial, net, layout, states, faults);
+  faults.ThrowIfAny();
+}
+
+std::vector<Sequence> Decodes() {
+  return {{{1}},
+          {{1}, From::kZero},
+          {{1}, From::kOwnBlock, To::kNew},
+          {{1}, From::kSharedBlock},
+          {{1}, From::kSharedBlock}};
+}
+
+std::vector<Sequence> Prompts() { return {{{70}, From::kZero}, {{33}}}; }
+
+// Some spans of one token come too late to be decodes.
+std::vector<Sequence> Mixed() {
+  return {{{1}},
+          {{1}, From::kSharedBlock},
+          {{1}, From::kZero},
+          {{11, 16, 5}, From::kSharedBlock, To::kNew},
+          {{1}},
+          {{2}, From::kZero},
+          {{35, 1, 2}, From::kOwnBlock, To::kAlternate},
+          {{1}, From::kSharedBlock}};
+}
+
+}  // namespace
+
+void AddDeltaNetChecks(std::vector<KernelCheck>& checks) {
+  const auto add = [&](const std::string& name, const Net& net,
+                       const std::vector<Sequence>& sequences) {
+    checks.push_back({fmt::format("DeltaNet_{}x{}_{}To{}Heads_{}", net.key_dim, net.value_dim,
+                                  net.key_heads, net.value_heads(), name),
+                      [=](Trial& trial) { CheckDeltaNet(trial, net, sequences); }});
+  };
+  for (const Net& net : {Net{}, Net{2, 3}, Net{3, 1, 16, 16}, Net{2, 2, 32, 32}, Net{2, 2, 16, 32},
+                         Net{1, 5, 64, 24}, Net{2, 2, 8, 8}, Net{1, 2, 40, 72}}) {
+    add("Decode", net, Decodes());
+    add("Prefill", net, Prompts());
+    add("Mixed", net, Mixed());
+  }
+  add("OneDecode", {16, 2}, {{{1}}});
+  add("Mixed", {16, 2}, {{{1}}, {{16, 20}, From::kZero, To::kNew}});
+  add("Mixed", {16, 3}, {{{1}}, {{34}}});
+  add("ManyDecodes", {2, 2, 32, 32}, std::vector<Sequence>(130, {{1}}));
+  add("ManyPrompts", {2, 2, 32, 32}, std::vector<Sequence>(40, {{2, 1}, From::kSharedBlock}));
+
+  const Net pair = {.key_heads = 1};
+  for (const int length : {1, 2, 3, 4, 31, 32, 33, 64, 100, 300}) {
+    add(fmt::format("FromZero_{}Tokens", length), pair, {{{length}, From::kZero}});
+    add(fmt::format("InPlace_{}Tokens", length), pair, {{{length}}});
+  }
+  const std::vector<int> cuts = {1, 1, 2, 3, 32, 1, 31, 33, 16, 70, 2};
+  add("SegmentsInPlace", pair, {{cuts}});
+  add("SegmentsToNewBlocks", pair, {{cuts, From::kOwnBlock, To::kNew}});
+  add("SegmentsFromZero", pair, {{cuts, From::kZero, To::kNew}});
+  add("SegmentsToAndFro", pair, {{{1}}, {cuts, From::kOwnBlock, To::kAlternate}});
+
+  const std::vector<Sequence> both = {{{1}}, {{1}, From::kZero}, {{200}}, {{40}, From::kZero}};
+  add("SlowDecay", {.key_heads = 1, .decay = Decay::kSlow}, both);
+  add("FastDecay", {.key_heads = 1, .decay = Decay::kFast}, both);
+  add("ErraticDecay", {.key_heads = 1, .decay = Decay::kErratic}, both);
+  add("IdenticalTokens", {.key_heads = 1, .period = 1}, both);
+  add("IdenticalTokensSlowDecay", {.key_heads = 1, .decay = Decay::kSlow, .period = 1}, both);
+  add("AlternatingTokensSlowDecay", {.key_heads = 1, .decay = Decay::kSlow, .period = 2}, both);
+  add("SlowDecay_2100Tokens", {.key_heads = 1, .decay = Decay::kSlow}, {{{2100}, From::kZero}});
+}
+
+}  // namespace sluice

@@ -1,0 +1,136 @@
+#include "kernels/check/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <span>
+
+#include "kernels/floats.h"
+
+namespace sluice {
+namespace {
+
+// Positive E4M3 codes. Small ones would not show beside large ones, so each row or block has a
+// range of its own, and a scale that makes up for its size.
+struct CodeRange {
+  CodeRange(int first, int last) : first(first), count(last - first + 1) {
+    for (int code = first; code <= last; ++code) rms += std::pow(E4M3ToFloat(code), 2.0F);
+    rms = std::sqrt(rms / static_cast<float>(count));
+  }
+
+  void Fill(std::span<uint8_t> codes, int sign_mask, Random& random) const {
+    for (uint8_t& code : codes) {
+      const uint64_t bits = random.Bits();
+      code = (first + ((bits >> 32) * count >> 32)) | (bits & sign_mask);
+    }
+  }
+
+  int first;
+  int count;
+  float rms = 0;
+};
+
+const CodeRange& AnyRange(Random& random) {
+  static const std::array<CodeRange, 8> ranges = {{{0, 0x7E},
+                                                   {0x68, 0x7E},
+                                                   {0x50, 0x6F},
+                                                   {0x38, 0x57},
+                                                   {0x20, 0x3F},
+                                                   {0x08, 0x27},
+                                                   {0, 0x0F},
+                                                   {0, 0x07}}};
+  return ranges[random.Below(ranges.size())];
+}
+
+float AnyScale(const Weight& shape, float rms, Random& random) {
+  return random.Between(0.5F, 1.4F) / (rms * std::sqrt(static_cast<float>(shape.cols)));
+}
+
+void FillFp8Blocks(const Weight& shape, uint8_t* record, Random& random) {
+  auto* scale = reinterpret_cast<float*>(record + BlockScalesOffset(shape));
+  for (int top = 0; top < shape.rows; top += kFp8BlockSize) {
+    for (int left = 0; left < shape.cols; left += kFp8BlockSize) {
+      const CodeRange& range = AnyRange(random);
+      *scale++ = AnyScale(shape, range.rms, random);
+      for (int row = top; row < std::min(top + kFp8BlockSize, shape.rows); ++row) {
+        range.Fill({record + row * RowBytes(shape) + left, kFp8BlockSize}, 0x80, random);
+      }
+    }
+  }
+}
+
+void FillScaledRows(const Weight& shape, uint8_t* record, Random& random) {
+  constexpr float kRmsOfE2M1 = 2.93F;
+  auto* scales = reinterpret_cast<float*>(record + RowScalesOffset(shape));
+  const size_t blocks = shape.cols / kNvfp4BlockSize;
+  for (int row = 0; row < shape.rows; ++row) {
+    const CodeRange& range = AnyRange(random);
+    const std::span elements(record + row * RowBytes(shape), RowBytes(shape));
+    if (shape.format == WeightFormat::kFp8) {
+      range.Fill(elements, 0x80, random);
+      scales[row] = AnyScale(shape, range.rms, random);
+      continue;
+    }
+    for (uint8_t& pair : elements) pair = static_cast<uint8_t>(random.Bits());
+    const std::span block_scales(record + BlockScalesOffset(shape) + row * blocks, blocks);
+    range.Fill(block_scales, 0, random);
+    // A row may have too few blocks for their RMS to be near the range's.
+    float squares = 0x1p-18F;
+    for (const uint8_t code : block_scales) squares += E4M3ToFloat(code) * E4M3ToFloat(code);
+    scales[row] =
+        AnyScale(shape, kRmsOfE2M1 * std::sqrt(squares / static_cast<float>(blocks)), random);
+  }
+}
+
+}  // namespace
+
+const char* LabelOf(WeightFormat format) {
+  return format == WeightFormat::kFp8Block ? "BlockFP8" : FormatName(format);
+}
+
+WeightFormat FormatOn(const Backend& backend, WeightFormat stored) {
+  return IsQuantised(stored) ? stored
+                             : FormatOf(backend.WeightType(static_cast<FloatType>(stored)));
+}
+
+std::vector<std::byte> MakeWeight(const Weight& shape, Random& random) {
+  std::vector record(WeightBytes(shape), std::byte{0xFF});
+  auto* bytes = reinterpret_cast<uint8_t*>(record.data());
+  if (shape.format == WeightFormat::kFp8Block) {
+    FillFp8Blocks(shape, bytes, random);
+  } else if (IsQuantised(shape.format)) {
+    FillScaledRows(shape, bytes, random);
+  } else {
+    const std::vector<float> values = random.Bells(static_cast<size_t>(shape.rows) * shape.cols,
+                                                   1 / std::sqrt(static_cast<float>(shape.cols)));
+    ConvertFloats(bytes, static_cast<FloatType>(shape.format), values.data(), FloatType::kF32,
+                  values.size());
+  }
+  return record;
+}
+
+void RoundTo(FloatType type, std::vector<float>& values) {
+  std::vector<std::byte> rounded(values.size() * SizeOf(type));
+  ConvertFloats(rounded.data(), type, values.data(), FloatType::kF32, values.size());
+  ConvertFloats(values.data(), FloatType::kF32, rounded.data(), type, values.size());
+}
+
+Repeats::Repeats(int tokens, int wanted, Random& random)
+    : tokens_(tokens), sources_(std::max(tokens / 4 * 4 - wanted, 0)) {
+  for (int& source : sources_) source = random.Below(wanted);
+}
+
+Activations Repeats::DistinctRows(const Activations& all) const {
+  return {static_cast<std::byte*>(all.data) + SizeOf(all.type) * all.cols * first_distinct(),
+          all.type, distinct(), all.cols};
+}
+
+void Repeats::Fill(const Activations& all) const {
+  const size_t bytes = SizeOf(all.type) * all.cols;
+  auto* rows = static_cast<std::byte*>(all.data);
+  for (size_t row = 0; row < sources_.size(); ++row) {
+    std::memcpy(rows + row * bytes, rows + (first_distinct() + sources_[row]) * bytes, bytes);
+  }
+}
+
+}  // namespace sluice

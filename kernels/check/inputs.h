@@ -1,0 +1,62 @@
+// Inputs that several families of checks need.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/check/random.h"
+
+namespace sluice {
+
+inline constexpr std::array kQuantisedFormats = {WeightFormat::kFp8, WeightFormat::kFp8Block,
+                                                 WeightFormat::kNvfp4};
+
+// As part of a check's name.
+const char* LabelOf(WeightFormat format);
+
+// The format in which the back end takes a weight that is stored in this one.
+WeightFormat FormatOn(const Backend& backend, WeightFormat stored);
+
+// A record whose products with inputs of deviation 1 have a deviation of about 1. Its padding is
+// poison.
+std::vector<std::byte> MakeWeight(const Weight& shape, Random& random);
+
+void RoundTo(FloatType type, std::vector<float>& values);
+
+// Keeps the reference cheap where tokens do not affect each other. Only the last few are distinct,
+// and each earlier one repeats one of them at random. Every output is still compared, and a token
+// that is taken for another still shows.
+class Repeats {
+ public:
+  // `wanted` is a multiple of 4. The tokens past the last multiple of 4 come on top, and are not
+  // repeated, since LinearOp may treat them differently.
+  Repeats(int tokens, int wanted, Random& random);
+
+  int first_distinct() const { return static_cast<int>(sources_.size()); }
+  int distinct() const { return tokens_ - first_distinct(); }
+
+  // From a row for each distinct token, one for each token.
+  template <class T>
+  std::vector<T> Spread(const std::vector<T>& rows) const {
+    const size_t cols = rows.size() / distinct();
+    std::vector<T> all;
+    all.reserve(tokens_ * cols);
+    for (const int source : sources_) {
+      all.insert(all.end(), rows.data() + source * cols, rows.data() + (source + 1) * cols);
+    }
+    all.insert(all.end(), rows.begin(), rows.end());
+    return all;
+  }
+
+  Activations DistinctRows(const Activations& all) const;
+  // Copies the distinct rows to their repeats, in host memory.
+  void Fill(const Activations& all) const;
+
+ private:
+  int tokens_;
+  std::vector<int> sources_;  // Of each repeat, counting from the first distinct token.
+};
+
+}  // namespace sluice
