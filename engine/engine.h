@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "proto/control.pb.h"
@@ -26,6 +27,11 @@ class Engine {
   virtual bool OldestFinished() = 0;
   // Waits for the oldest step in flight.
   virtual proto::StepResult Collect() = 0;
+
+  // As of the last step collected, or the last resizing. Nothing for a model with no experts.
+  virtual std::optional<proto::ExpertReport> experts() const { return std::nullopt; }
+  // Takes effect at once. Nothing brings back the limit from the start.
+  virtual void LimitExpertSlots(std::optional<uint32_t> /*slots*/) {}
 };
 
 using ProgressCallback =

@@ -76,6 +76,8 @@ struct AttentionOp {
   Rope rope;
   float scale = 1;  // Of the scores.
   int window = 0;   // If not 0, a token sees this many positions, its own included.
+  // [num_heads], optional: one more score in each softmax, not scaled, whose value is zero.
+  const float* sinks = nullptr;
   // Each query head is followed in `qkv` by a gate of its size, and its output is multiplied by the
   // gate's sigmoid.
   bool gated = false;
@@ -145,19 +147,36 @@ struct RouteOp {
 // With x = norm(input), adds to each token's output the sum over its choices of
 // weight * down(silu(gate x) * up x). A token chooses an expert once at most.
 struct ExpertsOp {
+  // A record is the expert's gate_up, its down, and with `biased`, the FP32 biases of both.
+  SLUICE_HOST_DEVICE size_t down_offset() const { return WeightBytes(gate_up); }
+  SLUICE_HOST_DEVICE size_t gate_up_bias_offset() const {
+    return down_offset() + WeightBytes(down);
+  }
+  SLUICE_HOST_DEVICE size_t down_bias_offset() const {
+    return gate_up_bias_offset() + (biased ? PartBytes(gate_up.rows * sizeof(float)) : 0);
+  }
+  SLUICE_HOST_DEVICE size_t record_bytes() const {
+    return down_bias_offset() + (biased ? PartBytes(down.rows * sizeof(float)) : 0);
+  }
+
   Activations input;  // FP32
   RmsNorm norm;
   // Token t has choices[t * choice_stride + i] for i < num_choices.
   const ExpertChoice* choices = nullptr;
   int choice_stride = 0;
   int num_choices = 0;
-  // The record of each expert that may be chosen, at a multiple of 256 bytes: its gate_up, and
-  // WeightBytes(gate_up) further on, its down. The table has num_experts entries.
+  // The record of each expert that may be chosen, at a multiple of 256 bytes. The table has
+  // num_experts entries, and an earlier op of the step may write it. A choice whose record is null
+  // adds nothing.
   const std::byte* const* records = nullptr;
   int num_experts = 0;
   // Without their data, and of one format. The gate's rows come first.
   Weight gate_up;
   Weight down;
+  bool biased = false;
+  // If not 0, gpt-oss's activation takes the place of silu(gate) * up: with g = min(gate, limit),
+  // it is g * sigmoid(1.702 * g) * (clamp(up, -limit, limit) + 1).
+  float limit = 0;
   Activations output;  // FP32. It may be the input.
 };
 

@@ -19,11 +19,15 @@ enum class WeightFormat : uint8_t {
   // w[n][k] = E2M1 * block_scales[n][k / 16], which are E4M3 from 0 up, * row_scales[n]. The low
   // nibble of a byte comes first.
   kNvfp4,
+  // w[n][k] = E2M1 * 2^(block_scales[n][k / 32] - 127), which are bytes. Nibbles are as in kNvfp4.
+  kMxfp4,
 };
 
 constexpr int kFp8BlockSize = 128;
 constexpr int kNvfp4BlockSize = 16;
-// A quantised weight's columns are a multiple of this. Those of any other are a multiple of 8.
+constexpr int kMxfp4BlockSize = 32;
+// An FP8 or NVFP4 weight's columns are a multiple of this. Those of an MXFP4 weight are a multiple
+// of its block, and those of a plain one a multiple of 8.
 constexpr int kQuantisedColumnMultiple = 128;
 
 constexpr WeightFormat FormatOf(FloatType type) { return static_cast<WeightFormat>(type); }
@@ -45,7 +49,7 @@ SLUICE_HOST_DEVICE constexpr size_t RowBytes(const Weight& weight) {
   const size_t cols = weight.cols;
   if (weight.format == WeightFormat::kF32) return 4 * cols;
   if (weight.format <= WeightFormat::kBF16) return 2 * cols;
-  return weight.format == WeightFormat::kNvfp4 ? cols / 2 : cols;
+  return weight.format >= WeightFormat::kNvfp4 ? cols / 2 : cols;
 }
 
 SLUICE_HOST_DEVICE constexpr bool HasRowScales(WeightFormat format) {
@@ -55,6 +59,7 @@ SLUICE_HOST_DEVICE constexpr bool HasRowScales(WeightFormat format) {
 SLUICE_HOST_DEVICE constexpr size_t BlockScaleBytes(const Weight& weight) {
   const size_t rows = weight.rows;
   if (weight.format == WeightFormat::kNvfp4) return rows * (weight.cols / kNvfp4BlockSize);
+  if (weight.format == WeightFormat::kMxfp4) return rows * (weight.cols / kMxfp4BlockSize);
   if (weight.format != WeightFormat::kFp8Block) return 0;
   return (rows + kFp8BlockSize - 1) / kFp8BlockSize * (weight.cols / kFp8BlockSize) * sizeof(float);
 }
