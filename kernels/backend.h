@@ -11,6 +11,7 @@
 namespace sluice {
 
 // Memory from a back end, which must outlive it.
+// NOLINTNEXTLINE(modernize-avoid-c-arrays)
 using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
 
 struct MemoryInfo {
