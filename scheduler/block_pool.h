@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <queue>
 #include <vector>
 
 namespace sluice {
@@ -16,36 +14,60 @@ class Block {
   Block& operator=(Block&& other) noexcept;
   ~Block();
 
+  // BlockPool::Compact may change it.
   int32_t id() const { return id_; }
 
  private:
   friend class BlockPool;
-  Block(BlockPool& pool, int32_t id) : pool_(&pool), id_(id) {}
+  Block(BlockPool& pool, int32_t id);
+  void Register() noexcept;
 
   BlockPool* pool_;  // Null once moved from.
   int32_t id_;
 };
 
-// The ids 0 to size - 1, of KV blocks, recurrent states or slots. It must outlive its blocks.
+// The ids 0 to size - 1, of pages, recurrent states or slots. It must outlive its blocks.
 class BlockPool {
  public:
-  explicit BlockPool(int size) : size_(size) {}
+  struct Move {
+    int32_t from;
+    int32_t to;
+  };
+
+  explicit BlockPool(int size) : size_(size), quota_(size) {}
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
   ~BlockPool();
 
-  int num_used() const { return untouched_ - static_cast<int>(returned_.size()); }
+  int num_used() const { return extent() - static_cast<int>(returned_.size()); }
   int num_free() const { return size_ - num_used(); }
 
   // The lowest free block, so that memory at the top stays untouched. One must be free.
   Block Allocate();
 
+  // Once this many blocks are used, a cache evicts one before it takes another, if it can.
+  void set_quota(int quota) { quota_ = quota; }
+  bool at_quota() const { return num_used() >= quota_; }
+
+  // The most blocks that were used at once since ResetPeak.
+  int peak() const { return peak_; }
+  void ResetPeak() { peak_ = num_used(); }
+
+  // No id from here on is used, or was since the last Compact.
+  int extent() const { return static_cast<int>(owners_.size()); }
+  // Gives each block from `limit` on the lowest free id. `limit` is at least num_used().
+  std::vector<Move> Compact(int limit);
+
  private:
   friend class Block;
+  int32_t TakeLowestReturned();
+  void Return(int32_t id);
 
   int size_;
-  int32_t untouched_ = 0;  // No id from here on was ever handed out.
-  std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> returned_;
+  int quota_;
+  int peak_ = 0;
+  std::vector<Block*> owners_;     // By id. Null for a free one.
+  std::vector<int32_t> returned_;  // The free ids below extent(), as a heap with the lowest on top.
 };
 
 }  // namespace sluice

@@ -4,8 +4,12 @@
 
 namespace sluice {
 
-BlockTable::BlockTable(PrefixCache::Lease lease) : lease_(std::move(lease)) {
+BlockTable::BlockTable(PrefixCache::Lease lease) : lease_(std::move(lease)) { FollowMoves(); }
+
+void BlockTable::FollowMoves() {
+  ids_.clear();
   for (int page = 0; page < PagesFor(lease_.length()); ++page) ids_.push_back(lease_.block(page));
+  for (const Block& block : own_) ids_.push_back(block.id());
 }
 
 void BlockTable::Append(Block block) {

@@ -25,6 +25,8 @@ class BlockTable {
   // Hands the cache the full pages of `computed`, the sequence as far as steps are planned. A page
   // that the cache has already replaces ours, so no step that writes it may be in planning.
   void Publish(Tokens computed);
+  // Picks up the ids that BlockPool::Compact has changed.
+  void FollowMoves();
 
  private:
   PrefixCache::Lease lease_;

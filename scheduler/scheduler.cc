@@ -7,31 +7,21 @@
 #include <string>
 #include <utility>
 
+#include "scheduler/model_limits.h"
+
 namespace sluice {
 namespace {
 
-// 0 if the model has no such group.
-int NumBlocks(const proto::ModelLimits& limits, proto::CacheGroup::Retention retention) {
-  for (const proto::CacheGroup& group : limits.cache_groups()) {
-    if (group.retention() == retention) return static_cast<int>(group.num_blocks());
-  }
-  return 0;
-}
+// How long excess prefixes are kept for requests that wait. A queue may never empty.
+constexpr int kStepsToAwaitLeases = 64;
 
-// What the engine promises, and without which a request could wait for ever.
-void CheckLimits(const proto::ModelLimits& limits) {
-  CHECK_GT(limits.max_sequences(), 0U);
-  CHECK_GT(limits.max_step_tokens(), 0U);
-  CHECK_GE(limits.max_logit_rows(), limits.max_sequences());
-  CHECK_GE(NumBlocks(limits, proto::CacheGroup::EVERYTHING), PagesFor(limits.max_context()));
-  for (const proto::CacheGroup& group : limits.cache_groups()) {
-    if (group.retention() == proto::CacheGroup::EVERYTHING) {
-      CHECK_EQ(group.tokens_per_block(), uint32_t{kPageTokens});
-    } else {
-      CHECK_GE(group.num_blocks(), limits.max_sequences() + 2);
-      CHECK_GE(limits.max_segments(), limits.max_sequences() + 8);
-    }
-  }
+PrefixCache MakeCache(const proto::ModelLimits& limits) {
+  const auto blocks = [&](proto::CacheGroup::Retention retention) {
+    return static_cast<int>(FindGroup(limits, retention).num_blocks());
+  };
+  return {blocks(proto::CacheGroup::EVERYTHING), blocks(proto::CacheGroup::CHECKPOINTS),
+          blocks(proto::CacheGroup::WINDOW),
+          static_cast<int>(FindGroup(limits, proto::CacheGroup::WINDOW).window())};
 }
 
 proto::Failure InternalFailure(const std::string& message) {
@@ -45,8 +35,8 @@ proto::Failure InternalFailure(const std::string& message) {
 
 Scheduler::Scheduler(const proto::ModelLimits& limits)
     : limits_(limits),
-      cache_(NumBlocks(limits, proto::CacheGroup::EVERYTHING),
-             NumBlocks(limits, proto::CacheGroup::CHECKPOINTS)),
+      cache_(MakeCache(limits)),
+      pool_sizes_(limits, cache_),
       // Every running request gets at least a token in every step.
       slots_(static_cast<int>(std::min(limits.max_sequences(), limits.max_step_tokens()))) {
   CheckLimits(limits);
@@ -71,32 +61,64 @@ void Scheduler::Submit(proto::Submit submit) {
 }
 
 void Scheduler::Cancel(uint64_t request_id) {
-  if (const auto found = requests_.find(request_id); found != requests_.end()) End(*found->second);
+  const auto found = requests_.find(request_id);
+  if (found == requests_.end()) return;
+  found->second->cancelled = true;
+  End(*found->second);
+}
+
+void Scheduler::Resize(const proto::Resize& resize) {
+  pool_sizes_.Resize(resize);
+  unplanned_resize_ = resize.number();
 }
 
 std::optional<proto::StepPlan> Scheduler::Plan() {
+  // The engine may discard this one too, and with it any that is planned now.
+  if (!in_flight_.empty() && in_flight_.back().discarded) return std::nullopt;
+
   Step step{.tokens_left = static_cast<int>(limits_.max_step_tokens()),
             .rows_left = static_cast<int>(limits_.max_logit_rows()),
             .segments_left = static_cast<int>(limits_.max_segments())};
+  cache_.BeginStep(steps_planned_);
+  pool_sizes_.Shrink(requests_.empty(), step.plan);
+  if (!step.plan.moves().empty()) {
+    for (RunningRequest& running : running_) running.FollowMoves();
+  }
   PlanRunning(step);
   while (AdmitNext(step)) {
   }
   // Only now, so that no span reads or is given what another span of this step writes.
-  for (Running& running : running_) Publish(running);
+  for (RunningRequest& running : running_) running.Publish();
   cache_.EndStep();
+  EvictExcess();
+  pool_sizes_.Cover(step.plan);
+  return Finish(std::move(step));
+}
 
-  if (step.spans.empty()) {
+// An idle server keeps every prefix, because its next request may continue any of them.
+void Scheduler::EvictExcess() {
+  if (waiting_.empty()) steps_with_waiters_ = 0;
+  if (running_.empty() || (!waiting_.empty() && steps_with_waiters_ < kStepsToAwaitLeases)) return;
+  pool_sizes_.EvictExcess(static_cast<int>(running_.size()));
+}
+
+std::optional<proto::StepPlan> Scheduler::Finish(Step step) {
+  const std::optional<uint64_t> resize = std::exchange(unplanned_resize_, std::nullopt);
+  if (step.spans.empty() && step.plan.pool_sizes().empty()) {
     CHECK(requests_.empty() || !in_flight_.empty()) << "no request can go on";
+    if (resize && in_flight_.empty()) resized_ = *resize;
+    if (resize && !in_flight_.empty()) in_flight_.back().resize = resize;
     return std::nullopt;
   }
+  if (!waiting_.empty() && steps_with_waiters_ < kStepsToAwaitLeases) ++steps_with_waiters_;
   step.plan.set_number(steps_planned_++);
-  in_flight_.push_back(std::move(step.spans));
+  in_flight_.push_back({.spans = std::move(step.spans), .resize = resize});
   return std::move(step.plan);
 }
 
 // Only the newest running request can be in prefill, so the order of arrival puts decodes first.
 void Scheduler::PlanRunning(Step& step) {
-  for (Running& running : running_) {
+  for (RunningRequest& running : running_) {
     if (running.computed == running.request->max_computed()) continue;  // Its end is in flight.
     if (!MakeRoomForNextToken(running, step)) return;
     AddSpan(running, step);
@@ -104,7 +126,7 @@ void Scheduler::PlanRunning(Step& step) {
 }
 
 // Preempts the newest requests as needed. False if that took `running` itself, the last one left.
-bool Scheduler::MakeRoomForNextToken(Running& running, Step& step) {
+bool Scheduler::MakeRoomForNextToken(RunningRequest& running, Step& step) {
   if (running.computed < running.blocks.capacity()) return true;
   while (cache_.available_blocks() == 0) {
     const auto newest = std::prev(running_.end());
@@ -133,10 +155,12 @@ bool Scheduler::AdmitNext(Step& step) {
   for (const PlannedSpan& span : step.spans) {
     if (ComputesPrefixOf(span, skippable, cached)) return false;
   }
+  RecurrentState::Wanted wanted = RecurrentState::ChooseCheckpoints(request, hit);
+  std::optional<WindowTable> window;
+  if (cache_.has_windows()) window.emplace(cache_, hit.lease, wanted.positions, wanted.turn_start);
   std::optional<RecurrentState> state;
   if (cache_.has_states()) {
-    std::vector<int> wanted = RecurrentState::ChooseCheckpoints(request, hit.kv_length);
-    const auto cuts = std::ranges::count_if(wanted, [&](int at) { return at > cached; });
+    const auto cuts = std::ranges::count_if(wanted.positions, [&](int at) { return at > cached; });
     const int reply_cuts = request.num_known() > request.prompt_length ? 1 : 0;
     if (cuts + reply_cuts >= step.segments_left) return false;
     state.emplace(cache_, hit.lease, std::move(wanted));
@@ -146,9 +170,11 @@ bool Scheduler::AdmitNext(Step& step) {
                       .slot = slots_.Allocate(),
                       .blocks = BlockTable(std::move(hit.lease)),
                       .state = std::move(state),
+                      .window = std::move(window),
                       .computed = cached});
   waiting_.pop_front();
-  Running& running = running_.back();
+  EvictExcess();  // First, so that the pools do not grow beside what is about to go.
+  RunningRequest& running = running_.back();
   while (running.blocks.capacity() < request.num_known()) {
     running.blocks.Append(cache_.AllocateBlock());
   }
@@ -178,7 +204,7 @@ bool Scheduler::ComputesPrefixOf(const PlannedSpan& span, Tokens tokens, int cac
   return std::equal(ours.rbegin(), ours.rend(), theirs.rbegin());
 }
 
-proto::Span& Scheduler::AddSpan(Running& running, Step& step) {
+proto::Span& Scheduler::AddSpan(RunningRequest& running, Step& step) {
   Request& request = *running.request;
   const int start = running.computed;
   const bool score = request.wants_scores() && start < request.prompt_length - 1;
@@ -198,13 +224,8 @@ proto::Span& Scheduler::AddSpan(Running& running, Step& step) {
     const int scored_end = std::min(end + 1, request.prompt_length);
     span.mutable_score_ids()->Add(tokens + start + 1, tokens + scored_end);
   }
-  const int32_t* blocks = running.blocks.ids().data();
-  span.mutable_blocks()->Add(blocks, blocks + PagesFor(end));
-  if (running.state) {
-    const bool may_admit = !waiting_.empty() && slots_.num_free() > 0;
-    running.state->PlanSegments(request, end, may_admit ? RecurrentState::kStatesToResume : 0,
-                                running.blocks.lease(), span);
-  }
+  const bool may_admit = !waiting_.empty() && slots_.num_free() > 0;
+  running.PlanMemory(end, may_admit ? RecurrentState::kStatesToResume : 0, span);
 
   step.spans.push_back({.request = running.request, .start = start, .end = end, .sample = sample});
   step.tokens_left -= end - start;
@@ -220,16 +241,31 @@ proto::Span& Scheduler::AddSpan(Running& running, Step& step) {
 void Scheduler::Commit(proto::StepResult result) {
   CHECK(!in_flight_.empty());
   CHECK_EQ(result.number(), steps_planned_ - in_flight_.size());
-  const std::vector<PlannedSpan>& spans = in_flight_.front();
-  CHECK_EQ(result.spans_size(), static_cast<int>(spans.size()));
-  for (int i = 0; i < result.spans_size(); ++i) CommitSpan(spans[i], *result.mutable_spans(i));
+  if (result.discarded()) DiscardStepsInFlight();
+  const StepInFlight& step = in_flight_.front();
+  if (!step.discarded) CHECK_EQ(result.spans_size(), std::ssize(step.spans));
+  for (int i = 0; i < std::ssize(step.spans); ++i) {
+    const PlannedSpan& span = step.spans[i];
+    --span.request->spans_in_flight;
+    if (span.sample) --span.request->samples_in_flight;
+    if (!step.discarded) CommitSpan(span, *result.mutable_spans(i));
+  }
+  resized_ = step.resize.value_or(resized_);
   in_flight_.pop_front();
+}
+
+// Every running request has a span in them. Their moves and sizes stand.
+void Scheduler::DiscardStepsInFlight() {
+  for (StepInFlight& step : in_flight_) step.discarded = true;
+  for (; !running_.empty(); running_.pop_back()) {
+    running_.back().Abandon();
+    waiting_.push_front(running_.back().request);
+  }
+  cache_.Discard(steps_planned_ - in_flight_.size());
 }
 
 void Scheduler::CommitSpan(const PlannedSpan& span, proto::SpanResult& result) {
   Request& request = *span.request;
-  --request.spans_in_flight;
-  if (span.sample) --request.samples_in_flight;
   if (result.non_finite()) {
     if (!request.ended) {
       Fail(request, InternalFailure("the model's output was not finite (NaN or infinity): its "
@@ -282,8 +318,9 @@ void Scheduler::Fail(Request& request, const proto::Failure& failure) {
 // This may destroy `request`.
 void Scheduler::End(Request& request) {
   request.ended = true;
-  const auto running = std::ranges::find_if(
-      running_, [&](const Running& candidate) { return candidate.request.get() == &request; });
+  const auto running = std::ranges::find_if(running_, [&](const RunningRequest& candidate) {
+    return candidate.request.get() == &request;
+  });
   if (running != running_.end()) {
     Release(running);
   } else {
@@ -292,21 +329,17 @@ void Scheduler::End(Request& request) {
   requests_.erase(request.submit.request_id());
 }
 
-void Scheduler::Publish(Running& running) {
-  const Request& request = *running.request;
-  const int known = std::min(running.computed, request.num_known());
-  running.blocks.Publish(Tokens(request.tokens).first(known));
-  if (running.state) running.state->Publish(running.blocks.lease());
-}
-
 // Steps in flight may still use the slot and the blocks. They run before any step that reuses them.
-void Scheduler::Release(std::list<Running>::iterator running) {
-  Publish(*running);
-  if (running->state) std::move(*running->state).Retire(running->computed, running->blocks.lease());
+void Scheduler::Release(std::list<RunningRequest>::iterator running) {
+  running->Retire();
   running_.erase(running);
 }
 
 Scheduler::Outputs Scheduler::TakeOutputs() { return std::exchange(outputs_, {}); }
+
+bool Scheduler::idle() const {
+  return requests_.empty() && in_flight_.empty() && !unplanned_resize_ && !pool_sizes_.above_pin();
+}
 
 proto::SchedulerLoad Scheduler::load() const {
   proto::SchedulerLoad load;
@@ -314,6 +347,8 @@ proto::SchedulerLoad Scheduler::load() const {
   load.set_waiting(waiting_.size());
   load.set_blocks_in_use(cache_.blocks_in_use());
   load.set_preemptions(preemptions_);
+  load.set_resized(resized_);
+  pool_sizes_.Report(load);
   return load;
 }
 

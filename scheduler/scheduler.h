@@ -13,10 +13,10 @@
 #include "proto/sequence.pb.h"
 #include "proto/step.pb.h"
 #include "scheduler/block_pool.h"
-#include "scheduler/block_table.h"
+#include "scheduler/pool_sizes.h"
 #include "scheduler/prefix_cache.h"
-#include "scheduler/recurrent_state.h"
 #include "scheduler/request.h"
+#include "scheduler/running_request.h"
 
 namespace sluice {
 
@@ -32,6 +32,8 @@ class Scheduler {
   void Submit(proto::Submit submit);
   // Ends a request, which gets no further output. An unknown id is ignored.
   void Cancel(uint64_t request_id);
+  // Sets the sizes of elastic pools, with the next plan. Expert slots are the engine's.
+  void Resize(const proto::Resize& resize);
 
   // The next step, which the engine must run after all earlier ones, committed or not. Nothing only
   // if the scheduler is idle or has to see a step committed first.
@@ -42,25 +44,24 @@ class Scheduler {
   Outputs TakeOutputs();
 
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
-  bool idle() const { return requests_.empty() && in_flight_.empty(); }
+  bool idle() const;
+  // The number of the last Resize that a committed step has carried out, or that needed no step.
+  uint64_t resized() const { return resized_; }
   proto::SchedulerLoad load() const;
 
  private:
-  // A request with all that it holds on the device.
-  struct Running {
-    std::shared_ptr<Request> request;
-    Block slot;
-    BlockTable blocks;
-    std::optional<RecurrentState> state;
-    int computed;  // Tokens that the cache had or that a planned step computes.
-  };
-
   // It shares its request, which may end while the span is in flight.
   struct PlannedSpan {
     std::shared_ptr<Request> request;
     int start;
     int end;
     bool sample;
+  };
+
+  struct StepInFlight {
+    std::vector<PlannedSpan> spans;
+    std::optional<uint64_t> resize;  // The number of the one that takes effect with it.
+    bool discarded = false;
   };
 
   // The step that is being planned, and the room left in it.
@@ -74,30 +75,36 @@ class Scheduler {
   };
 
   void PlanRunning(Step& step);
-  bool MakeRoomForNextToken(Running& running, Step& step);
+  bool MakeRoomForNextToken(RunningRequest& running, Step& step);
   bool AdmitNext(Step& step);
   bool HasRoomFor(const Request& request, int cached) const;
   static bool ComputesPrefixOf(const PlannedSpan& span, Tokens tokens, int cached);
-  proto::Span& AddSpan(Running& running, Step& step);
+  proto::Span& AddSpan(RunningRequest& running, Step& step);
+  void EvictExcess();
+  std::optional<proto::StepPlan> Finish(Step step);
 
+  void DiscardStepsInFlight();
   void CommitSpan(const PlannedSpan& span, proto::SpanResult& result);
   proto::SequenceOutput& AddOutput(const proto::Submit& submit);
   void Fail(Request& request, const proto::Failure& failure);
   void End(Request& request);
 
-  static void Publish(Running& running);
-  void Release(std::list<Running>::iterator running);
+  void Release(std::list<RunningRequest>::iterator running);
 
   proto::ModelLimits limits_;
   PrefixCache cache_;
+  PoolSizes pool_sizes_;
   BlockPool slots_;
   std::unordered_map<uint64_t, std::shared_ptr<Request>> requests_;  // Running or waiting.
   // Both in order of arrival, and every running request arrived before every waiting one.
-  std::list<Running> running_;
+  std::list<RunningRequest> running_;
   std::deque<std::shared_ptr<Request>> waiting_;
-  std::deque<std::vector<PlannedSpan>> in_flight_;
+  std::deque<StepInFlight> in_flight_;
   uint64_t steps_planned_ = 0;
   uint64_t preemptions_ = 0;
+  int steps_with_waiters_ = 0;  // In a row, up to kStepsToAwaitLeases.
+  std::optional<uint64_t> unplanned_resize_;
+  uint64_t resized_ = 0;
   Outputs outputs_;
 };
 

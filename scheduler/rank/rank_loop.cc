@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/engine.h"
@@ -47,6 +48,8 @@ void RankLoop::ReadInbox(std::chrono::milliseconds timeout) {
   for (auto message = inbox_.Receive(timeout); message; message = inbox_.Receive(kNoWait)) {
     if (message->has_cancel()) {
       scheduler_.Cancel(message->cancel().request_id());
+    } else if (message->has_resize()) {
+      Resize(message->resize());
     } else if (message->has_submit() && message->submit().tokenizer() < tokenizers_.size()) {
       scheduler_.Submit(std::move(*message->mutable_submit()));
     } else {
@@ -54,6 +57,18 @@ void RankLoop::ReadInbox(std::chrono::milliseconds timeout) {
     }
   }
   SendOutputs();
+}
+
+void RankLoop::Resize(const proto::Resize& resize) {
+  scheduler_.Resize(resize);
+  const std::optional<proto::ExpertReport> experts = engine_.experts();
+  if (!experts) return;
+  if (resize.has_expert_slots()) {
+    engine_.LimitExpertSlots(
+        std::max(std::min(resize.expert_slots(), experts->max_slots()), experts->min_slots()));
+  } else if (resize.automatic()) {
+    engine_.LimitExpertSlots(std::nullopt);
+  }
 }
 
 void RankLoop::CollectOldest() {
@@ -71,8 +86,10 @@ void RankLoop::SendOutputs() {
 
 void RankLoop::ReportLoad() {
   const auto now = std::chrono::steady_clock::now();
-  if (!scheduler_.idle() && now < next_report_) return;
-  const proto::SchedulerLoad load = scheduler_.load();
+  const bool just_resized = reported_load_ && reported_load_->resized() != scheduler_.resized();
+  if (!scheduler_.idle() && !just_resized && now < next_report_) return;
+  proto::SchedulerLoad load = scheduler_.load();
+  if (auto experts = engine_.experts()) *load.mutable_experts() = std::move(*experts);
   if (reported_load_ && SameLoad(load, *reported_load_)) return;
   supervisor_.ReportLoad(load);
   reported_load_ = load;

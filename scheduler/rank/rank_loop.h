@@ -25,6 +25,7 @@ class RankLoop {
 
  private:
   void ReadInbox(std::chrono::milliseconds timeout);
+  void Resize(const proto::Resize& resize);
   void CollectOldest();
   void SendOutputs();
   void ReportLoad();

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <map>
 #include <random>
 
 #include "scheduler/page.h"
@@ -17,9 +18,13 @@ constexpr int kEvents = 1500;
 constexpr int kVocabSize = 24;
 constexpr int kMaxDepth = 3;
 
+enum class Model { kDense, kHybrid, kWindowed };
+
 struct Scenario {
-  bool hybrid;
-  bool faults;
+  Model model;
+  bool faults = false;
+  bool elastic = false;
+  bool discards = false;
 };
 
 class RandomRun {
@@ -35,6 +40,7 @@ class RandomRun {
     for (int event = 0; event < kEvents; ++event) RandomEvent();
     simulation_.RunUntilIdle();
     simulation_.ExpectReferenceReplies();
+    ExpectEveryResizeTookEffect();
     if (scenario_.faults) return;
     ExpectEveryBlockIsStillThere();
     for (const auto& [id, client] : simulation_.clients()) EXPECT_FALSE(client.failure) << id;
@@ -50,12 +56,20 @@ class RandomRun {
   Capacity RandomCapacity() {
     const int sequences = Between(1, 8);
     const int spare_states = OneIn(2) ? 2 : Between(3, 20);
-    return {.num_blocks = OneIn(4) ? Between(1, 60) : Between(6, 16),
-            .max_sequences = sequences,
-            .max_step_tokens = OneIn(3) ? kPageTokens * Between(1, 16) : Between(3, 80),
-            .max_logit_rows = sequences + Between(0, 30),
-            .num_states = scenario_.hybrid ? sequences + spare_states : 0,
-            .vocab_size = kVocabSize};
+    Capacity capacity{
+        .num_blocks = OneIn(4) ? Between(1, 60) : Between(6, 16),
+        .max_sequences = sequences,
+        .max_step_tokens = OneIn(3) ? kPageTokens * Between(1, 16) : Between(3, 80),
+        .max_logit_rows = sequences + Between(0, 30),
+        .num_states = scenario_.model == Model::kHybrid ? sequences + spare_states : 0,
+        .vocab_size = kVocabSize};
+    if (scenario_.model == Model::kWindowed) {
+      capacity.window = OneIn(2) ? kPageTokens * Between(1, 4) : Between(1, 70);
+    }
+    for (Capacity::Elastic& pool : capacity.elastic) {
+      if (scenario_.elastic && !OneIn(6)) pool = {.step = Between(1, 4), .idle = Between(0, 8)};
+    }
+    return capacity;
   }
 
   void RandomEvent() {
@@ -66,10 +80,36 @@ class RandomRun {
       simulation_.Cancel(Between(std::max(next_id_ - 12, 0), next_id_ - 1));
     } else if (scenario_.faults && OneIn(60)) {
       simulation_.model().InjectFault();
+    } else if (scenario_.discards && OneIn(30)) {
+      simulation_.model().DiscardNextStep();
+    } else if (scenario_.elastic && OneIn(50)) {
+      ResizeAtRandom();
     } else if (scheduler.steps_in_flight() < depth_ && !OneIn(4)) {
       LaunchAndExpectProgress();
     } else if (scheduler.steps_in_flight() > 0) {
       simulation_.Commit();
+    }
+  }
+
+  void ResizeAtRandom() {
+    const int group = Between(0, 2);
+    const int blocks = Between(0, 12);
+    proto::Resize resize = MakeResize(++resizes_, group, blocks);
+    resize.set_automatic(OneIn(2));
+    if (resize.automatic()) pins_.clear();
+    pins_[group] = blocks;
+    simulation_.scheduler().Resize(resize);
+  }
+
+  void ExpectEveryResizeTookEffect() {
+    EXPECT_EQ(simulation_.scheduler().load().resized(), resizes_);
+    const proto::ModelLimits limits = MakeLimits(capacity_);
+    for (const auto& [group, blocks] : pins_) {
+      if (group >= limits.cache_groups_size()) continue;
+      const int all = static_cast<int>(limits.cache_groups(group).num_blocks());
+      const int step = capacity_.elastic.at(group).step;
+      EXPECT_EQ(simulation_.model().memory().size(group),
+                step == 0 ? all : std::min((blocks + step - 1) / step * step, all));
     }
   }
 
@@ -117,7 +157,7 @@ class RandomRun {
   // request becomes the oldest in turn, none can starve.
   void LaunchAndExpectProgress() {
     const std::optional<proto::StepPlan> plan = simulation_.Launch();
-    if (!plan) return;
+    if (!plan || plan->spans().empty()) return;
     while (!simulation_.clients().at(oldest_).open()) {
       ++oldest_;
       steps_missed_ = 0;
@@ -143,12 +183,15 @@ class RandomRun {
   int next_id_ = 0;
   uint64_t oldest_ = 0;
   int steps_missed_ = 0;
+  uint64_t resizes_ = 0;
+  std::map<int, int> pins_;
 };
 
 void PlayAllSeeds(Scenario scenario) {
   uint64_t preemptions = 0;
   int hits = 0;
   int failures = 0;
+  int moves = 0;
   for (int seed = 0; seed < kSeeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
     RandomRun run(seed, scenario);
@@ -157,6 +200,7 @@ void PlayAllSeeds(Scenario scenario) {
     } catch (const std::logic_error& error) {
       FAIL() << "broken: " << error.what();
     }
+    moves += run.simulation().model().memory().num_moves();
     preemptions += run.simulation().scheduler().load().preemptions();
     for (const auto& [id, client] : run.simulation().clients()) {
       hits += client.cached_tokens > 0 ? 1 : 0;
@@ -167,23 +211,35 @@ void PlayAllSeeds(Scenario scenario) {
   EXPECT_GT(preemptions, kSeeds / 2);
   EXPECT_GT(hits, kSeeds);
   EXPECT_EQ(failures > 0, scenario.faults);
+  EXPECT_EQ(moves > kSeeds, scenario.elastic);
 }
 
-TEST(AnyEvents, KeepDenseRepliesExactWithoutLeakOrStarvation) {
-  PlayAllSeeds({.hybrid = false, .faults = false});
+class AnyEvents : public testing::TestWithParam<Model> {};
+
+TEST_P(AnyEvents, KeepRepliesExactWithoutLeakOrStarvation) { PlayAllSeeds({.model = GetParam()}); }
+
+TEST_P(AnyEvents, KeepNansOutOfRepliesAndTheCache) {
+  PlayAllSeeds({.model = GetParam(), .faults = true});
 }
 
-TEST(AnyEvents, KeepHybridRepliesExactWithoutLeakOrStarvation) {
-  PlayAllSeeds({.hybrid = true, .faults = false});
+TEST_P(AnyEvents, KeepRepliesExactWhilePoolsGrowAndShrink) {
+  PlayAllSeeds({.model = GetParam(), .elastic = true});
 }
 
-TEST(AnyEvents, KeepNansOutOfDenseRepliesAndTheCache) {
-  PlayAllSeeds({.hybrid = false, .faults = true});
+TEST_P(AnyEvents, KeepDiscardedStepsOutOfRepliesAndTheCache) {
+  PlayAllSeeds({.model = GetParam(), .discards = true});
 }
 
-TEST(AnyEvents, KeepNansOutOfHybridRepliesAndTheCache) {
-  PlayAllSeeds({.hybrid = true, .faults = true});
+TEST_P(AnyEvents, KeepRepliesExactWhenAllOfThatHappens) {
+  PlayAllSeeds({.model = GetParam(), .faults = true, .elastic = true, .discards = true});
 }
+
+INSTANTIATE_TEST_SUITE_P(Models, AnyEvents,
+                         testing::Values(Model::kDense, Model::kHybrid, Model::kWindowed),
+                         [](const testing::TestParamInfo<Model>& info) {
+                           if (info.param == Model::kWindowed) return "Windowed";
+                           return info.param == Model::kHybrid ? "Hybrid" : "Dense";
+                         });
 
 }  // namespace
 }  // namespace sluice

@@ -8,6 +8,7 @@
 #include <deque>
 #include <filesystem>
 #include <future>
+#include <optional>
 #include <string>
 
 #include "engine/engine.h"
@@ -17,6 +18,9 @@ namespace sluice {
 namespace {
 
 constexpr std::chrono::milliseconds kPatience{20'000};
+constexpr Capacity kElastic{.elastic = {{{.step = 8, .idle = 8}}}};
+constexpr uint32_t kMinSlots = 10;
+constexpr uint32_t kMaxSlots = 100;
 
 // Like a GPU, it finishes a step only when waited for, unless it is `synchronous` like the CPU.
 class FakeEngine : public Engine {
@@ -33,7 +37,21 @@ class FakeEngine : public Engine {
   proto::StepResult Collect() override {
     proto::StepResult result = results_.at(0);
     results_.pop_front();
+    ++steps_collected_;
     return result;
+  }
+
+  std::optional<proto::ExpertReport> experts() const override {
+    proto::ExpertReport report;
+    report.set_slots(slots_);
+    report.set_min_slots(kMinSlots);
+    report.set_max_slots(kMaxSlots);
+    report.set_hits(steps_collected_);
+    return report;
+  }
+
+  void LimitExpertSlots(std::optional<uint32_t> slots) override {
+    slots_ = slots.value_or(kMaxSlots);
   }
 
   bool busy() const { return !results_.empty(); }
@@ -42,8 +60,10 @@ class FakeEngine : public Engine {
   int most_in_flight = 0;
 
  private:
-  proto::ModelLimits limits_ = MakeLimits({});
-  SimulatedModel model_{{}};
+  proto::ModelLimits limits_ = MakeLimits(kElastic);
+  SimulatedModel model_{kElastic};
+  uint32_t slots_ = kMaxSlots;
+  int steps_collected_ = 0;
   std::deque<proto::StepResult> results_;
 };
 
@@ -71,6 +91,12 @@ class Rank : public testing::Test {
     rank.Send(message);
   }
 
+  void Send(const proto::Resize& resize) {
+    proto::ToRank message;
+    *message.mutable_resize() = resize;
+    rank.Send(message);
+  }
+
   // Waits for a message, and turns until the engine has nothing left.
   void Serve() {
     do loop.Turn();
@@ -91,6 +117,12 @@ class Rank : public testing::Test {
   }
 
   proto::SchedulerLoad NextLoad() { return reports.Receive(kPatience).value().load(); }
+
+  proto::SchedulerLoad LoadAfter(const proto::Resize& resize) {
+    proto::SchedulerLoad load = NextLoad();
+    while (load.resized() != resize.number()) load = NextLoad();
+    return load;
+  }
 
   proto::WorkerLaunch launch = LaunchInNewDirectory();
   Inbox<proto::WorkerReport> reports{SupervisorAddress(launch.run_directory())};
@@ -166,6 +198,55 @@ TEST_F(Rank, ReportsItsLoadWhenWorkStartsAndWhenACancelEndsIt) {
   while (const auto output = tokenizers[0].Receive(std::chrono::milliseconds(50))) {
     EXPECT_EQ(output->output().sequences(0).finish_reason(), proto::FINISH_REASON_NONE);
   }
+}
+
+TEST_F(Rank, ItsLastReportCountsEveryStep) {
+  Send(submit);
+  Serve();
+  proto::SchedulerLoad load = NextLoad();
+  while (load.experts().hits() < submit.max_tokens()) load = NextLoad();
+  EXPECT_EQ(load.running(), 0);
+  EXPECT_EQ(load.pools(0).size(), 8);
+  EXPECT_EQ(load.pools(0).idle(), 1);
+}
+
+TEST_F(Rank, ResizesAPoolWhileIdle) {
+  const proto::Resize resize = MakeResize(1, 0, 20);
+  Send(resize);
+  Serve();
+  EXPECT_EQ(LoadAfter(resize).pools(0).size(), 24);
+}
+
+TEST_F(Rank, ReportsAResizeInTheMiddleOfAReplyAtOnce) {
+  submit.set_max_tokens(4000);
+  Send(submit);
+  loop.Turn();
+  proto::Resize resize = MakeResize(1, 0, 20);
+  resize.set_expert_slots(40);
+  Send(resize);
+  while (engine.experts().value().slots() != 40) loop.Turn();
+  for (int turn = 0; turn < 2 * Engine::kMaxStepsInFlight; ++turn) loop.Turn();
+  const proto::SchedulerLoad load = LoadAfter(resize);
+  EXPECT_EQ(load.running(), 1);
+  EXPECT_GE(load.pools(0).size(), 24);
+}
+
+TEST_F(Rank, PassesExpertSlotsToTheEngineWithinItsBounds) {
+  proto::Resize resize;
+  const auto slots_after_resize = [&] {
+    resize.set_number(resize.number() + 1);
+    Send(resize);
+    Serve();
+    return LoadAfter(resize).experts().slots();
+  };
+  for (const uint32_t slots : {0U, 1000U, 40U}) {
+    resize.set_expert_slots(slots);
+    EXPECT_EQ(slots_after_resize(), std::clamp(slots, kMinSlots, kMaxSlots));
+  }
+  resize.clear_expert_slots();
+  EXPECT_EQ(slots_after_resize(), 40);
+  resize.set_automatic(true);
+  EXPECT_EQ(slots_after_resize(), kMaxSlots);
 }
 
 }  // namespace

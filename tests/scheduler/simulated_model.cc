@@ -1,22 +1,23 @@
 #include "tests/scheduler/simulated_model.h"
 
 #include <algorithm>
-#include <stdexcept>
 #include <utility>
 
 #include "scheduler/page.h"
+#include "scheduler/window_table.h"
 
 namespace sluice {
 namespace {
-
-void Require(bool holds, const char* rule) {
-  if (!holds) throw std::logic_error(rule);
-}
 
 uint64_t Mix(uint64_t hash, uint64_t value) {
   uint64_t x = (hash + 0x9E3779B97F4A7C15) * 0xBF58476D1CE4E5B9 + value;
   x = (x ^ (x >> 29)) * 0x94D049BB133111EB;
   return x ^ (x >> 32);
+}
+
+void Absorb(SimulatedValue& sum, const SimulatedValue& other) {
+  sum.hash = Mix(sum.hash, other.hash);
+  if (sum.fault == 0) sum.fault = other.fault;
 }
 
 bool HasPenalty(const proto::Sampling& sampling) { return sampling.presence_penalty() != 0; }
@@ -71,6 +72,21 @@ proto::ModelLimits MakeLimits(const Capacity& capacity) {
     states.set_num_blocks(capacity.num_states);
     limits.set_max_segments(capacity.max_sequences + 8);
   }
+  if (capacity.window > 0) {
+    proto::CacheGroup& windows = *limits.add_cache_groups();
+    windows.set_retention(proto::CacheGroup::WINDOW);
+    windows.set_tokens_per_block(kPageTokens);
+    windows.set_window(capacity.window);
+    windows.set_num_blocks(WindowTable::MostBlocksHeld(capacity.window, capacity.max_sequences,
+                                                       capacity.max_step_tokens));
+  }
+  for (int index = 0; index < limits.cache_groups_size(); ++index) {
+    const auto [step, idle] = capacity.elastic.at(index);
+    if (step == 0) continue;
+    proto::Elasticity& elasticity = *limits.mutable_cache_groups(index)->mutable_elasticity();
+    elasticity.set_step_blocks(step);
+    elasticity.set_idle_blocks(idle);
+  }
   return limits;
 }
 
@@ -99,16 +115,10 @@ Reply ReferenceReply(const proto::Submit& submit, int vocab_size) {
   return reply;
 }
 
-void SimulatedModel::Value::Absorb(const Value& other) {
-  hash = Mix(hash, other.hash);
-  if (fault == 0) fault = other.fault;
-}
-
 SimulatedModel::SimulatedModel(const Capacity& capacity)
     : capacity_(capacity),
       limits_(MakeLimits(capacity)),
-      kv_(capacity.num_blocks * kPageTokens, Value{.hash = ~uint64_t{0}}),
-      states_(capacity.num_states, Value{.hash = ~uint64_t{0}}),
+      memory_(limits_),
       slots_(capacity.max_sequences) {}
 
 proto::StepResult SimulatedModel::Run(const proto::StepPlan& plan) {
@@ -116,12 +126,22 @@ proto::StepResult SimulatedModel::Run(const proto::StepPlan& plan) {
   CheckSpansAreIndependent(plan);
   proto::StepResult result;
   result.set_number(plan.number());
-  for (const proto::Span& span : plan.spans()) *result.add_spans() = RunSpan(span, plan.number());
+  memory_.MoveAndResize(plan);
+  if (std::exchange(discard_next_, false)) {
+    discarded_ = plan.number();
+    result.set_discarded(true);
+  }
+  for (const proto::Span& span : plan.spans()) {
+    if (span.has_setup()) SetUpSlot(span);
+    tokens_computed_ += Length(span);
+    *result.add_spans() = discarded_ ? WriteGarbage(span) : RunSpan(span, plan.number());
+  }
   return result;
 }
 
 void SimulatedModel::NoteCommitted(uint64_t number) {
   reported_faults_.merge(faults_by_step_[number]);
+  if (discarded_ == number) discarded_.reset();
 }
 
 void SimulatedModel::CheckLimits(const proto::StepPlan& plan) const {
@@ -136,7 +156,8 @@ void SimulatedModel::CheckLimits(const proto::StepPlan& plan) const {
     rows += span.score_ids_size() + (span.sample() ? 1 : 0);
     segments += span.segments_size();
   }
-  Require(tokens > 0 && tokens <= limits_.max_step_tokens(), "max_step_tokens");
+  Require(tokens > 0 || !plan.pool_sizes().empty(), "a step does something");
+  Require(tokens <= limits_.max_step_tokens(), "max_step_tokens");
   Require(rows <= limits_.max_logit_rows(), "max_logit_rows");
   Require(segments <= limits_.max_segments(), "max_segments");
 }
@@ -146,6 +167,9 @@ void SimulatedModel::CheckSpan(const proto::Span& span) const {
   Require(span.slot() < limits_.max_sequences(), "max_sequences");
   Require(span.blocks_size() == PagesFor(end), "blocks reach the span's last token");
   Require(span.score_ids_size() <= Length(span), "each score has a token");
+  const int first_visible = FirstVisible(static_cast<int>(span.position())) / kPageTokens;
+  Require(span.window_blocks_size() == (capacity_.window > 0 ? PagesFor(end) - first_visible : 0),
+          "window blocks are those that the span sees");
   if (capacity_.num_states == 0) return;
   int length = 0;
   for (int i = 0; i < span.segments_size(); ++i) {
@@ -157,8 +181,9 @@ void SimulatedModel::CheckSpan(const proto::Span& span) const {
   Require(length == Length(span), "segments cover the span");
 }
 
-void SimulatedModel::CheckSpansAreIndependent(const proto::StepPlan& plan) {
+void SimulatedModel::CheckSpansAreIndependent(const proto::StepPlan& plan) const {
   Accesses blocks;
+  Accesses windows;
   Accesses states;
   for (int i = 0; i < plan.spans_size(); ++i) {
     const proto::Span& span = plan.spans(i);
@@ -166,11 +191,20 @@ void SimulatedModel::CheckSpansAreIndependent(const proto::StepPlan& plan) {
     for (int page = 0; page < span.blocks_size(); ++page) {
       blocks.Note(span.blocks(page), i, page >= first_written);
     }
+    int page = FirstVisible(static_cast<int>(span.position())) / kPageTokens;
+    const std::set distinct(span.window_blocks().begin(), span.window_blocks().end());
+    Require(std::ssize(distinct) == span.window_blocks_size(), "each page has its own block");
+    for (const int32_t block : span.window_blocks())
+      windows.Note(block, i, page++ >= first_written);
     for (const proto::Segment& segment : span.segments()) {
       states.Note(segment.from_state(), i, false);
       states.Note(segment.to_state(), i, true);
     }
   }
+}
+
+int SimulatedModel::FirstVisible(int position) const {
+  return std::max(position - capacity_.window + 1, 0);
 }
 
 void SimulatedModel::SetUpSlot(const proto::Span& span) {
@@ -184,7 +218,13 @@ void SimulatedModel::SetUpSlot(const proto::Span& span) {
 }
 
 SimulatedModel::Value& SimulatedModel::CacheEntry(const proto::Span& span, int position) {
-  return kv_.at(span.blocks(position / kPageTokens) * kPageTokens + position % kPageTokens);
+  return memory_.At(proto::CacheGroup::EVERYTHING, span.blocks(position / kPageTokens),
+                    position % kPageTokens);
+}
+
+SimulatedModel::Value& SimulatedModel::WindowEntry(const proto::Span& span, int position) {
+  const int index = position / kPageTokens - (span.blocks_size() - span.window_blocks_size());
+  return memory_.At(proto::CacheGroup::WINDOW, span.window_blocks(index), position % kPageTokens);
 }
 
 // The logits after each of the span's tokens.
@@ -196,32 +236,70 @@ std::vector<SimulatedModel::Value> SimulatedModel::Forward(const proto::Span& sp
   int position = 0;
   Value attention{.fault = std::exchange(pending_fault_, 0)};
   while (position < static_cast<int>(span.position()))
-    attention.Absorb(CacheEntry(span, position++));
+    Absorb(attention, CacheEntry(span, position++));
   std::vector<Value> logits;
   for (const int32_t token : tokens) {
     Value& entry = CacheEntry(span, position++);
     entry = {.hash = static_cast<uint64_t>(token), .fault = attention.fault};
-    attention.Absorb(entry);
+    Absorb(attention, entry);
     logits.push_back(attention);
   }
+  if (capacity_.window > 0) AttendThroughWindow(span, logits);
 
   size_t row = 0;
   for (const proto::Segment& segment : span.segments()) {
-    Value state = segment.from_state() == -1 ? Value{} : states_.at(segment.from_state());
+    Value state = segment.from_state() == -1 ? Value{} : State(segment.from_state());
     for (uint32_t i = 0; i < segment.length(); ++i, ++row) {
-      state.Absorb({.hash = static_cast<uint64_t>(tokens[row]), .fault = logits[row].fault});
+      Absorb(state, {.hash = static_cast<uint64_t>(tokens[row]), .fault = logits[row].fault});
       Require(state.hash == logits[row].hash, "the state is that of the tokens in the KV blocks");
       logits[row] = state;
     }
-    states_.at(segment.to_state()) = state;
+    State(segment.to_state()) = state;
   }
   return logits;
 }
 
+// A window entry is the hash of all tokens up to its own, so no other sequence's can pass for it.
+void SimulatedModel::AttendThroughWindow(const proto::Span& span, std::vector<Value>& logits) {
+  const int start = static_cast<int>(span.position());
+  Value prefix;
+  int fault = 0;
+  for (int position = 0; position < start; ++position) {
+    Absorb(prefix, CacheEntry(span, position));
+    if (position < FirstVisible(start)) continue;
+    const Value& entry = WindowEntry(span, position);
+    Require(entry.hash == prefix.hash, "the window is that of the tokens in the KV blocks");
+    fault = std::max(fault, entry.fault);
+  }
+  int position = start;
+  for (Value& row : logits) {
+    if (row.fault == 0) row.fault = fault;
+    WindowEntry(span, position++) = row;
+  }
+}
+
+proto::SpanResult SimulatedModel::WriteGarbage(const proto::Span& span) {
+  const int start = static_cast<int>(span.position());
+  for (int position = start; position < start + Length(span); ++position) {
+    CacheEntry(span, position) = SimulatedMemory::kGarbage;
+    if (capacity_.window > 0) WindowEntry(span, position) = SimulatedMemory::kGarbage;
+  }
+  for (const proto::Segment& segment : span.segments()) {
+    State(segment.to_state()) = SimulatedMemory::kGarbage;
+  }
+  Slot& slot = slots_[span.slot()];
+  slot.latest_sample = -1;
+  slot.history = SimulatedMemory::kGarbage.hash;
+
+  proto::SpanResult result;
+  for (int i = 0; i < span.score_ids_size(); ++i) result.add_scores();
+  if (span.sample()) result.add_token_ids(0);
+  result.set_non_finite(start % 2 == 0);
+  return result;
+}
+
 proto::SpanResult SimulatedModel::RunSpan(const proto::Span& span, uint64_t number) {
-  if (span.has_setup()) SetUpSlot(span);
   const std::vector<Value> logits = Forward(span);
-  tokens_computed_ += Length(span);
 
   proto::SpanResult result;
   for (int i = 0; i < span.score_ids_size(); ++i) {

@@ -1,26 +1,37 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <vector>
 
 #include "proto/control.pb.h"
 #include "proto/sequence.pb.h"
 #include "proto/step.pb.h"
+#include "tests/scheduler/simulated_memory.h"
 
 namespace sluice {
 
 using TokenList = std::vector<int32_t>;
 
-// The sizes of a simulated engine. With `num_states`, the model is a hybrid.
+// The sizes of a simulated engine. With `num_states`, the model is a hybrid. With `window`, it has
+// the fewest window blocks that the scheduler accepts.
 struct Capacity {
+  struct Elastic {
+    int step = 0;  // 0 for a pool of a fixed size.
+    int idle = 0;
+  };
+
   int num_blocks = 256;
   int max_sequences = 8;
   int max_step_tokens = 512;
   int max_logit_rows = 32;
   int num_states = 0;
+  int window = 0;
   int vocab_size = 1000;
+  std::array<Elastic, 2> elastic = {};  // By the index of the group.
 };
 
 proto::ModelLimits MakeLimits(const Capacity& capacity);
@@ -47,20 +58,18 @@ class SimulatedModel {
 
   // The next span computes NaNs, which spread to all that is computed from them.
   void InjectFault() { pending_fault_ = ++num_faults_; }
+  // The next step computes garbage, and so does every one that is planned before its commit.
+  void DiscardNextStep() { discard_next_ = true; }
   // The result of step `number` is committed: no request may start from a fault that it reported.
   void NoteCommitted(uint64_t number);
 
   // The seed tells which request holds a slot.
   uint64_t SeedOf(uint32_t slot) const { return slots_.at(slot).sampling.seed(); }
   int tokens_computed() const { return tokens_computed_; }
+  const SimulatedMemory& memory() const { return memory_; }
 
  private:
-  struct Value {
-    uint64_t hash = 0;
-    int fault = 0;  // Which injected fault made this a NaN, if any.
-
-    void Absorb(const Value& other);
-  };
+  using Value = SimulatedValue;
 
   struct Slot {
     proto::Sampling sampling;
@@ -70,22 +79,28 @@ class SimulatedModel {
 
   void CheckLimits(const proto::StepPlan& plan) const;
   void CheckSpan(const proto::Span& span) const;
-  static void CheckSpansAreIndependent(const proto::StepPlan& plan);
+  void CheckSpansAreIndependent(const proto::StepPlan& plan) const;
+  int FirstVisible(int position) const;
   void SetUpSlot(const proto::Span& span);
   Value& CacheEntry(const proto::Span& span, int position);
+  Value& WindowEntry(const proto::Span& span, int position);
+  Value& State(int32_t block) { return memory_.At(proto::CacheGroup::CHECKPOINTS, block); }
   std::vector<Value> Forward(const proto::Span& span);
+  void AttendThroughWindow(const proto::Span& span, std::vector<Value>& logits);
+  proto::SpanResult WriteGarbage(const proto::Span& span);
   proto::SpanResult RunSpan(const proto::Span& span, uint64_t number);
 
   Capacity capacity_;
   proto::ModelLimits limits_;
-  std::vector<Value> kv_;
-  std::vector<Value> states_;
+  SimulatedMemory memory_;
   std::vector<Slot> slots_;
   int tokens_computed_ = 0;
   int num_faults_ = 0;
   int pending_fault_ = 0;
   std::map<uint64_t, std::set<int>> faults_by_step_;
   std::set<int> reported_faults_;
+  bool discard_next_ = false;
+  std::optional<uint64_t> discarded_;  // The latest such step, until it is committed.
 };
 
 }  // namespace sluice

@@ -51,6 +51,13 @@ proto::Submit MakeSubmit(uint64_t id, const TokenList& prompt, int max_tokens) {
   return submit;
 }
 
+proto::Resize MakeResize(uint64_t number, uint32_t group, uint32_t blocks) {
+  proto::Resize resize;
+  resize.set_number(number);
+  (*resize.mutable_blocks())[group] = blocks;
+  return resize;
+}
+
 Simulation::Simulation(const Capacity& capacity, int depth)
     : capacity_(capacity), depth_(depth), scheduler_(MakeLimits(capacity)), model_(capacity) {}
 
@@ -92,6 +99,12 @@ void Simulation::RunUntilIdle() {
   const proto::SchedulerLoad load = scheduler_.load();
   EXPECT_EQ(load.blocks_in_use(), 0);
   EXPECT_EQ(load.running() + load.waiting(), 0);
+  for (int index = 0; index < load.pools_size(); ++index) {
+    const proto::PoolUse& pool = load.pools(index);
+    EXPECT_EQ(pool.running(), 0);
+    EXPECT_LE(pool.idle(), pool.size());
+    EXPECT_EQ(pool.size(), model_.memory().size(index));
+  }
   for (const auto& [id, client] : clients_) EXPECT_FALSE(client.open()) << "request " << id;
 }
 

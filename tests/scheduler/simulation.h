@@ -15,6 +15,8 @@ TokenList MakeTokens(int kind, int count);
 TokenList operator+(TokenList first, const TokenList& second);
 // A greedy request whose seed is its id.
 proto::Submit MakeSubmit(uint64_t id, const TokenList& prompt, int max_tokens);
+// Pins one pool.
+proto::Resize MakeResize(uint64_t number, uint32_t group, uint32_t blocks);
 
 // A request as its client sees it.
 struct Client {

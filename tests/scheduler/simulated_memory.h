@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "proto/step.pb.h"
+
+namespace sluice {
+
+// Throws std::logic_error unless the rule holds.
+void Require(bool holds, const char* rule);
+
+// What a token's keys and values, a recurrent state or a row of logits come to.
+struct SimulatedValue {
+  uint64_t hash = 0;
+  int fault = 0;  // Which injected fault made this a NaN, if any.
+};
+
+// The pools of a simulated engine. What lies above a pool's size is lost.
+class SimulatedMemory {
+ public:
+  static constexpr SimulatedValue kGarbage{.hash = ~uint64_t{0}};
+
+  explicit SimulatedMemory(const proto::ModelLimits& limits);
+
+  void MoveAndResize(const proto::StepPlan& plan);
+  SimulatedValue& At(proto::CacheGroup::Retention group, int32_t block, int token = 0);
+
+  int size(int index) const { return static_cast<int>(pools_.at(index).blocks.size()); }
+  int num_moves() const { return num_moves_; }
+  int num_shrinks() const { return num_shrinks_; }
+
+ private:
+  struct Pool {
+    proto::CacheGroup group;
+    std::vector<std::vector<SimulatedValue>> blocks;
+
+    void Resize(uint32_t size);
+    std::vector<SimulatedValue>& Block(int32_t id);
+  };
+
+  std::vector<Pool> pools_;
+  int num_moves_ = 0;
+  int num_shrinks_ = 0;
+};
+
+}  // namespace sluice
