@@ -36,13 +36,15 @@ void PrefixCache::Lease::Extend(Tokens page, Block block) {
   }
 }
 
-void PrefixCache::Lease::SaveCheckpoint(int position, Block state) {
+void PrefixCache::Lease::SaveCheckpoint(int position, Block state, int turn_start) {
   Node& node = NodeEndingAt(position);
   if (node.checkpoint) {
     RefreshCheckpoint(position);
   } else {
     NodeList& order = cache_->checkpoints_;
-    node.checkpoint = {.state = std::move(state), .entry = order.insert(order.end(), &node)};
+    node.checkpoint = {.state = std::move(state),
+                       .entry = order.insert(order.end(), &node),
+                       .turn_start = turn_start};
   }
   ++node.checkpoint->claims;
 }
@@ -71,7 +73,7 @@ int32_t PrefixCache::Lease::ReadCheckpoint() {
 }
 
 PrefixCache::PrefixCache(int num_blocks, int num_states)
-    : has_states_(num_states > 0), blocks_(num_blocks), states_(num_states) {}
+    : num_states_(num_states), blocks_(num_blocks), states_(num_states) {}
 
 // Leaf by leaf: the nodes' destructors would recurse once for each page of a long sequence.
 PrefixCache::~PrefixCache() {
@@ -82,16 +84,20 @@ PrefixCache::~PrefixCache() {
 PrefixCache::Hit PrefixCache::Find(Tokens tokens) {
   std::vector<Node*> path;
   size_t resumable = 0;
+  int turn_start = 0;
   for (Children* candidates = &first_pages_; tokens.size() >= kPageTokens;) {
     const auto found = candidates->find(FirstPage(tokens));
     if (found == candidates->end()) break;
     Node& node = *found->second;
     path.push_back(&node);
-    if (!has_states_ || node.checkpoint) resumable = path.size();
+    if (!has_states() || node.checkpoint) resumable = path.size();
+    if (node.checkpoint) turn_start = node.checkpoint->turn_start;
     candidates = &node.children;
     tokens = tokens.subspan(kPageTokens);
   }
-  Hit hit{.lease = Lease(*this), .kv_length = static_cast<int>(path.size()) * kPageTokens};
+  Hit hit{.lease = Lease(*this),
+          .kv_length = static_cast<int>(path.size()) * kPageTokens,
+          .turn_start = turn_start};
   for (Node* node : std::span(path).first(resumable)) hit.lease.Append(*node);
   return hit;
 }

@@ -35,7 +35,8 @@ class PrefixCache {
     void Extend(Tokens page, Block block);
 
     // Caches the state at `position`. If the cache has it already, `state` is freed.
-    void SaveCheckpoint(int position, Block state);
+    // A later hit there reports `turn_start`.
+    void SaveCheckpoint(int position, Block state, int turn_start = 0);
     // Undoes SaveCheckpoint, unless someone else has saved or read the same checkpoint.
     void WithdrawCheckpoint(int position);
     // Moves the checkpoint at `position`, if there is one, to the end of the eviction order.
@@ -54,8 +55,9 @@ class PrefixCache {
   };
 
   struct Hit {
-    Lease lease;    // The longest prefix from which every cache group can resume.
-    int kv_length;  // How far the KV blocks alone matched.
+    Lease lease;     // The longest prefix from which every cache group can resume.
+    int kv_length;   // How far the KV blocks alone matched.
+    int turn_start;  // What was saved with the checkpoint at the lease's end, or 0.
   };
 
   // `num_states` is 0 for a model without recurrent state.
@@ -71,7 +73,8 @@ class PrefixCache {
   // One must be available. If none is free, the least recently used leaf is evicted.
   Block AllocateBlock();
 
-  bool has_states() const { return has_states_; }
+  bool has_states() const { return num_states_ > 0; }
+  int num_states() const { return num_states_; }
   int available_states() const;
   // One must be available. If none is free, the least recently used checkpoint is evicted.
   Block AllocateState();
@@ -89,6 +92,7 @@ class PrefixCache {
     NodeList::iterator entry;  // In `checkpoints_being_read_` or else in `checkpoints_`.
     bool being_read = false;
     int claims = 0;  // Saves and reads, less withdrawals.
+    int turn_start = 0;
   };
 
   struct Node {
@@ -106,7 +110,7 @@ class PrefixCache {
   void EvictLeaf();
   void DropCheckpoint(Node& node);
 
-  bool has_states_;
+  int num_states_;
   BlockPool blocks_;
   BlockPool states_;
   Children first_pages_;

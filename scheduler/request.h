@@ -40,6 +40,7 @@ struct Request {
   int spans_in_flight = 0;
   int samples_in_flight = 0;
   bool ended = false;  // The results of its spans in flight will be discarded.
+  bool cancelled = false;
 };
 
 }  // namespace sluice

@@ -71,7 +71,10 @@ void Scheduler::Submit(proto::Submit submit) {
 }
 
 void Scheduler::Cancel(uint64_t request_id) {
-  if (const auto found = requests_.find(request_id); found != requests_.end()) End(*found->second);
+  const auto found = requests_.find(request_id);
+  if (found == requests_.end()) return;
+  found->second->cancelled = true;
+  End(*found->second);
 }
 
 std::optional<proto::StepPlan> Scheduler::Plan() {
@@ -135,8 +138,8 @@ bool Scheduler::AdmitNext(Step& step) {
   }
   std::optional<RecurrentState> state;
   if (cache_.has_states()) {
-    std::vector<int> wanted = RecurrentState::ChooseCheckpoints(request, hit.kv_length);
-    const auto cuts = std::ranges::count_if(wanted, [&](int at) { return at > cached; });
+    RecurrentState::Wanted wanted = RecurrentState::ChooseCheckpoints(request, hit);
+    const auto cuts = std::ranges::count_if(wanted.positions, [&](int at) { return at > cached; });
     const int reply_cuts = request.num_known() > request.prompt_length ? 1 : 0;
     if (cuts + reply_cuts >= step.segments_left) return false;
     state.emplace(cache_, hit.lease, std::move(wanted));
@@ -302,7 +305,10 @@ void Scheduler::Publish(Running& running) {
 // Steps in flight may still use the slot and the blocks. They run before any step that reuses them.
 void Scheduler::Release(std::list<Running>::iterator running) {
   Publish(*running);
-  if (running->state) std::move(*running->state).Retire(running->computed, running->blocks.lease());
+  if (running->state) {
+    std::move(*running->state)
+        .Retire(*running->request, running->computed, running->blocks.lease());
+  }
   running_.erase(running);
 }
 

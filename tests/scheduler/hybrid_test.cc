@@ -25,13 +25,29 @@ class Conversations : public testing::TestWithParam<std::tuple<int, int>> {
  protected:
   ~Conversations() override { simulation_.ExpectReferenceReplies(); }
 
-  // The reply ends at a stop token, so that with overlap a step is discarded.
-  const Client& Ask(const Messages& messages) {
+  proto::Submit SubmitOf(const Messages& messages) {
     proto::Submit submit = MakeSubmit(next_id_++, Join(messages) + reply_header, 200);
     size_t boundary = 0;
     for (const TokenList& message : messages) submit.add_boundaries(boundary += message.size());
+    return submit;
+  }
+
+  // The reply ends at a stop token, so that with overlap a step is discarded.
+  const Client& Ask(const Messages& messages) {
+    proto::Submit submit = SubmitOf(messages);
     submit.add_stop_token_ids(ReferenceReply(submit, kHybrid.vocab_size).tokens[60]);
     return simulation_.Run(submit);
+  }
+
+  // The reply up to a stop string, which is found `late` tokens after its start.
+  TokenList ReplyUpToStopString(const Messages& messages, size_t length, size_t late) {
+    const Client& client = simulation_.Submit(SubmitOf(messages));
+    while (client.reply.tokens.size() < length + late) simulation_.Step();
+    simulation_.Cancel(client.submit.request_id());
+    simulation_.RunUntilIdle();
+    TokenList reply = client.reply.tokens;
+    reply.resize(length);
+    return reply_header + reply;
   }
 
   TokenList ReplyTo(const Messages& messages) { return reply_header + Ask(messages).reply.tokens; }
@@ -87,6 +103,27 @@ TEST_P(Conversations, ASecondOneRecomputesAtMostAPageOfTheSystemPrompt) {
   EXPECT_LE(RecomputedBeforeLast({system, MakeTokens(4, 50)}), kPageTokens);
 }
 
+TEST_P(Conversations, AReplyThatAStopStringEndedIsResumedAtItsEnd) {
+  const TokenList reply = ReplyUpToStopString({system, question}, 60, 12);
+  EXPECT_LE(RecomputedBeforeLast({system, question, reply, MakeTokens(4, 40)}), kPageTokens);
+}
+
+TEST_P(Conversations, AToolLoopKeepsTheCheckpointAtTheLastUserMessage) {
+  Messages settled = {system, question};
+  for (int turn = 0; turn < 3; ++turn) {
+    Messages messages = settled;
+    for (int call = 0; call < kHybrid.num_states; ++call) {
+      messages.push_back(ReplyTo(messages));
+      messages.push_back(MakeTokens(10 + call, 20));
+    }
+    // The template now writes the turn without its reasoning.
+    const int unchanged = static_cast<int>(Join(settled).size());
+    settled.push_back(reply_header + MakeTokens(40 + turn, 70));
+    settled.push_back(MakeTokens(50 + turn, 40));
+    EXPECT_LE(unchanged - Ask(settled).cached_tokens, kPageTokens) << "turn " << turn;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Hybrid, Conversations,
                          testing::Combine(testing::Values(1, 2), testing::Range(0, kPageTokens)));
 
@@ -99,6 +136,27 @@ TEST(Hybrid, ABranchPointWithoutABoundaryIsLearnedOnce) {
   EXPECT_EQ(cached_tokens(3), 0);
   EXPECT_EQ(cached_tokens(4), 96);
   simulation.ExpectReferenceReplies();
+}
+
+TEST(Hybrid, AMessageEndsAfterTheStopTokenThatClosesIt) {
+  Simulation simulation(kHybrid);
+  const TokenList system = MakeTokens(1, 48);
+  const auto cached_tokens = [&](int id) {
+    proto::Submit submit = MakeSubmit(id, system + MakeTokens(id, 50), 1);
+    submit.add_boundaries(45);
+    submit.add_stop_token_ids(system.back());
+    return simulation.Run(submit).cached_tokens;
+  };
+  EXPECT_EQ(cached_tokens(2), 0);
+  EXPECT_EQ(cached_tokens(3), 48);
+}
+
+TEST(Hybrid, AFinishedReplyLeavesOneCheckpoint) {
+  Simulation simulation(kHybrid);
+  const TokenList prompt = MakeTokens(1, 20);
+  TokenList reply = simulation.Run(MakeSubmit(1, prompt, 70)).reply.tokens;
+  reply.resize(55);
+  EXPECT_EQ(simulation.Run(MakeSubmit(2, prompt + reply, 1)).cached_tokens, 16);
 }
 
 TEST(Hybrid, ALongReplyEvictsNoOtherCheckpoint) {
