@@ -1,1 +1,1 @@
-sluice_library(sluice_frontend PUBLIC sluice_common PRIVATE PkgConfig::Utf8proc)
+sluice_library(sluice_frontend PUBLIC sluice_common)

@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "common/utf8.h"
 #include "tokenizer_worker/admission.h"
-#include "tokenizer_worker/bpe/utf8.h"
 #include "tokenizer_worker/request_error.h"
 
 namespace sluice {

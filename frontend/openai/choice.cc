@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/utf8.h"
+#include "common/utf8.h"
 
 namespace sluice::frontend::openai {
 namespace {

@@ -3,7 +3,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "common/json.h"
-#include "frontend/utf8.h"
+#include "common/utf8.h"
 
 namespace sluice::frontend::openai {
 namespace {

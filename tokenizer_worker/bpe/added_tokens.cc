@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "tokenizer_worker/bpe/utf8.h"
+#include "common/utf8.h"
 
 namespace sluice {
 namespace {

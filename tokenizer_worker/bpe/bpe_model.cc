@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/utf8.h"
 #include "tokenizer_worker/bpe/spelling.h"
-#include "tokenizer_worker/bpe/utf8.h"
 
 namespace sluice {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tokenizer_worker/bpe/utf8.h"
+#include "common/utf8.h"
 
 namespace sluice {
 

@@ -6,8 +6,8 @@
 #include <array>
 #include <span>
 
+#include "common/utf8.h"
 #include "tokenizer_worker/bpe/component.h"
-#include "tokenizer_worker/bpe/utf8.h"
 #include "tokenizer_worker/json_fields.h"
 
 namespace sluice {

@@ -1,7 +1,7 @@
 #include "tokenizer_worker/bpe/pre_tokenizer.h"
 
+#include "common/utf8.h"
 #include "tokenizer_worker/bpe/spelling.h"
-#include "tokenizer_worker/bpe/utf8.h"
 #include "tokenizer_worker/json_fields.h"
 
 namespace sluice {

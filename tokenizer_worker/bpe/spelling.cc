@@ -3,7 +3,7 @@
 #include <array>
 #include <charconv>
 
-#include "tokenizer_worker/bpe/utf8.h"
+#include "common/utf8.h"
 
 namespace sluice {
 namespace {

@@ -1,8 +1,8 @@
 #include "tokenizer_worker/bpe/tokenizer.h"
 
+#include "common/utf8.h"
 #include "tokenizer_worker/bpe/bpe_model.h"
 #include "tokenizer_worker/bpe/component.h"
-#include "tokenizer_worker/bpe/utf8.h"
 
 namespace sluice {
 namespace {

@@ -1,5 +1,6 @@
-#include "tokenizer_worker/bpe/utf8.h"
+#include "common/utf8.h"
 
+#include <algorithm>
 #include <cstdint>
 
 namespace sluice {
@@ -49,6 +50,10 @@ std::string ToValidUtf8(std::string_view bytes) {
     bytes.remove_prefix(next.size);
   }
   return text;
+}
+
+size_t CountCharacters(std::string_view bytes) {
+  return std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
 }  // namespace sluice

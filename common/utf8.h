@@ -31,4 +31,7 @@ bool IsValidUtf8(std::string_view text);
 // With U+FFFD for each broken character.
 std::string ToValidUtf8(std::string_view bytes);
 
+// How many characters start in `bytes`. Summed over the pieces of a text, it is the text's length.
+size_t CountCharacters(std::string_view bytes);
+
 }  // namespace sluice
