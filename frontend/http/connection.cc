@@ -177,6 +177,7 @@ void Connection::Write() {
 void Connection::OnReplyWritten() {
   if (input_ended_ || owner_.draining()) return Close();
   if (framing_.keep_alive) {
+    reused_ = true;
     AwaitRequest();
   } else {
     state_ = State::kLingering;

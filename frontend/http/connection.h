@@ -40,6 +40,11 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
 
   // Whether a reply is being made or written.
   bool busy() const { return state_ >= State::kWorking; }
+  // Whether a request is on its way: part of one has come, or the client has only just connected.
+  // Unlike a connection between requests, this one cannot be closed without failing its client.
+  bool expects_request() const {
+    return state_ == State::kReading && (!reused_ || parser_->started());
+  }
   // When it last began to wait for a request.
   Clock::time_point waiting_since() const { return waiting_since_; }
 
@@ -82,6 +87,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   Owner& owner_;
   State state_ = State::kReading;
   Clock::time_point waiting_since_;
+  bool reused_ = false;
 
   std::array<char, 16 * 1024> read_buffer_;
   std::string input_;

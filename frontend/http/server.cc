@@ -24,6 +24,8 @@ constexpr rlim_t kReservedDescriptors = 64;
 constexpr std::chrono::milliseconds kAcceptRetryInterval{20};
 // A connection that has waited this long for a request gives way when descriptors run short.
 constexpr std::chrono::seconds kEvictableAfter{1};
+// How long requests that are on their way can delay the end of a drain, to be refused properly.
+constexpr std::chrono::seconds kDrainGrace{1};
 
 tcp ProtocolOf(int listen_fd) {
   int family = 0;
@@ -61,9 +63,14 @@ class Server::Loop final : public Connection::Owner {
 
   void Drain() {
     if (std::exchange(draining_, true)) return;
+    grace_timer_.expires_after(kDrainGrace);
+    grace_timer_.async_wait([this](error_code) {
+      grace_over_ = true;
+      StopIfDrained();
+    });
     const auto connections = connections_;  // Closing removes from the set.
     for (const auto& connection : connections) {
-      if (!connection->busy()) connection->Close();
+      if (!connection->busy() && !connection->expects_request()) connection->Close();
     }
     StopIfDrained();
   }
@@ -123,7 +130,9 @@ class Server::Loop final : public Connection::Owner {
   }
 
   void StopIfDrained() {
-    if (draining_ && std::ranges::none_of(connections_, &Connection::busy)) context_.stop();
+    if (!draining_ || std::ranges::any_of(connections_, &Connection::busy)) return;
+    if (grace_over_ || std::ranges::none_of(connections_, &Connection::expects_request))
+      context_.stop();
   }
 
   const Limits limits_;
@@ -131,10 +140,12 @@ class Server::Loop final : public Connection::Owner {
   asio::io_context context_{1};
   asio::basic_socket_acceptor<tcp, Executor> acceptor_;
   Timer accept_timer_{context_.get_executor()};
+  Timer grace_timer_{context_.get_executor()};
   asio::posix::basic_stream_descriptor<Executor> watched_{context_.get_executor()};
   std::function<bool()> poll_;
   std::unordered_set<std::shared_ptr<Connection>> connections_;
   bool draining_ = false;
+  bool grace_over_ = false;
 };
 
 Server::Server(int listen_fd, const Limits& limits, Handler& handler)

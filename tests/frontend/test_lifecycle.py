@@ -2,7 +2,18 @@
 
 import pytest
 
-from .stage import CHAT, HELLO, MODEL, PATIENCE, Stage, accepted, delta, finished, wait_for
+from .stage import (
+    CHAT,
+    HELLO,
+    MODEL,
+    PATIENCE,
+    Stage,
+    accepted,
+    delta,
+    finished,
+    http_request,
+    wait_for,
+)
 
 WHOLE, STREAMED = {"messages": HELLO}, {"messages": HELLO, "stream": True}
 
@@ -113,11 +124,13 @@ def test_the_schedulers_death_ends_a_stream_with_one_error(stage):
 
 
 def test_draining_finishes_open_replies_and_refuses_new_ones(stage):
-    idle = stage.connect()
+    new, idle = stage.connect(), stage.ask("/health")
+    idle.reply()
     running = stage.ask(CHAT, STREAMED)
     generate = stage.next_generate()
     stage.announce(draining=True)
     assert idle.read_to_end() == b""
+    assert refusal(new.ask(CHAT, WHOLE)) == (503, "1")
     assert refusal(stage.ask(CHAT, WHOLE)) == (503, "1")
     status, health = stage.ask("/health").reply()
     assert (status, health["status"]) == (503, "draining")
@@ -125,6 +138,19 @@ def test_draining_finishes_open_replies_and_refuses_new_ones(stage):
     stage.connect()  # One that never asks must not hold the exit up.
     stage.emit(generate, accepted(), delta("a" * 8_000_000), finished())
     assert len(running.chunks()[0]["choices"][0]["delta"]["content"]) == 8_000_000
+    assert stage.frontend.wait(PATIENCE) == 0
+
+
+def test_a_drain_with_no_open_reply_still_answers_requests_on_their_way(stage):
+    new, halfway, idle = stage.connect(), stage.ask("/health"), stage.connect()
+    halfway.reply()
+    request = http_request(CHAT, WHOLE)
+    halfway.sendall(request[:20])
+    idle.ask("/health").reply()
+    stage.announce(draining=True)
+    assert idle.read_to_end() == b""
+    halfway.sendall(request[20:])
+    assert refusal(new.ask(CHAT, WHOLE)) == refusal(halfway) == (503, "1")
     assert stage.frontend.wait(PATIENCE) == 0
 
 

@@ -224,13 +224,6 @@ def test_the_next_server_removes_a_killed_ones_folder_and_no_other(server, start
     assert in_use.exists() and not abandoned.exists()
 
 
-def is_draining(server):
-    try:
-        return server.request("/health")[1]["status"] == "draining"
-    except ConnectionError:  # A drain starts by closing the connections that have no request yet.
-        return False
-
-
 def open_request_and_drain(server, pool, *arguments):
     """Holds the scheduler still, so that the request cannot end before the signal arrives."""
     scheduler = psutil.Process(pids(server)["scheduler"])
@@ -238,7 +231,7 @@ def open_request_and_drain(server, pool, *arguments):
     reply = pool.submit(complete, server, *arguments)
     wait_for(lambda: server.request("/health")[1]["open_requests"] == 1)
     server.process.terminate()
-    wait_for(lambda: is_draining(server))
+    wait_for(lambda: server.request("/health")[1]["status"] == "draining")
     return reply, scheduler
 
 
