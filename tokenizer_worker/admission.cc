@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <span>
 
 #include "tokenizer_worker/bpe/detokenizer.h"
 #include "tokenizer_worker/request_error.h"
@@ -25,6 +26,36 @@ std::string DecodePrompt(const proto::TokenIds& prompt, const PieceTable& pieces
   return text;
 }
 
+// The offsets at which a later prompt may part from this one.
+std::vector<size_t> BranchOffsets(const jinja::Rendered& rendered,
+                                  const proto::Conversation& conversation) {
+  std::vector<size_t> offsets = rendered.message_ends;
+  if (offsets.empty() || conversation.tools_json().empty()) return offsets;
+  const std::string& role = conversation.messages(0).role();
+  if (role == "system" || role == "developer") return offsets;
+  // The tools then stand for the system prompt, which ends where the first message begins.
+  const auto first =
+      std::ranges::lower_bound(rendered.from_request, offsets[0], {}, &jinja::Range::end);
+  offsets.insert(offsets.begin(), first->begin);
+  return offsets;
+}
+
+// A message ends with the token that closes its turn, if it has one. After a tool call, that can be
+// more than a page past the last text from the request.
+void AddBoundaries(const Encoding& encoding, const ModelText& model, proto::Submit& submit) {
+  const std::span<const TokenId> ids = encoding.ids;
+  const auto& offsets = encoding.tokens_before;
+  size_t previous = 0;
+  for (size_t i = 0; i < offsets.size(); ++i) {
+    const size_t next = i + 1 < offsets.size() ? offsets[i + 1] : ids.size();
+    const auto between = ids.first(next).subspan(offsets[i]);
+    const auto closing = std::ranges::find_first_of(between, model.eos_ids);
+    const size_t boundary =
+        offsets[i] + (closing == between.end() ? 0 : closing - between.begin() + 1);
+    if (boundary > std::exchange(previous, boundary)) submit.add_boundaries(boundary);
+  }
+}
+
 Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
                         const proto::ModelLimits& limits) {
   Admitted admitted;
@@ -39,8 +70,9 @@ Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
                                  : jinja::Rendered{.text = request.text()};
   MarkedText text(std::move(rendered.text));
   for (const auto& [begin, end] : rendered.from_request) text.MarkLiteral(begin, end);
+  const std::vector<size_t> offsets = BranchOffsets(rendered, request.conversation());
   const EncodeOptions options{.frame = !request.has_conversation(),
-                              .offsets = rendered.message_ends,
+                              .offsets = offsets,
                               .give_up_after = limits.max_model_len() + kCountedExcess};
   const std::optional<Encoding> encoding = model.tokenizer.Encode(text, options);
   if (!encoding) {
@@ -50,10 +82,7 @@ Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
                        limits.max_model_len(), options.give_up_after);
   }
   admitted.submit.mutable_prompt_ids()->Add(encoding->ids.begin(), encoding->ids.end());
-  uint32_t previous = 0;
-  for (const uint32_t boundary : encoding->tokens_before) {
-    if (boundary > std::exchange(previous, boundary)) admitted.submit.add_boundaries(boundary);
-  }
+  AddBoundaries(*encoding, model, admitted.submit);
   if (request.echo()) admitted.echoed_text = text.text();
   return admitted;
 }

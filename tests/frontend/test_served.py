@@ -1,6 +1,8 @@
 """The whole server, as `sluice serve` starts it."""
 
+import json
 import os
+import shutil
 import signal
 from contextlib import contextmanager
 
@@ -166,3 +168,25 @@ def test_a_workers_death_ends_the_stream_with_an_error_and_frees_its_memory(serv
     server.wait_until_healthy()
     wait_for(lambda: load(server) == (0, 0, 0), seconds=3)
     assert client.chat.completions.create(model=MODEL, messages=HELLO, max_tokens=1).choices
+
+
+def test_an_image_is_refused_by_name(client):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    messages = [{"role": "user", "content": [{"type": "text", "text": "What is it?"}, image]}]
+    with pytest.raises(openai.BadRequestError, match="image_url.* reads only text") as refused:
+        client.chat.completions.create(model=MODEL, messages=messages, stream=True)
+    assert refused.value.param == "messages[0].content[1]"
+
+
+def test_each_end_of_sequence_id_ends_a_reply_whichever_file_lists_it(tiny_model, device, tmp_path):
+    folder = shutil.copytree(tiny_model, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    config = {"model_type": "llama", "text_config": config | {"eos_token_id": 302}}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [300, 301]}))
+    with serve(folder, device) as server, strict_client(server.port) as client:
+        for token, reason in [(300, "stop"), (301, "stop"), (302, "stop"), (303, "length")]:
+            reply = client.chat.completions.create(
+                model=MODEL, messages=HELLO, max_tokens=2, logit_bias={str(token): 100}
+            )
+            assert reply.choices[0].finish_reason == reason
