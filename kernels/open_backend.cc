@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <glog/logging.h>
 
+#include <array>
 #include <filesystem>
 #include <string_view>
 
@@ -21,6 +22,64 @@ Function* FindSymbol(void* module, const char* name, const std::filesystem::path
   return reinterpret_cast<Function*>(symbol);
 }
 
+// The few calls and values of cuda.h that describe a driver. They are part of its stable interface.
+class DriverLibrary {
+ public:
+  static constexpr int kStubLibrary = 34;
+  static constexpr int kNoDevice = 100;
+  static constexpr int kNotFound = 500;
+  static constexpr int kCapabilityMajor = 75;
+  static constexpr int kCapabilityMinor = 76;
+
+  bool is_loaded() const { return handle_ != nullptr; }
+
+  template <class... Args>
+  int Call(const char* name, Args... args) const {
+    void* symbol = dlsym(handle_, name);
+    return symbol == nullptr ? kNotFound : reinterpret_cast<int (*)(Args...)>(symbol)(args...);
+  }
+
+  std::string Version() const {
+    int cuda = 0;
+    Call("cuDriverGetVersion", &cuda);
+    return fmt::format("{}, for CUDA up to {}.{}", Release(), cuda / 1000, cuda % 1000 / 10);
+  }
+
+  std::string DescribeGpu(int index) const {
+    int device = 0;
+    int major = 0;
+    int minor = 0;
+    std::array<char, 256> name{};
+    Call("cuDeviceGet", &device, index);
+    Call("cuDeviceGetName", name.data(), static_cast<int>(name.size() - 1), device);
+    Call("cuDeviceGetAttribute", &major, kCapabilityMajor, device);
+    Call("cuDeviceGetAttribute", &minor, kCapabilityMinor, device);
+    return fmt::format("{} (compute capability {}.{})", name.data(), major, minor);
+  }
+
+ private:
+  // The library is a link to libcuda.so.RELEASE. Containers often hide /proc/driver.
+  std::string Release() const {
+    Dl_info info{};
+    std::error_code ignored;
+    const std::string file =
+        dladdr(dlsym(handle_, "cuInit"), &info) == 0
+            ? ""
+            : std::filesystem::canonical(info.dli_fname, ignored).filename().string();
+    constexpr std::string_view kStem = "libcuda.so.";
+    const bool numbered = file.starts_with(kStem) && file.size() > kStem.size() + 3;
+    return numbered ? file.substr(kStem.size()) : "of unknown release";
+  }
+
+  // Never closed: a driver that has started has threads.
+  void* handle_ = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+};
+
+bool MachineHasGpu() {
+  const std::optional<NvidiaDriver> driver = FindNvidiaDriver();
+  return driver && driver->has_gpu();
+}
+
 // Null, with the reason, if there is no CUDA to use here. A GPU that is there but unusable is an
 // error: falling back would make the server many times slower without anybody having asked.
 std::unique_ptr<Backend> OpenCuda(int gpu, std::string& reason) {
@@ -35,6 +94,7 @@ std::unique_ptr<Backend> OpenCuda(int gpu, std::string& reason) {
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (module == nullptr) {
     reason = fmt::format("the CUDA module does not load: {}", dlerror());
+    if (MachineHasGpu()) throw Error("{}; --device cpu runs without the GPU", reason);
     return nullptr;
   }
   const std::string_view build =
@@ -57,9 +117,31 @@ std::unique_ptr<Backend> OpenBackend(const BackendOptions& options) {
     std::string reason;
     if (std::unique_ptr<Backend> cuda = OpenCuda(options.gpu, reason)) return cuda;
     if (options.device == "cuda") throw Error("cannot use --device cuda: {}", reason);
-    LOG(INFO) << "Using the CPU: " << reason;
+    if (MachineHasGpu()) {
+      LOG(WARNING) << "Using the CPU although this machine has a GPU: " << reason;
+    } else {
+      LOG(INFO) << "Using the CPU: " << reason;
+    }
   }
   return CreateCpuBackend(options.cpu_threads);
+}
+
+std::optional<NvidiaDriver> FindNvidiaDriver() {
+  const DriverLibrary library;
+  if (!library.is_loaded()) return std::nullopt;
+  const int status = library.Call("cuInit", 0U);
+  if (status == DriverLibrary::kStubLibrary) return std::nullopt;
+  NvidiaDriver driver{.version = library.Version()};
+  if (status == 0) {
+    int count = 0;
+    library.Call("cuDeviceGetCount", &count);
+    for (int i = 0; i < count; ++i) driver.gpus.push_back(library.DescribeGpu(i));
+  } else if (status != DriverLibrary::kNoDevice) {
+    const char* text = nullptr;
+    library.Call("cuGetErrorString", status, &text);
+    driver.fault = fmt::format("{} (error {})", text == nullptr ? "unknown" : text, status);
+  }
+  return driver;
 }
 
 }  // namespace sluice

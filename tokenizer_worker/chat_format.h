@@ -17,6 +17,8 @@ class ChatFormat {
   // Throws an Error if the template is broken, but not if there is none.
   ChatFormat(const std::filesystem::path& directory, const TokenizerConfig& config);
 
+  bool has_template() const { return default_.has_value(); }
+
   // Throws a RequestError.
   jinja::Rendered Render(const proto::Conversation& conversation) const;
 

@@ -5,10 +5,11 @@ sluice_library(sluice_command_line SOURCES cli/command_line.cc PRIVATE sluice_co
 # It runs once, for microseconds, and compiles much faster this way.
 target_compile_options(sluice_command_line PRIVATE -O0)
 
-add_executable(sluice cli/main.cc cli/serve.cc cli/worker.cc)
+add_executable(sluice
+  cli/check.cc cli/doctor.cc cli/flags.cc cli/main.cc cli/profile.cc cli/serve.cc cli/worker.cc)
 target_link_libraries(sluice PRIVATE
   sluice_command_line sluice_hub sluice_supervisor sluice_frontend sluice_tokenizer_worker
-  sluice_rank)
+  sluice_rank sluice_engine sluice_check)
 if(TARGET sluice_cuda)
   add_dependencies(sluice sluice_cuda)
 endif()

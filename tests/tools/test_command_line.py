@@ -1,16 +1,10 @@
 """The flags of `sluice`."""
 
 import re
-import subprocess
 
 import pytest
-from server import ROOT, SLUICE, Server
-
-
-def run(*arguments):
-    return subprocess.run(
-        [SLUICE, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
-    )
+from command import run
+from server import ROOT, Server
 
 
 def test_the_version_is_the_build_id():
@@ -25,10 +19,11 @@ def test_no_subcommand_shows_those_that_users_may_run():
     assert "serve" in result.stderr and "worker" not in result.stderr
 
 
-def test_every_flag_is_documented():
-    flags = set(re.findall(r"--[a-z-]+", run("serve", "--help").stdout))
+@pytest.mark.parametrize("subcommand", ["serve", "check", "profile", "doctor"])
+def test_every_flag_is_documented(subcommand):
+    flags = set(re.findall(r"--[a-z-]+", run(subcommand, "--help").stdout))
     documented = set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "serving.md").read_text()))
-    assert "--port" in flags
+    assert "--device" in flags
     assert flags <= documented
 
 
@@ -47,6 +42,8 @@ def test_every_flag_is_documented():
         ("--max-prefill-length", "1.5"),
         ("--max-model-len", "4294967297"),
         ("--kv-cache-tokens", "-5"),
+        ("--kv-cache-dtype", "fp8_e5m2"),
+        ("--state-cache-size", "0"),
         ("--cpu-threads", "0"),
         ("--num-tokenizer", "0"),
         ("--max-body-bytes", "0"),

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 import safetensors.numpy
+from command import run
 from filelock import FileLock
 from huggingface_hub import (
     get_hf_file_metadata,
@@ -336,3 +337,15 @@ def test_a_real_model_downloads_and_answers(real_model, tmp_path):
     assert "Paris" in reply["choices"][0]["text"]
     ours = Path(snapshot_download(model, cache_dir=tmp_path, local_files_only=True))
     assert (ours / WEIGHTS).resolve().name == (real_model / WEIGHTS).resolve().name
+
+
+def test_check_asks_the_hub_nothing_unless_told_to_download(hub):
+    result = run("check", MODEL, *FLAGS)
+    assert result.returncode == 1
+    assert "--download" in result.stderr
+    assert hub.requests == []
+
+    assert run("check", MODEL, *FLAGS, "--download").returncode == 0
+    hub.requests.clear()
+    assert run("check", MODEL, *FLAGS).returncode == 0
+    assert hub.requests == []

@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <iostream>
+#include <map>
 
 #include "common/build_id.h"
 
@@ -17,7 +18,7 @@ constexpr uint64_t kMaxCount = 1'000'000'000;
 constexpr double kDaySeconds = 24 * 60 * 60;
 
 template <class Number>
-bool ParseNumber(const std::string& text, Number& number) {
+bool ParseNumber(std::string_view text, Number& number) {
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, number);
   return error == std::errc() && stop == end;
@@ -64,11 +65,28 @@ void AddModelFlags(CLI::App& app, ModelFlags& flags) {
   AddText(app, "--revision", flags.revision, "The branch, tag or commit of a Hugging Face model");
 }
 
+void AddDeviceFlags(CLI::App& app, DeviceFlags& flags, const char* help) {
+  AddText(app, "--device", flags.kind, help)->check(CLI::IsMember({"auto", "cuda", "cpu"}));
+  AddInteger(app, "--gpu", flags.gpu, 0, 1023, "Which of the visible GPUs to use");
+  AddInteger(app, "--cpu-threads", flags.cpu_threads, 1, 4096,
+             "Threads that compute on the CPU (default: chosen from the cores)");
+}
+
+bool IsFp8(const std::string& kv_cache_dtype) {
+  const std::map<std::string, bool> spellings = {
+      {"auto", false}, {"bf16", false}, {"bfloat16", false}, {"fp8", true}, {"fp8_e4m3", true}};
+  const auto found = spellings.find(kv_cache_dtype);
+  if (found == spellings.end()) {
+    throw CLI::ValidationError(
+        "--kv-cache-dtype",
+        fmt::format("must be auto, bf16 or fp8 (which is E4M3), not '{}'", kv_cache_dtype));
+  }
+  return found->second;
+}
+
 void AddEngineFlags(CLI::App& app, EngineFlags& flags) {
   app.option_defaults()->group("Engine");
-  AddText(app, "--device", flags.device, "auto takes a GPU if there is one")
-      ->check(CLI::IsMember({"auto", "cuda", "cpu"}));
-  AddInteger(app, "--gpu", flags.gpu, 0, 1023, "Which of the visible GPUs to use");
+  AddDeviceFlags(app, flags.device, "auto takes a GPU if there is one");
   AddReal(app, "--memory-ratio,--gpu-memory-utilization", flags.memory_ratio, 0.001, 1,
           "The share of the device's memory that Sluice may take");
   AddInteger(app, "--max-running-requests,--max-num-seqs", flags.max_running_requests, 1, 65536,
@@ -79,8 +97,13 @@ void AddEngineFlags(CLI::App& app, EngineFlags& flags) {
              "Tokens in a prompt and its reply together (default: the model's context)");
   AddInteger(app, "--kv-cache-tokens", flags.kv_cache_tokens, 1, kMaxCount,
              "Tokens that the KV cache holds (default: chosen from the free memory)");
-  AddInteger(app, "--cpu-threads", flags.cpu_threads, 1, 4096,
-             "Threads that compute on the CPU (default: chosen from the cores)");
+  app.add_option_function<std::string>(
+         "--kv-cache-dtype",
+         [&flags](const std::string& text) { flags.fp8_kv_cache = IsFp8(text); },
+         "auto is bf16; fp8 holds twice the tokens, less exactly")
+      ->type_name("auto|bf16|fp8");
+  AddInteger(app, "--state-cache-size", flags.state_cache_size, 1, 1 << 20,
+             "Recurrent states that a hybrid model keeps (default: chosen from the free memory)");
 }
 
 void AddServerFlags(CLI::App& app, ServeCommand& serve) {
@@ -101,6 +124,44 @@ void AddServerFlags(CLI::App& app, ServeCommand& serve) {
           "Seconds that open requests get to finish after SIGTERM");
 }
 
+ProfileCommand::Step ParseStep(std::string_view text) {
+  const auto parse = [](std::string_view digits, int low, int& count) {
+    return ParseNumber(digits, count) && low <= count && count <= int64_t{kMaxCount};
+  };
+  const size_t at = text.find('@');
+  const std::string_view shape = text.substr(0, at);
+  const size_t by = shape.find('x');
+  ProfileCommand::Step step;
+  if (by == std::string_view::npos || !parse(shape.substr(0, by), 1, step.sequences) ||
+      !parse(shape.substr(by + 1), 1, step.tokens) ||
+      (at != std::string_view::npos && !parse(text.substr(at + 1), 0, step.context))) {
+    throw CLI::ValidationError(
+        "--step",
+        fmt::format("must be SEQUENCESxTOKENS[@CONTEXT], such as 8x1@4096, not '{}'", text));
+  }
+  return step;
+}
+
+void AddProfileFlags(CLI::App& app, ProfileCommand& profile) {
+  app.option_defaults()->group("Profile");
+  const auto add_steps = [&profile](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) profile.steps.push_back(ParseStep(text));
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--step", add_steps,
+         "A step to time; may be repeated (default: 1x1@1024 and 1x8192, cut to the limits)")
+      ->type_name("SEQUENCESxTOKENS[@CONTEXT]")
+      ->allow_extra_args(false)  // Or it would take the model too.
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void AddDoctorFlags(CLI::App& app, DoctorCommand& doctor) {
+  AddDeviceFlags(app, doctor.device, "auto checks the CPU, and the GPU if there is one");
+  AddText(app, "--only", doctor.only,
+          "Run only the kernel checks whose names contain this, and measure no bandwidth");
+  app.add_flag("--verbose", doctor.verbose, "Name each kernel check before it runs");
+}
+
 }  // namespace
 
 Command ParseCommandLine(int argc, const char* const* argv) {
@@ -116,6 +177,25 @@ Command ParseCommandLine(int argc, const char* const* argv) {
   AddServerFlags(serve_app, serve);
   AddEngineFlags(serve_app, serve.engine);
 
+  CheckCommand check;
+  CLI::App& check_app = *app.add_subcommand(
+      "check", "Find faults in a model's files and plan its memory, without loading it");
+  AddModelFlags(check_app, check.model);
+  check_app.add_flag("--download", check.download, "Download what the hub cache lacks of it");
+  AddEngineFlags(check_app, check.engine);
+
+  ProfileCommand profile;
+  CLI::App& profile_app =
+      *app.add_subcommand("profile", "Time each op of a model's steps, beside its floor");
+  AddModelFlags(profile_app, profile.model);
+  AddProfileFlags(profile_app, profile);
+  AddEngineFlags(profile_app, profile.engine);
+
+  DoctorCommand doctor;
+  CLI::App& doctor_app = *app.add_subcommand(
+      "doctor", "Describe this machine, and check every kernel on it against the reference");
+  AddDoctorFlags(doctor_app, doctor);
+
   WorkerCommand worker;
   CLI::App& worker_app = *app.add_subcommand("worker")->group("");  // Hidden from the help.
   worker_app.add_option("name", worker.name)->required();
@@ -127,6 +207,9 @@ Command ParseCommandLine(int argc, const char* const* argv) {
     return ExitCommand{app.exit(error) == 0 ? 0 : kUsageError};
   }
   if (serve_app.parsed()) return serve;
+  if (check_app.parsed()) return check;
+  if (profile_app.parsed()) return profile;
+  if (doctor_app.parsed()) return doctor;
   if (worker_app.parsed()) return worker;
   std::cerr << app.help();
   return ExitCommand{kUsageError};

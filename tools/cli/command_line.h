@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <variant>
+#include <vector>
 
 namespace sluice {
 
@@ -11,16 +12,22 @@ struct ModelFlags {
   std::string revision = "main";
 };
 
+struct DeviceFlags {
+  std::string kind = "auto";
+  uint32_t gpu = 0;
+  uint32_t cpu_threads = 0;
+};
+
 // As proto::EngineOptions, where 0 leaves a value to the engine.
 struct EngineFlags {
-  std::string device = "auto";
-  uint32_t gpu = 0;
+  DeviceFlags device;
   double memory_ratio = 0.9;
   uint32_t max_running_requests = 0;
   uint32_t max_prefill_length = 0;
   uint32_t max_model_len = 0;
   uint64_t kv_cache_tokens = 0;
-  uint32_t cpu_threads = 0;
+  bool fp8_kv_cache = false;
+  uint32_t state_cache_size = 0;
 };
 
 struct ServeCommand {
@@ -37,6 +44,30 @@ struct ServeCommand {
   double drain_timeout_seconds = 30;
 };
 
+struct CheckCommand {
+  ModelFlags model;
+  EngineFlags engine;
+  bool download = false;
+};
+
+struct ProfileCommand {
+  struct Step {
+    int sequences = 1;
+    int tokens = 1;
+    int context = 0;
+  };
+
+  ModelFlags model;
+  EngineFlags engine;
+  std::vector<Step> steps;  // Empty stands for one decode step and one prefill step.
+};
+
+struct DoctorCommand {
+  DeviceFlags device;
+  std::string only;  // A part of the names of the kernel checks to run.
+  bool verbose = false;
+};
+
 // How the supervisor starts its workers. Every build must keep reading this form, so that it can
 // tell a supervisor of another build what is wrong.
 struct WorkerCommand {
@@ -49,7 +80,8 @@ struct ExitCommand {
   int status = 0;
 };
 
-using Command = std::variant<ServeCommand, WorkerCommand, ExitCommand>;
+using Command = std::variant<ServeCommand, CheckCommand, ProfileCommand, DoctorCommand,
+                             WorkerCommand, ExitCommand>;
 
 Command ParseCommandLine(int argc, const char* const* argv);
 

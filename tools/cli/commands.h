@@ -6,6 +6,9 @@ namespace sluice {
 
 // One overload, in a file of its own, for each subcommand. It returns the exit status or throws.
 int Run(const ServeCommand& command);
+int Run(const CheckCommand& command);
+int Run(const ProfileCommand& command);
+int Run(const DoctorCommand& command);
 int Run(const WorkerCommand& command);
 inline int Run(const ExitCommand& command) { return command.status; }
 

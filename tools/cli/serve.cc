@@ -1,27 +1,15 @@
 #include <sys/resource.h>
 
 #include <cstdlib>
+#include <functional>
 
 #include "common/logging.h"
 #include "supervisor/supervisor.h"
 #include "tools/cli/commands.h"
-#include "tools/hub/locate_model.h"
+#include "tools/cli/flags.h"
 
 namespace sluice {
 namespace {
-
-proto::EngineOptions ToEngineOptions(const EngineFlags& flags) {
-  proto::EngineOptions options;
-  options.set_device(flags.device);
-  options.set_gpu(flags.gpu);
-  options.set_memory_ratio(flags.memory_ratio);
-  options.set_max_running_requests(flags.max_running_requests);
-  options.set_max_prefill_length(flags.max_prefill_length);
-  options.set_max_model_len(flags.max_model_len);
-  options.set_kv_cache_tokens(flags.kv_cache_tokens);
-  options.set_cpu_threads(flags.cpu_threads);
-  return options;
-}
 
 proto::FrontendOptions ToFrontendOptions(const ServeCommand& command) {
   proto::FrontendOptions options;
@@ -32,19 +20,6 @@ proto::FrontendOptions ToFrontendOptions(const ServeCommand& command) {
   options.set_idle_timeout_seconds(command.idle_timeout_seconds);
   options.set_keep_alive_seconds(command.keep_alive_seconds);
   return options;
-}
-
-ModelSource ToModelSource(const ModelFlags& flags) {
-  return [flags](const ProgressCallback& report, const std::stop_token& stop) {
-    const auto on_progress = [&](const std::string& stage, uint64_t done, uint64_t total) {
-      proto::Progress progress;
-      progress.set_stage(stage);
-      progress.set_done(done);
-      progress.set_total(total);
-      report(progress);
-    };
-    return LocateModel(flags.model, flags.revision, on_progress, stop);
-  };
 }
 
 // Each connection takes a descriptor, and the usual soft limit is only 1,024. Workers inherit this.
@@ -66,7 +41,7 @@ int Run(const ServeCommand& command) {
                  .drain_timeout = std::chrono::duration<double>(command.drain_timeout_seconds),
                  .frontend = ToFrontendOptions(command),
                  .engine = ToEngineOptions(command.engine)},
-                ToModelSource(command.model));
+                std::bind_front(FetchModel, command.model));
   return EXIT_SUCCESS;
 }
 

@@ -96,6 +96,9 @@ class SnapshotDownload {
 
 std::optional<fs::path> FindInCache(const HubSettings& settings, const std::string& id,
                                     const std::string& revision) {
+  if (!IsContainedPath(revision)) {
+    throw Error("--revision '{}' is not the name of a branch, tag or commit", revision);
+  }
   const CachedRepository cache(settings.cache, id);
   const std::optional<std::string> commit = cache.FindCommit(revision);
   if (!commit || !IsComplete(cache.Snapshot(*commit))) return std::nullopt;
@@ -104,9 +107,6 @@ std::optional<fs::path> FindInCache(const HubSettings& settings, const std::stri
 
 fs::path LocateOnHub(const std::string& id, const std::string& revision,
                      const DownloadProgress& on_progress, const std::stop_token& stop) {
-  if (!IsContainedPath(revision)) {
-    throw Error("--revision '{}' is not the name of a branch, tag or commit", revision);
-  }
   const HubSettings settings = ReadHubSettings();
   const std::optional<fs::path> cached = FindInCache(settings, id, revision);
   if (settings.offline) {
@@ -131,13 +131,11 @@ fs::path LocateOnHub(const std::string& id, const std::string& revision,
   }
 }
 
-}  // namespace
-
-fs::path LocateModel(const std::string& model, const std::string& revision,
-                     const DownloadProgress& on_progress, const std::stop_token& stop) {
+// Otherwise it is a Hugging Face id. Throws an Error if it is neither.
+bool IsFolder(const std::string& model) {
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
-  if (fs::is_directory(status)) return fs::absolute(model);
+  if (fs::is_directory(status)) return true;
   if (fs::exists(status)) {
     throw Error("{} is a file: --model takes the folder that holds config.json and the safetensors",
                 model);
@@ -146,7 +144,19 @@ fs::path LocateModel(const std::string& model, const std::string& revision,
     throw Error("cannot open the folder {}: {}; nor is that a Hugging Face id, such as OWNER/NAME",
                 model, error.message());
   }
-  return LocateOnHub(model, revision, on_progress, stop);
+  return false;
+}
+
+}  // namespace
+
+fs::path LocateModel(const std::string& model, const std::string& revision,
+                     const DownloadProgress& on_progress, const std::stop_token& stop) {
+  return IsFolder(model) ? fs::absolute(model) : LocateOnHub(model, revision, on_progress, stop);
+}
+
+std::optional<fs::path> FindLocalModel(const std::string& model, const std::string& revision) {
+  if (IsFolder(model)) return fs::absolute(model);
+  return FindInCache(ReadHubSettings(), model, revision);
 }
 
 }  // namespace sluice

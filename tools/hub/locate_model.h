@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <stop_token>
 #include <string>
 
@@ -16,5 +17,9 @@ using DownloadProgress =
 // soon after a stop is requested; a later call takes up the download where it ended.
 std::filesystem::path LocateModel(const std::string& model, const std::string& revision,
                                   const DownloadProgress& on_progress, const std::stop_token& stop);
+
+// The same without any request. Nothing for an id of which the cache has no whole copy.
+std::optional<std::filesystem::path> FindLocalModel(const std::string& model,
+                                                    const std::string& revision);
 
 }  // namespace sluice

@@ -1,0 +1,29 @@
+"""Run a subcommand of `sluice` that ends by itself."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from server import BUILD, SLUICE
+
+
+def run(*arguments, executable=SLUICE, **env):
+    return subprocess.run(
+        [executable, *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        env=os.environ | {name: str(value) for name, value in env.items()},
+    )
+
+
+def facts(result, label):
+    """The rest of each line of the output that has this label."""
+    lines = result.stdout.splitlines()
+    return [line.removeprefix(label).strip() for line in lines if line.startswith(label + "  ")]
+
+
+def stand_in(name) -> Path:
+    """A library from tests/tools/CMakeLists.txt."""
+    return BUILD / "tests" / "tools" / f"lib{name}.so"

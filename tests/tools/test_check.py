@@ -1,0 +1,156 @@
+"""`sluice check`. What the engine refuses is in tests/models/test_refusals.py."""
+
+import json
+import math
+import os
+import re
+import shutil
+import struct
+
+import pytest
+import tiny_llama
+from command import facts, run, stand_in
+from server import Server
+
+
+@pytest.fixture
+def folder(tiny_model, tmp_path):
+    return shutil.copytree(tiny_model, tmp_path / "model")
+
+
+def check(folder, *flags, **env):
+    return run("check", folder, "--device", "cpu", *flags, **env)
+
+
+def size(result, label):
+    number, unit = facts(result, label)[0].split()[:2]
+    return float(number) * 1000 ** ["B", "kB", "MB", "GB", "TB"].index(unit)
+
+
+def change(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def grow_vocabulary(folder, rows):
+    """Rewrites the weights as a sparse file, which takes no disk. Returns their bytes."""
+    header, end = {}, 0
+    for name, shape in tiny_llama.tensor_shapes().items():
+        if "embed_tokens" in name or "lm_head" in name:
+            shape = (rows, shape[1])
+        begin, end = end, end + 2 * math.prod(shape)
+        header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [begin, end]}
+    text = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text)
+    os.truncate(folder / "model.safetensors", 8 + len(text) + end)
+    change(folder / "config.json", vocab_size=rows)
+    return end
+
+
+def cgroup(root, limit, used=0):
+    """The environment of a process in a made-up cgroup."""
+    files = {
+        "proc/self/cgroup": "0::/box",
+        "sys/fs/cgroup/box/memory.max": limit,
+        "sys/fs/cgroup/box/memory.current": used,
+    }
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{content}\n")
+    return {"LD_PRELOAD": stand_in("fake_cgroup"), "FAKE_ROOT": root}
+
+
+def test_the_plan_is_the_one_that_the_server_follows(tiny_model):
+    flags = ("--kv-cache-tokens", 1000, "--max-prefill-length", 48, "--max-running-requests", 3)
+    result = check(tiny_model, *flags)
+    assert result.returncode == 0
+    parts = [size(result, label) for label in ("weights", "workspace", "KV cache")]
+    assert parts[0] == pytest.approx((tiny_model / "model.safetensors").stat().st_size, rel=0.1)
+    assert size(result, "total") == pytest.approx(sum(parts), rel=0.1)
+    assert facts(result, "workspace")[0].endswith("48 tokens and 3 sequences")
+    assert facts(result, "end of sequence") == [str(tiny_llama.IM_END)]
+    with Server(tiny_model, "--device", "cpu", *flags) as server:
+        context = server.wait_until_healthy()["max_context"]
+    assert facts(result, "context")[0].startswith(f"{context} tokens of {tiny_llama.CONTEXT}")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width"), [("auto", 2), ("bf16", 2), ("bfloat16", 2), ("fp8", 1), ("fp8_e4m3", 1)]
+)
+def test_the_kv_cache_has_the_type_asked_for(tiny_model, dtype, width):
+    result = check(tiny_model, "--kv-cache-tokens", 100_000, "--kv-cache-dtype", dtype)
+    elements = 100_000 * 2 * tiny_llama.LAYERS * tiny_llama.KV_HEADS * tiny_llama.HEAD_DIM
+    assert size(result, "KV cache") == pytest.approx(elements * width, rel=0.01)
+
+
+def test_the_weights_are_not_read(folder):
+    weights = grow_vocabulary(folder, 1 << 20)
+
+    # A child that has been waited for adds its reads to its parent's.
+    def bytes_read():
+        with open("/proc/self/io") as file:
+            return int(re.search(r"rchar: (\d+)", file.read())[1])
+
+    before = bytes_read()
+    result = check(folder)
+    assert bytes_read() - before < weights / 100
+    assert size(result, "weights") == pytest.approx(weights, rel=0.01)
+
+
+def test_a_cgroup_limit_shrinks_the_plan_and_then_refuses_the_model(folder, tmp_path):
+    result = check(folder, "--memory-ratio", 0.5, **cgroup(tmp_path, 100_000_000, 20_000_000))
+    assert facts(result, "device")[0].endswith("80.0 MB of 100.0 MB free")
+    assert 45e6 < size(result, "total") <= 50e6
+
+    grow_vocabulary(folder, 1 << 18)
+    assert check(folder).returncode == 0
+    result = check(folder, **cgroup(tmp_path, 100_000_000, 20_000_000))
+    assert result.returncode == 1
+    assert re.search(r"needs 13\d\.\d MB for weights.* has 80.0 MB", facts(result, "FAULT")[0])
+
+
+def test_faults_in_the_weights_and_in_the_tokenizer_are_both_shown(folder):
+    os.truncate(folder / "model.safetensors", 100_000)
+    os.truncate(folder / "tokenizer.json", 100)
+    result = check(folder)
+    assert result.returncode == 1
+    weights, tokenizer = facts(result, "FAULT")
+    assert re.search("model.safetensors .*incomplete", weights)
+    assert re.search("tokenizer.json .*cut off", tokenizer)
+
+
+def test_a_broken_config_is_one_fault(folder):
+    (folder / "config.json").write_text("{")
+    assert len(facts(check(folder), "FAULT")) == 1
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("{% for m in messages %}", "chat_template.jinja.*line 1"),
+        ("\n{{ messages[0].nothing.more }}", "chat template fails.*line 2"),
+        ("{{ messages[0].role }}", "leaves the message out"),
+    ],
+)
+def test_a_template_that_cannot_work_is_a_fault(folder, template, cause):
+    (folder / "chat_template.jinja").write_text(template)
+    result = check(folder)
+    assert result.returncode == 1
+    assert re.search(cause, facts(result, "FAULT")[0])
+
+
+def test_a_tokenizer_with_more_tokens_than_the_model_is_a_fault(folder):
+    grow_vocabulary(folder, 256)
+    assert "ids are 0 to 255" in facts(check(folder), "FAULT")[0]
+
+
+def test_a_base_model_needs_no_template(folder):
+    change(folder / "tokenizer_config.json", chat_template=None)
+    result = check(folder)
+    assert result.returncode == 0
+    assert facts(result, "chat template")[0].startswith("none")
+
+
+def test_a_bare_infinity_loads(folder):
+    change(folder / "config.json", time_step_limit=[0.0, math.inf], floor=-math.inf)
+    assert "Infinity" in (folder / "config.json").read_text()
+    assert check(folder).returncode == 0

@@ -1,0 +1,129 @@
+#include <cstdlib>
+#include <iostream>
+#include <limits>
+#include <optional>
+#include <set>
+
+#include "common/error.h"
+#include "common/logging.h"
+#include "engine/planned_model.h"
+#include "tokenizer_worker/admission.h"
+#include "tokenizer_worker/model_text.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/flags.h"
+#include "tools/hub/locate_model.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint32_t kUnlimited = std::numeric_limits<int32_t>::max();
+
+fs::path FindFolder(const CheckCommand& command) {
+  if (command.download) return FetchModelShowingProgress(command.model);
+  if (auto folder = FindLocalModel(command.model.model, command.model.revision)) return *folder;
+  throw Error(
+      "{} is not a folder here, and the hub cache has no whole copy of it at revision {}: "
+      "--download fetches it, weights included",
+      command.model.model, command.model.revision);
+}
+
+void PrintFact(std::string_view label, std::string_view text) {
+  std::cout << fmt::format("{:<18}{}\n", label, text) << std::flush;
+}
+
+void PrintPlan(const MemoryPlan& plan, const MemoryInfo& memory, const EngineFlags& flags) {
+  const proto::ModelLimits& limits = plan.limits;
+  const auto print = [](std::string_view label, size_t bytes, const std::string& note = "") {
+    PrintFact(label, fmt::format("{:>9}{}{}", FormatBytes(bytes), note.empty() ? "" : "  ", note));
+  };
+  PrintFact("device", fmt::format("{}, with {} of {} free", limits.device(),
+                                  FormatBytes(memory.available), FormatBytes(memory.total)));
+  print("weights", plan.weight_bytes);
+  print("workspace", plan.step_bytes,
+        fmt::format("steps of {} tokens and {} sequences", limits.max_step_tokens(),
+                    limits.max_sequences()));
+  const proto::CacheGroup& kv = limits.cache_groups(0);
+  print("KV cache", plan.kv_bytes,
+        fmt::format("{} tokens in {}", uint64_t{kv.num_blocks()} * kv.tokens_per_block(),
+                    flags.fp8_kv_cache ? "FP8" : "BF16"));
+  if (plan.state_bytes > 0) {
+    const proto::CacheGroup& states = limits.cache_groups(1);
+    print("recurrent states", plan.state_bytes,
+          fmt::format("{} of {}", states.num_blocks(), FormatBytes(states.bytes_per_block())));
+  }
+  print("total", plan.weight_bytes + plan.step_bytes + plan.kv_bytes + plan.state_bytes,
+        fmt::format("of {} at --memory-ratio {}", FormatBytes(plan.budget_bytes),
+                    flags.memory_ratio));
+  PrintFact("context", limits.max_context() == limits.max_model_len()
+                           ? fmt::format("{} tokens", limits.max_context())
+                           : fmt::format("{} tokens of {}, as the KV cache holds no more",
+                                         limits.max_context(), limits.max_model_len()));
+}
+
+// A template can parse and still fail, so it is given a conversation as the server would give it.
+void TryChat(const ModelText& text, uint32_t vocab_size) {
+  proto::Generate request;
+  request.set_echo(true);
+  request.mutable_conversation()->set_add_generation_prompt(true);
+  proto::Message& message = *request.mutable_conversation()->add_messages();
+  message.set_role("user");
+  message.set_content("What is a sluice for?");
+  proto::ModelLimits limits;
+  limits.set_vocab_size(vocab_size);
+  limits.set_max_model_len(kUnlimited);
+  limits.set_max_context(kUnlimited);
+  try {
+    if (Admit(request, text, limits).echoed_text.find(message.content()) == std::string::npos) {
+      throw Error("it leaves the message out of the prompt");
+    }
+  } catch (const Error& error) {
+    throw Error("the chat template fails on a single user message: {}", error.what());
+  }
+}
+
+void CheckText(const fs::path& folder, uint32_t vocab_size) {
+  const ModelText text = LoadModelText(folder);
+  std::string ends;
+  for (const TokenId id : std::set(text.eos_ids.begin(), text.eos_ids.end())) {
+    if (static_cast<uint32_t>(id) < vocab_size)
+      ends += fmt::format("{}{}", ends.empty() ? "" : ", ", id);
+  }
+  PrintFact("end of sequence", ends.empty() ? "no token: replies run on to max_tokens" : ends);
+  if (!text.chat_format.has_template()) {
+    return PrintFact("chat template", "none: only /v1/completions works");
+  }
+  TryChat(text, vocab_size);
+  PrintFact("chat template", "renders");
+}
+
+}  // namespace
+
+int Run(const CheckCommand& command) {
+  StartLogging("sluice");
+  const fs::path folder = FindFolder(command);
+  PrintFact("folder", folder.string());
+
+  // A fault in the weights' files does not hide one in the tokenizer's. Both read config.json.
+  std::set<std::string> faults;
+  const auto attempt = [&](const auto& part) {
+    try {
+      part();
+    } catch (const Error& fault) {
+      if (faults.insert(fault.what()).second) PrintFact("FAULT", fault.what());
+    }
+  };
+  uint32_t vocab_size = kUnlimited;
+  attempt([&] {
+    const PlannedModel model(folder, ToEngineOptions(command.engine));
+    PrintPlan(model.plan(), model.backend().Memory(), command.engine);
+    vocab_size = model.plan().limits.vocab_size();
+  });
+  attempt([&] { CheckText(folder, vocab_size); });
+  if (!faults.empty()) throw Error("{} cannot be served: see FAULT above", command.model.model);
+  std::cout << "No fault found.\n";
+  return EXIT_SUCCESS;
+}
+
+}  // namespace sluice

@@ -1,0 +1,41 @@
+#include "tools/cli/flags.h"
+
+#include "supervisor/progress_display.h"
+#include "tools/hub/locate_model.h"
+
+namespace sluice {
+
+proto::EngineOptions ToEngineOptions(const EngineFlags& flags) {
+  proto::EngineOptions options;
+  options.set_device(flags.device.kind);
+  options.set_gpu(flags.device.gpu);
+  options.set_cpu_threads(flags.device.cpu_threads);
+  options.set_memory_ratio(flags.memory_ratio);
+  options.set_max_running_requests(flags.max_running_requests);
+  options.set_max_prefill_length(flags.max_prefill_length);
+  options.set_max_model_len(flags.max_model_len);
+  options.set_kv_cache_tokens(flags.kv_cache_tokens);
+  options.set_fp8_kv_cache(flags.fp8_kv_cache);
+  options.set_state_cache_size(flags.state_cache_size);
+  return options;
+}
+
+std::filesystem::path FetchModel(const ModelFlags& flags,
+                                 const std::function<void(const proto::Progress&)>& report,
+                                 const std::stop_token& stop) {
+  const auto on_progress = [&](const std::string& stage, uint64_t done, uint64_t total) {
+    proto::Progress progress;
+    progress.set_stage(stage);
+    progress.set_done(done);
+    progress.set_total(total);
+    report(progress);
+  };
+  return LocateModel(flags.model, flags.revision, on_progress, stop);
+}
+
+std::filesystem::path FetchModelShowingProgress(const ModelFlags& flags) {
+  ProgressDisplay display;
+  return FetchModel(flags, [&](const proto::Progress& progress) { display.Show(progress); }, {});
+}
+
+}  // namespace sluice

@@ -1,0 +1,23 @@
+// What the flags that several subcommands share stand for.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <stop_token>
+
+#include "proto/control.pb.h"
+#include "tools/cli/command_line.h"
+
+namespace sluice {
+
+proto::EngineOptions ToEngineOptions(const EngineFlags& flags);
+
+// The model's folder, downloaded if need be. See LocateModel.
+std::filesystem::path FetchModel(const ModelFlags& flags,
+                                 const std::function<void(const proto::Progress&)>& report,
+                                 const std::stop_token& stop);
+
+// The same, with the progress on standard error.
+std::filesystem::path FetchModelShowingProgress(const ModelFlags& flags);
+
+}  // namespace sluice

@@ -1,0 +1,40 @@
+#include "engine/profile/profile.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+
+#include "common/logging.h"
+#include "engine/planned_model.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/flags.h"
+
+namespace sluice {
+namespace {
+
+constexpr uint32_t kDecodeContext = 1024;
+constexpr uint32_t kPrefillTokens = 8192;
+
+std::vector<ProfiledStep> UsualSteps(const proto::ModelLimits& limits) {
+  const uint32_t context = std::min(kDecodeContext, limits.max_context() - 1);
+  const uint32_t tokens =
+      std::min({kPrefillTokens, limits.max_step_tokens(), limits.max_context()});
+  return {{.context = static_cast<int>(context)}, {.tokens = static_cast<int>(tokens)}};
+}
+
+}  // namespace
+
+int Run(const ProfileCommand& command) {
+  StartLogging("sluice");
+  const std::filesystem::path folder = FetchModelShowingProgress(command.model);
+  const proto::EngineOptions options = ToEngineOptions(command.engine);
+  std::vector<ProfiledStep> steps;
+  steps.reserve(command.steps.size());
+  for (const auto& [sequences, tokens, context] : command.steps)
+    steps.push_back({sequences, tokens, context});
+  if (steps.empty()) steps = UsualSteps(PlannedModel(folder, options).plan().limits);
+  ProfileModel(folder, options, steps, std::cout);
+  return EXIT_SUCCESS;
+}
+
+}  // namespace sluice
