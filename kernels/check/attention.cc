@@ -186,7 +186,10 @@ void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& 
   const float of_row = (4 + 3 * heads.score_deviation) * (heads.gated ? 1.5F : 1);
   faults.Compare("output", output.ReadFloats(Side::kReference, native),
                  output.ReadFloats(Side::kDevice, native), {heads.dim, num_heads},
-                 {.of_row = of_row * trial.rounding(), .of_element = 3 * trial.rounding()});
+                 {.of_row = of_row * trial.rounding(),
+                  .of_element = 3 * trial.rounding(),
+                  // A small head has too few elements for its RMS to tell their scale.
+                  .rows_together = heads.dim < 32 ? num_heads : 1});
   faults.ThrowIfAny();
 }
 

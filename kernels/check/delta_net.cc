@@ -89,23 +89,35 @@ struct Layout {
 
 // Of q, k and v, with `each` numbers for a channel. Queries resemble their keys: if the two were
 // all but orthogonal, the norm would magnify the rounding in a first token's output without bound.
-std::vector<float> MakeChannels(const Net& net, int each, float deviation, Random& random) {
-  std::vector<float> values = random.Bells(net.channels() * each, deviation);
+std::vector<float> MakeChannels(const Net& net, int each, Random& random) {
+  std::vector<float> values = random.Bells(net.channels() * each);
   const int keys = net.keys() * each;
   for (int i = 0; i < keys; ++i) values[i] = 0.4F * values[i] + 0.9F * values[keys + i];
   return values;
 }
 
-// No z is large, since it would multiply its element's error.
+// Each channel's have the same length, or a few channels would hold most of every sum and its
+// error.
+std::vector<float> MakeTaps(const Net& net, Random& random) {
+  std::vector<float> taps = MakeChannels(net, kTaps, random);
+  for (size_t first = 0; first < taps.size(); first += kTaps) {
+    const std::span own = std::span(taps).subspan(first, kTaps);
+    const float length = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0F));
+    for (float& tap : own) tap *= 0.8F / length;
+  }
+  return taps;
+}
+
+// silu(z) stays within 0.31 of 0. A gate far above the others would magnify its error alone.
 std::vector<float> MakeQkvz(const Net& net, int tokens, Random& random) {
   std::vector<float> qkvz;
   const size_t cols = net.channels() + net.values();
   for (int token = 0; token < tokens; ++token) {
-    std::vector<float> row = MakeChannels(net, 1, 1, random);
+    std::vector<float> row = MakeChannels(net, 1, random);
     if (net.period > 0 && token >= net.period) {
       std::copy_n(&qkvz[(token - net.period) * cols], row.size(), row.begin());
     }
-    for (int i = 0; i < net.values(); ++i) row.push_back(random.Between(-2, 1.5F));
+    for (int i = 0; i < net.values(); ++i) row.push_back(random.Between(-3, 0.5F));
     qkvz.insert(qkvz.end(), row.begin(), row.end());
   }
   return qkvz;
@@ -144,7 +156,7 @@ std::vector<float> MakeStates(const Net& net, const Layout& layout, FloatType na
   for (const int block : layout.filled) {
     std::array<std::vector<float>, kTaps - 1> past;
     for (std::vector<float>& row : past) {
-      row = MakeChannels(net, 1, 1, random);
+      row = MakeChannels(net, 1, random);
       RoundTo(native, row);
     }
     float* to = &states[block * net.block_floats()];
@@ -180,7 +192,7 @@ void CompareOutputs(const Trial& trial, const Net& net, const Layout& layout, co
     faults.Compare(name, part(expected), part(actual), {net.value_dim, net.value_heads()},
                    {.of_row = kRoundingsOfRow * rounding,
                     .of_element = kRoundingsOfElement * rounding + 2 * trial.rounding(),
-                    .least_rms = 0.3F});
+                    .least_rms = 0.1F});
   };
   compare("the decodes' output", 0, layout.num_decodes, kFp32Rounding);
   for (int i = layout.num_decodes; i < std::ssize(layout.spans); ++i) {
@@ -243,7 +255,7 @@ void CheckDeltaNet(Trial& trial, const Net& net, const std::vector<Sequence>& se
   Twin& segments = trial.Add("segments", layout.segments);
   Twin& qkvz = trial.AddFloats("qkvz", MakeQkvz(net, tokens, random), native);
   Twin& ba = trial.Add("ba", MakeGates(net, tokens, random));
-  Twin& taps = trial.Add("taps", MakeChannels(net, kTaps, 0.4F, random));
+  Twin& taps = trial.Add("taps", MakeTaps(net, random));
   Twin& log_rates = trial.Add("log_rates", MakeLogRates(net));
   Twin& rate_biases = trial.Add("rate_biases", random.Bells(net.value_heads(), 0.7F));
   Twin& scale = trial.Add("norm", random.Bells(net.value_dim, 0.2F, 1));
