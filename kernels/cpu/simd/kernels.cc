@@ -1,7 +1,8 @@
 // Compiled once for each instruction set, which SLUICE_SIMD names.
 #include "kernels/cpu/simd/decode_attention.h"
 #include "kernels/cpu/simd/delta_net.h"
-#include "kernels/cpu/simd/linear.h"
+#include "kernels/cpu/simd/few_tokens.h"
+#include "kernels/cpu/simd/many_tokens.h"
 #include "kernels/cpu/simd/prefill_attention.h"
 #include "kernels/cpu/simd/scans.h"
 

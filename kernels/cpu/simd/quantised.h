@@ -1,8 +1,9 @@
 // One traits struct for each quantised format of weights. An object is a view of one row, which is
 // read a group of columns at a time:
-//   weight = (what Unpack gives) * Scales(col) * row_scale()
-// Unpack calls visit(j, vector) for each vector of the group at `col`. Whatever power of two it is
-// off by is made good in row_scale().
+//   weight = Unpack(col, j) * Scales(col) * row_scale()
+// for vector j of the group at `col`. Whatever power of two the first two are off by is made good
+// in the third. Vectors of a group share some work, which the compiler does once in an unrolled
+// loop.
 #pragma once
 
 #include "kernels/cpu/simd/formats.h"
@@ -40,14 +41,9 @@ class Fp8Elements {
     for (int i = 0; i < kGroupCols; i += kCacheLine) Prefetch(elements_ + col, kLeadBytes + i);
   }
 
-  template <class Visit>
-  [[gnu::always_inline]] void Unpack(size_t col, const Visit& visit) const {
-#pragma GCC unroll 4
-    for (int j = 0; j < kGroupVectors; j += 2) {
-      const auto pair = E4M3::AsF16(SignExtendTwoVectors(elements_ + col + j * kLanes));
-      visit(j, F16::Widen(HalfOf<0>(pair)));
-      visit(j + 1, F16::Widen(HalfOf<1>(pair)));
-    }
+  [[gnu::always_inline]] Floats Unpack(size_t col, int j) const {
+    const HalvesPair pair = SignExtendTwoVectors(elements_ + col + j / 2 * 2 * kLanes);
+    return F16::Widen(HalfOf(E4M3::AsF16(pair), j % 2));
   }
 
  private:
@@ -97,11 +93,8 @@ class Nvfp4 {
     Prefetch(scales_ + col / kNvfp4BlockSize, kLeadBytes / 4);
   }
 
-  template <class Visit>
-  [[gnu::always_inline]] void Unpack(size_t col, const Visit& visit) const {
-    const auto words = Load<Words>(elements_ + col / 2);
-#pragma GCC unroll 8
-    for (int j = 0; j < kGroupVectors; ++j) visit(j, Nibble(words, j));
+  [[gnu::always_inline]] Floats Unpack(size_t col, int j) const {
+    return Nibble(Load<Words>(elements_ + col / 2), j);
   }
 
   // A block is two words, so each scale fills two lanes.
@@ -135,8 +128,7 @@ class Nvfp4 {
 #elif defined(__AVX2__)
   static constexpr float kUnit = 0x1p25F;
 
-  // Looks up twice the value as a byte, and moves that to the top of its word. The look-up is the
-  // same for every other j, and the compiler does it once.
+  // Looks up twice the value as a byte, and moves that to the top of its word.
   [[gnu::always_inline]] static Floats Nibble(Words words, int j) {
     const __m256i values =
         _mm256_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12, 0, 1, 2, 3, 4, 6,

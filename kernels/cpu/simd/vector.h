@@ -11,7 +11,6 @@
 #include <initializer_list>
 #include <limits>
 #include <type_traits>
-#include <utility>
 
 #ifdef __SSE2__
 #include <immintrin.h>
@@ -168,11 +167,13 @@ inline HalvesPair SignExtendTwoVectors(const uint8_t* from) {
 #endif
 }
 
-template <int kHalf>
-inline Halves HalfOf(HalvesPair pair) {
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) -> Halves {
-    return __builtin_shufflevector(pair, pair, (kHalf * kLanes + kLane)...);
-  }(std::make_integer_sequence<int, kLanes>{});
+inline Halves HalfOf(HalvesPair pair, int half) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // GCC would choose a permutation, which takes AMD's cores twice as long.
+  const auto both = reinterpret_cast<__m256i>(pair);
+  if (half == 1) return reinterpret_cast<Halves>(_mm256_extracti128_si256(both, 1));
+#endif
+  return Load<Halves>(reinterpret_cast<const char*>(&pair) + half * sizeof(Halves));
 }
 
 // Adds the lanes that are equal modulo four.
@@ -234,8 +235,9 @@ inline Floats Exp(Floats x) {
 inline Floats Sigmoid(Floats x) { return 1 / (1 + Exp(-x)); }
 inline Floats Silu(Floats x) { return x / (1 + Exp(-x)); }
 
-// Asks for the line `offset` bytes from `base`, which need not be mapped.
-inline void Prefetch(const void* base, size_t offset) {
+// Asks for the line `offset` bytes from `base`, which need not be mapped. GCC deletes calls
+// of a function that only prefetches, unless it is inlined first.
+[[gnu::always_inline]] inline void Prefetch(const void* base, size_t offset) {
   __builtin_prefetch(static_cast<const char*>(base) + offset, 0, 2);
 }
 
