@@ -27,7 +27,7 @@ void RoundTo(FloatType type, std::vector<float>& values);
 
 // Keeps the reference cheap where tokens do not affect each other. Only the last few are distinct,
 // and each earlier one repeats one of them at random. Every output is still compared, and a token
-// that is taken for another still shows.
+// that is taken for another shows unless both repeat the same one.
 class Repeats {
  public:
   // `wanted` is a multiple of 4. The tokens past the last multiple of 4 come on top, and are not
