@@ -204,7 +204,7 @@ TEST(KernelChecks, CatchFaultsOfTheExperts) {
            Before<ExpertsOp>([](ExpertsOp& op) { op.norm.epsilon = 0; }),
            Before<ExpertsOp>([](ExpertsOp& op) { op.output.rows = --op.input.rows; }),
            Before<ExpertsOp>(
-               [](ExpertsOp& op) { Writable<const std::byte*>(op.records)[2] = op.records[3]; }),
+               [](ExpertsOp& op) { const_cast<const std::byte**>(op.records)[2] = op.records[3]; }),
        }) {
     EXPECT_THAT(Verdict(name, fault), HasSubstr("output["));
   }
