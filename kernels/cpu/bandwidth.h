@@ -6,7 +6,8 @@
 namespace sluice {
 
 // The bytes a second that the pool can read from main memory: the best pass of several patterns
-// over a buffer of 2 GiB, or less if memory is short. Takes about a second.
+// over a buffer of 2 GiB, or less if memory is short. It reads for about a second, once the pages
+// are filled.
 double MeasureReadBandwidth(const SimdKernels& kernels, ThreadPool& pool);
 
 }  // namespace sluice
