@@ -3,10 +3,9 @@
 import pytest
 from oracle import Errors, Oracle, logits_before
 from random_checkpoint import build_model, write_random_checkpoint
-from replies import ask, ask_together, completion, random_ids, serve
+from replies import PAGE_TOKENS, ask, ask_together, completion, preemptions, random_ids, serve
 from variants import VARIANTS, published_config
 
-PAGE_TOKENS = 16
 # Not a whole number of pages, so that chunks start and end inside one.
 CHUNK_TOKENS = 150
 
@@ -30,10 +29,6 @@ def server(oracle, device):
     flags = ["--max-prefill-length", CHUNK_TOKENS]
     with serve(oracle.folder, device, *flags, kv_cache_tokens=768) as server:
         yield server
-
-
-def preemptions(server):
-    return server.request("/health")[1]["load"]["preemptions"]
 
 
 def test_the_bound_exposes_a_misread_config(variant, oracle):

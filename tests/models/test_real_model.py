@@ -2,11 +2,10 @@
 
 import pytest
 from oracle import Oracle
-from replies import ask, ask_together, chat, completion, serve
+from replies import PAGE_TOKENS, ask, ask_together, chat, completion, serve
 
 pytestmark = pytest.mark.xdist_group("real-model")
 
-PAGE_TOKENS = 16
 QUESTIONS = [
     "What is the capital of France?",
     "Write a Python function that reverses a string.",

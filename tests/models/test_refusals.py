@@ -7,6 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
+from refusals import assert_refused, change_config, refusal
 from safetensors.numpy import load_file, save_file
 from server import BUILD, SLUICE, Server
 
@@ -27,28 +28,6 @@ def folder(tiny_model, tmp_path):
         save_file({n: t for n, t in tensors.items() if weight_map[n] == shard}, folder / shard)
     (folder / INDEX).write_text(json.dumps({"weight_map": weight_map}))
     return folder
-
-
-def refusal(folder, device="cpu", executable=SLUICE):
-    """The server's output, less the folder's path, which holds the test's name."""
-    server = Server(folder, "--device", device, executable=executable)
-    try:
-        status = server.process.wait(60)
-    finally:
-        server.stop()
-    assert status > 0, server.log
-    assert "Check failed" not in server.log
-    return server.log.replace(str(folder), "")
-
-
-def assert_refused(folder, *patterns):
-    lines = refusal(folder).splitlines()
-    assert any(all(re.search(p, line) for p in patterns) for line in lines), "\n".join(lines)
-
-
-def change_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def change_tensor(folder, tensor):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from replies import MODEL_NAME, ask, ask_together, completion, random_ids
+from replies import MODEL_NAME, ask, ask_together, completion, random_ids, rank_pid
 from server import SLUICE, Server
 
 
@@ -20,11 +20,6 @@ def sanitized_sluice(device, tmp_path):
     script.write_text(f'#!/bin/sh\nexec {memcheck} {shlex.quote(str(SLUICE))} "$@"\n')
     script.chmod(0o755)
     return script
-
-
-def rank_pid(server):
-    workers = server.request("/health")[1]["workers"]
-    return next(worker["pid"] for worker in workers if worker["role"] == "scheduler")
 
 
 def work(server):

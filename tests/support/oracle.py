@@ -1,10 +1,12 @@
 """transformers as the judge of the server's log-probabilities.
 
 The truth is its FP32 run, and the yardstick is how far its own BF16 run strays from that. Both are
-teacher-forced on the ids that the server returned, and always run on the CPU.
+teacher-forced on the ids that the server returned, without a cache.
 """
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +22,9 @@ logging.disable_progress_bar()  # type: ignore[no-untyped-call]
 BOUND = 2
 # Percentiles overlook a fault at a few positions, such as the first after a cache hit.
 WORST_BOUND = 4
+
+# Makes a model round what the server rounds on purpose.
+Rounding = Callable[[PreTrainedModel], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,9 @@ class Parity:
     count: int
     ours: Errors
     yardstick: Errors
+    worst_at: int  # The position of our worst error.
+    # The most by which a token that was not reported beats the last of the true top ones.
+    oversight: float
 
     def __str__(self) -> str:
         return f"{self.count} values; ours: {self.ours}; BF16: {self.yardstick}"
@@ -59,9 +67,32 @@ class Parity:
 @torch.inference_mode()
 def logits_before(model: PreTrainedModel, ids: Sequence[int], first: int) -> torch.Tensor:
     """Row i holds the logits from which ids[first + i] is drawn."""
-    output = model(torch.tensor([ids[:-1]]), use_cache=False, logits_to_keep=len(ids) - first)
-    logits: torch.Tensor = output.logits[0].float()
+    inputs = torch.tensor([ids[:-1]], device=model.device)
+    output = model(inputs, use_cache=False, logits_to_keep=len(ids) - first)
+    logits: torch.Tensor = output.logits[0].float().cpu()
     return logits
+
+
+def in_bf16(model: PreTrainedModel) -> PreTrainedModel:
+    """`model.to` would round the rope's frequencies too, which loading in BF16 does not."""
+    with model.device:
+        config = copy.deepcopy(model.config)
+        twin = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore
+    twin.load_state_dict(model.state_dict())
+    return twin.eval()  # type: ignore[no-any-return]
+
+
+def by_conversation(replies: Sequence[Reply]) -> list[list[Reply]]:
+    """Groups each reply behind a longer one that starts with it: one run judges them all."""
+    groups: list[list[Reply]] = []
+    for reply in sorted(replies, key=lambda reply: -len(reply.all_ids)):
+        ids = reply.all_ids
+        group = next((group for group in groups if group[0].all_ids[: len(ids)] == ids), None)
+        if group is None:
+            groups.append([reply])
+        else:
+            group.append(reply)
+    return groups
 
 
 def is_part_of_a_character(text: str) -> bool:
@@ -69,11 +100,15 @@ def is_part_of_a_character(text: str) -> bool:
 
 
 class Oracle:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model: PreTrainedModel | None = None) -> None:
+        """`model`, in FP32, stands in for weights that transformers cannot read as they are."""
         self.folder = folder
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
-        self.fp32 = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        self.bf16 = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+        if model is None:
+            self.fp32 = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+            self.bf16 = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+        else:
+            self.fp32, self.bf16 = model, in_bf16(model)
 
     @cached_property
     def ids_by_text(self) -> dict[str, int]:
@@ -82,22 +117,41 @@ class Oracle:
         texts = self.tokenizer.backend_tokenizer.decode_batch(singles, skip_special_tokens=False)
         return {text: i for i, text in enumerate(texts) if not is_part_of_a_character(text)}
 
-    def assert_parity(self, replies: Sequence[Reply]) -> Parity:
-        """Checks the log-probabilities of the replies' own tokens and of their top tokens."""
-        tables, oversights = zip(*map(self._tabulate, replies), strict=True)
+    def measure(self, replies: Sequence[Reply], rounding: Rounding = nullcontext) -> Parity:
+        """Compares the log-probabilities of the replies' own tokens and of their top tokens.
+        `rounding` applies to the yardstick, and never to the truth."""
+        tables, oversights = [], []
+        for group in by_conversation(replies):
+            ids, first = group[0].all_ids, min(reply.scores[0].position for reply in group)
+            truth = logits_before(self.fp32, ids, first).log_softmax(-1)
+            with rounding(self.bf16):
+                yardstick = logits_before(self.bf16, ids, first).log_softmax(-1)
+            for reply in group:
+                rows = [score.position - first for score in reply.scores]
+                table, oversight = self._tabulate(reply, truth[rows], yardstick[rows])
+                tables.append(table)
+                oversights.append(oversight)
         position, ours, fp32, bf16 = torch.cat(tables, dim=1)
-        parity = Parity(len(ours), Errors.between(ours, fp32), Errors.between(bf16, fp32))
-        worst_at = int(position[(ours - fp32).abs().argmax()])
-        assert parity.ours.within_bound_of(parity.yardstick), f"{parity}; worst at {worst_at}"
-        assert max(oversights) <= WORST_BOUND * parity.yardstick.worst, "a top token is missing"
+        return Parity(
+            count=len(ours),
+            ours=Errors.between(ours, fp32),
+            yardstick=Errors.between(bf16, fp32),
+            worst_at=int(position[(ours - fp32).abs().argmax()]),
+            oversight=max(oversights),
+        )
+
+    def assert_parity(self, replies: Sequence[Reply], rounding: Rounding = nullcontext) -> Parity:
+        parity = self.measure(replies, rounding)
+        assert parity.ours.within_bound_of(parity.yardstick), f"{parity}; at {parity.worst_at}"
+        assert parity.oversight <= WORST_BOUND * parity.yardstick.worst, "a top token is missing"
         return parity
 
-    def _tabulate(self, reply: Reply) -> tuple[torch.Tensor, float]:
+    def _tabulate(
+        self, reply: Reply, fp32: torch.Tensor, bf16: torch.Tensor
+    ) -> tuple[torch.Tensor, float]:
         """Returns the rows position, ours, FP32 and BF16, with a column for each reported value,
-        and the most by which a token that was not reported beats the last of the true top ones."""
+        and the reply's Parity.oversight."""
         ids, first = reply.all_ids, reply.scores[0].position
-        fp32 = logits_before(self.fp32, ids, first).log_softmax(-1)
-        bf16 = logits_before(self.bf16, ids, first).log_softmax(-1)
         entries = []
         for row, score in enumerate(reply.scores):
             entries.append((row, ids[score.position], score.logprob))

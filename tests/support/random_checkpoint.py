@@ -12,6 +12,12 @@ from variants import Config
 # Over 1 / sqrt(fan-in). With transformers' own initialisation attention and the output are nearly
 # uniform, and a wrong position or mask changes next to nothing.
 GAINS = {"q_proj": 1.4, "k_proj": 1.4, "embed_tokens": 2.0, "lm_head": 2.0}
+# Rounding now and then changes a router's last choice. That one has to count for little, or the
+# yardstick would be so long as to hide faults.
+GAINS |= {"gate": 2.0, "experts": 0.8}
+# What a delta net's heads forget in a token, as powers of e. With transformers' own rates a state
+# lasts a few tokens, and restoring the wrong one would hardly show.
+LOG_DECAY_RATES = (-6.0, -2.0)
 
 
 def build_model(config: Config) -> PreTrainedModel:
@@ -22,15 +28,38 @@ def build_model(config: Config) -> PreTrainedModel:
     return AutoModelForCausalLM.from_config(parsed, dtype=torch.float32)  # type: ignore
 
 
+def usual_value(model: PreTrainedModel, name: str) -> float:
+    """Of a vector's elements."""
+    if name.endswith("bias"):
+        return 0.0
+    if not model.config.model_type.startswith("qwen3_5") or "linear_attn" in name:
+        return 1.0
+    # These norms scale by 1 + w. Long queries and keys single out a few tokens among thousands.
+    return 0.6 if "self_attn" in name else 0.0
+
+
 def randomize(model: PreTrainedModel) -> None:
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator(model.device).manual_seed(0)
     for name, parameter in model.named_parameters():
         module, kind = name.split(".")[-2:]
-        if parameter.dim() > 1:
-            mean, std = 0.0, GAINS.get(module, 1.0) / parameter.shape[-1] ** 0.5
+        if kind == "A_log":
+            parameter.data.copy_(torch.linspace(*LOG_DECAY_RATES, len(parameter)))
+        elif parameter.dim() > 1:
+            std = GAINS.get(module, 1.0) / parameter.shape[-1] ** 0.5
+            parameter.data.normal_(0.0, std, generator=generator)
         else:
-            mean, std = (0.0 if kind == "bias" else 1.0), 0.3
-        parameter.data.normal_(mean, std, generator=generator)
+            parameter.data.normal_(usual_value(model, name), 0.3, generator=generator)
+
+
+def random_model(config: Config, device: str = "cpu") -> PreTrainedModel:
+    """In FP32, with weights that BF16 holds exactly, but for A_log, which some releases keep so."""
+    with torch.device(device):
+        model = build_model(config)
+    randomize(model)
+    for name, parameter in model.named_parameters():
+        if not name.endswith("A_log"):
+            parameter.data.copy_(parameter.data.bfloat16())
+    return model.requires_grad_(False).eval()
 
 
 def save_checkpoint(model: PreTrainedModel, out: Path, sharded: bool = False) -> Path:

@@ -13,6 +13,7 @@ from server import Server
 
 MODEL_NAME = "test"
 NUM_TOP = 5
+PAGE_TOKENS = 16
 Body = dict[str, Any]
 
 
@@ -40,9 +41,18 @@ class Reply:
 
 
 def serve(model: Path, device: str, *flags: str | int, kv_cache_tokens: int = 8192) -> Server:
-    """Its KV cache has a fixed size, so that many servers fit on one GPU."""
-    named = ["--served-model-name", MODEL_NAME]
-    return Server(model, *named, "--device", device, "--kv-cache-tokens", kv_cache_tokens, *flags)
+    """Its caches have fixed sizes, so that many servers fit on one GPU."""
+    sizes = ["--kv-cache-tokens", str(kv_cache_tokens), "--state-cache-size", "96"]
+    return Server(model, "--served-model-name", MODEL_NAME, "--device", device, *sizes, *flags)
+
+
+def preemptions(server: Server) -> int:
+    return int(server.request("/health")[1]["load"]["preemptions"])
+
+
+def rank_pid(server: Server) -> int:
+    workers = server.request("/health")[1]["workers"]
+    return next(int(worker["pid"]) for worker in workers if worker["role"] == "scheduler")
 
 
 def random_ids(length: int, seed: int) -> list[int]:

@@ -23,6 +23,18 @@ LLAMA3_ROPE = {
 }
 YARN = {"factor": 4.0, "original_max_position_embeddings": 1024}
 TUNED_YARN = YARN | {"rope_type": "yarn", "beta_fast": 8.0, "beta_slow": 2.0, "truncate": False}
+EXPERTS = {"num_experts": 24, "num_experts_per_tok": 8, "moe_intermediate_size": 128}
+SHARED_EXPERT = {"shared_expert_intermediate_size": 128}
+# Heads of the published sizes, for which the kernels have their own paths.
+HYBRID = {
+    "num_hidden_layers": 4,
+    "num_attention_heads": 3,
+    "num_key_value_heads": 1,
+    "head_dim": 256,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 3,
+    "rope_theta": 1e7,
+}
 
 
 @dataclass(frozen=True)
@@ -127,6 +139,51 @@ VARIANTS = {
             "rope_scaling": YARN | {"type": "yarn"},
         },
         misreading={"rope_scaling": YARN | {"type": "yarn", "attention_factor": 1.0}},
+        dtype="float32",
+    ),
+    "qwen3-moe": Variant(
+        "qwen3_moe",
+        EXPERTS | {"num_key_value_heads": 2, "norm_topk_prob": True},
+        misreading={"norm_topk_prob": False},
+        sharded=True,
+    ),
+    "qwen3-moe-some-dense-layers": Variant(
+        "qwen3_moe",
+        {
+            "num_hidden_layers": 4,
+            "num_key_value_heads": 1,
+            "decoder_sparse_step": 2,
+            "mlp_only_layers": [3],
+            "num_experts": 7,
+            "num_experts_per_tok": 3,
+            "moe_intermediate_size": 72,
+        },
+        misreading={"norm_topk_prob": True},
+    ),
+    "qwen3.5": Variant("qwen3_5_text", HYBRID, misreading={"partial_rotary_factor": 0.5}),
+    "qwen3.5-moe": Variant(
+        "qwen3_5_moe_text",
+        HYBRID | EXPERTS | SHARED_EXPERT,
+        misreading={"num_experts_per_tok": 2},
+        sharded=True,
+    ),
+    "qwen3.5-moe-odd-sizes": Variant(
+        "qwen3_5_moe_text",
+        EXPERTS
+        | {
+            "num_hidden_layers": 3,
+            "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+            "num_key_value_heads": 2,
+            "head_dim": 64,
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 4,
+            "linear_key_head_dim": 40,
+            "linear_value_head_dim": 72,
+            "shared_expert_intermediate_size": 200,
+            "tie_word_embeddings": True,
+            "rope_scaling": YARN | {"rope_type": "yarn"},
+        },
+        misreading={"rope_scaling": None},
         dtype="float32",
     ),
 }

@@ -1,0 +1,111 @@
+"""Which matrices of a checkpoint get which format. Every row is held against transformers."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import quantisers as q
+import torch
+from layouts import (
+    MULTIMODAL,
+    TEXT_ONLY,
+    Layout,
+    as_stored,
+    config_of,
+    named_weights,
+    spare_tensors,
+    write_folder,
+)
+from oracle import Oracle
+from random_checkpoint import random_model
+from transformers import PreTrainedModel
+from variants import VARIANTS, Config, published_config
+
+# Patterns for the ends of modules' names.
+ATTENTION = r"self_attn\.[qkvo]_proj"
+DELTA_NET = r"linear_attn\.(in_proj_qkv|in_proj_z|out_proj)"
+DELTA_GATES = r"linear_attn\.in_proj_[ab]"
+MLPS = r"(gate|up|down)_proj"
+ROUTED_EXPERTS = rf"experts\.\d+\.{MLPS}"
+MIXERS = f"{ATTENTION}|{DELTA_NET}"
+
+QWEN_FP8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+MODELOPT_MIXED = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"}
+COMPRESSED_MIXED = {"quant_method": "compressed-tensors", "format": "mixed-precision"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    variant: str
+    quantization_config: Config
+    quantisers: dict[str, q.Quantiser]  # The first pattern that matches a module decides.
+    layout: Layout = MULTIMODAL
+    stays_packed: bool = True
+
+
+LIKE_THE_35B = {MIXERS: q.modelopt_fp8, f"{MLPS}|lm_head": q.modelopt_nvfp4}
+RECIPES = {
+    "qwen-fp8": Recipe("qwen3.5", QWEN_FP8, {f"{MIXERS}|{MLPS}": q.qwen_fp8}),
+    "qwen-fp8-moe": Recipe(
+        "qwen3-moe",
+        QWEN_FP8,
+        {f"{MIXERS}|{MLPS}": partial(q.qwen_fp8, scale_type=torch.float32)},
+        TEXT_ONLY,
+    ),
+    "modelopt-mixed": Recipe("qwen3.5", MODELOPT_MIXED, LIKE_THE_35B),
+    "modelopt-mixed-moe": Recipe("qwen3.5-moe", MODELOPT_MIXED, LIKE_THE_35B),
+    "modelopt-routed-experts": Recipe(
+        "qwen3.5-moe",
+        {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+        {ROUTED_EXPERTS: q.modelopt_nvfp4},
+    ),
+    "compressed-mixed-moe": Recipe(
+        "qwen3.5-moe",
+        COMPRESSED_MIXED,
+        {
+            f"{DELTA_NET}|{DELTA_GATES}": q.compressed_nvfp4,
+            ATTENTION: q.compressed_fp8_tensor,
+            f"{ROUTED_EXPERTS}|lm_head": q.compressed_fp8_channel,
+            MLPS: q.compressed_fp8_block,
+        },
+    ),
+    # Formats differ within the matrices that are fused, and among one layer's experts.
+    "unfusable": Recipe(
+        "qwen3.5-moe",
+        COMPRESSED_MIXED,
+        {
+            r"q_proj|in_proj_z|experts\.3\.up_proj": q.compressed_nvfp4,
+            f"k_proj|{DELTA_GATES}": q.compressed_fp8_block,
+            f"{ROUTED_EXPERTS}|embed_tokens": q.compressed_fp8_channel,
+        },
+        stays_packed=False,
+    ),
+}
+
+
+def matches(pattern: str, name: str) -> bool:
+    return re.search(rf"(^|\.)({pattern})\.weight$", name) is not None
+
+
+def write_quantised(model: PreTrainedModel, recipe: Recipe, out: Path) -> Path:
+    """Leaves the model with the values that the files mean."""
+    torch.manual_seed(0)
+    tensors, plain = spare_tensors(recipe.layout), {}
+    for name, weight in named_weights(model, recipe.layout).items():
+        pattern = next((pattern for pattern in recipe.quantisers if matches(pattern, name)), None)
+        if pattern is None:
+            plain[name] = weight
+            continue
+        parts, values = recipe.quantisers[pattern](weight)
+        tensors |= {name.removesuffix("weight") + part: parts[part] for part in parts}
+        weight.copy_(values)
+    config = config_of(model, recipe.layout) | {"quantization_config": recipe.quantization_config}
+    return write_folder(out, config, tensors | as_stored(plain))
+
+
+def quantised_oracle(name: str, out: Path, device: str = "cpu", **sizes: object) -> Oracle:
+    """`sizes` go over those of the recipe's variant. `device` is where transformers runs."""
+    recipe = RECIPES[name]
+    model = random_model(published_config(VARIANTS[recipe.variant]) | sizes, device)
+    return Oracle(write_quantised(model, recipe, out), model)

@@ -1,0 +1,75 @@
+"""Make transformers round what the server rounds on purpose, and attend within little memory."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from quantisers import E4M3, E4M3_MAX, FP8_BLOCK
+from recipes import MIXERS, MLPS, matches
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface, PreTrainedModel
+
+QUERIES_AT_ONCE = 1024
+
+
+def to_e4m3(values: Tensor) -> Tensor:
+    return values.clamp(-E4M3_MAX, E4M3_MAX).to(E4M3).to(values.dtype)
+
+
+def attend_in_blocks(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """Causal attention. In FP32, transformers' own holds all the scores: 98 GB at 32,000 tokens."""
+    key, value = (x.repeat_interleave(module.num_key_value_groups, 1) for x in (key, value))
+    positions = torch.arange(query.shape[2], device=query.device)
+    blocks = []
+    # cuDNN would compile a kernel for each block's shape.
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        for start in range(0, len(positions), QUERIES_AT_ONCE):
+            end = start + QUERIES_AT_ONCE
+            seen = positions[start:end, None] >= positions[:end]
+            inputs = query[:, :, start:end], key[:, :, :end], value[:, :, :end]
+            blocks.append(
+                torch.nn.functional.scaled_dot_product_attention(*inputs, seen, scale=scaling)
+            )
+    return torch.cat(blocks, 2).transpose(1, 2).contiguous(), None
+
+
+def attend_to_fp8(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any
+) -> tuple[Tensor, None]:
+    return attend_in_blocks(module, query, to_e4m3(key), to_e4m3(value), *rest, **options)
+
+
+AttentionInterface.register("in_blocks", attend_in_blocks)
+AttentionInterface.register("fp8_cache", attend_to_fp8)
+
+
+@contextmanager
+def fp8_kv_cache(model: PreTrainedModel) -> Iterator[None]:
+    usual = model.config._attn_implementation
+    model.config._attn_implementation = "fp8_cache"
+    try:
+        yield
+    finally:
+        model.config._attn_implementation = usual
+
+
+@contextmanager
+def fp8_inputs(model: PreTrainedModel, tokens: int) -> Iterator[None]:
+    """As LinearOp in kernels/ops.h says, for the first `tokens` of a dense model in Qwen's FP8."""
+
+    def round_input(_: torch.nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        rounded = inputs[0].clone()
+        runs = rounded[:, :tokens].float().unflatten(-1, (-1, FP8_BLOCK))
+        scales = runs.abs().amax(-1, keepdim=True).clamp(min=1e-30) / E4M3_MAX
+        rounded[:, :tokens] = (to_e4m3(runs / scales) * scales).flatten(-2)
+        return rounded
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if matches(f"{MIXERS}|{MLPS}", f"{name}.weight"):
+                hooks.enter_context(module.register_forward_pre_hook(round_input))
+        yield
