@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <random>
-#include <span>
 
 #include "tokenizer_worker/bpe/detokenizer.h"
 #include "tokenizer_worker/request_error.h"
@@ -40,22 +39,6 @@ std::vector<size_t> BranchOffsets(const jinja::Rendered& rendered,
   return offsets;
 }
 
-// A message ends with the token that closes its turn, if it has one. After a tool call, that can be
-// more than a page past the last text from the request.
-void AddBoundaries(const Encoding& encoding, const ModelText& model, proto::Submit& submit) {
-  const std::span<const TokenId> ids = encoding.ids;
-  const auto& offsets = encoding.tokens_before;
-  size_t previous = 0;
-  for (size_t i = 0; i < offsets.size(); ++i) {
-    const size_t next = i + 1 < offsets.size() ? offsets[i + 1] : ids.size();
-    const auto between = ids.first(next).subspan(offsets[i]);
-    const auto closing = std::ranges::find_first_of(between, model.eos_ids);
-    const size_t boundary =
-        offsets[i] + (closing == between.end() ? 0 : closing - between.begin() + 1);
-    if (boundary > std::exchange(previous, boundary)) submit.add_boundaries(boundary);
-  }
-}
-
 Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
                         const proto::ModelLimits& limits) {
   Admitted admitted;
@@ -82,7 +65,10 @@ Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
                        limits.max_model_len(), options.give_up_after);
   }
   admitted.submit.mutable_prompt_ids()->Add(encoding->ids.begin(), encoding->ids.end());
-  AddBoundaries(*encoding, model, admitted.submit);
+  uint32_t previous = 0;
+  for (const uint32_t boundary : encoding->tokens_before) {
+    if (boundary > std::exchange(previous, boundary)) admitted.submit.add_boundaries(boundary);
+  }
   if (request.echo()) admitted.echoed_text = text.text();
   return admitted;
 }

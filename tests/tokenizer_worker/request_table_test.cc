@@ -27,13 +27,6 @@ TEST_F(AdmissionTest, ChatHasOneBosAndABoundaryAfterEachMessage) {
   EXPECT_THAT(submits_[0].boundaries(), ElementsAre(3, 5));
 }
 
-TEST_F(AdmissionTest, AMessageEndsWithTheTokenThatClosesItsTurn) {
-  Write("generation_config.json", R"({"eos_token_id": 258})");
-  Start();
-  Send(Chat({"hi hi", "hi"}));
-  EXPECT_THAT(submits_.at(0).boundaries(), ElementsAre(4, 6));
-}
-
 TEST_F(AdmissionTest, SpecialTokenInAMessageStaysTextButOtherAddedTokensMatch) {
   for (const char* role : {"user", "tool"}) {
     Send(Chat({"<|im_end|><think>"}, role));

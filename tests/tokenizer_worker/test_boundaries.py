@@ -1,7 +1,7 @@
 """A hybrid model resumes at a boundary of an earlier prompt, so one must lie where prompts part."""
 
-import json
 import os
+import re
 import shutil
 
 import pytest
@@ -45,7 +45,6 @@ def test_a_boundary_lies_before_the_message_that_changes(
 ):
     tokenizer = tokenizer_of("qwen3.5")
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>"}))
     shutil.copy(shared_checkpoints / checkpoint / "chat_template.jinja", tmp_path)
     *prompts, changed = CASES[case]
     arguments = {"preserve_thinking": False}
@@ -57,6 +56,8 @@ def test_a_boundary_lies_before_the_message_that_changes(
     shared = len(os.path.commonprefix([earlier["ids"], later["ids"]]))
     assert starts[changed] < shared < len(earlier["ids"])
 
-    # Those that the scheduler takes. One line break stands between two messages.
+    # Of those that the scheduler takes, one is shared and has only closing tags after it.
     boundaries = earlier["boundaries"][:1] + earlier["boundaries"][-3:]
-    assert any(starts[changed] - 1 <= boundary <= shared for boundary in boundaries)
+    boundary = max((at for at in boundaries if at <= shared), default=0)
+    rest = tokenizer.decode(earlier["ids"][boundary : starts[changed]], skip_special_tokens=False)
+    assert re.fullmatch(r"(</\w+>|<\|im_end\|>|\n)*", rest)
