@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/text_file.h"
+#include "common/utf8.h"
 
 namespace sluice {
 namespace {
@@ -66,6 +67,22 @@ void RewriteNonFinite(std::string& text) {
   }
 }
 
+// What stands where the parser stopped, as the end of a message.
+std::string DescribeStop(std::string_view before, std::string_view rest) {
+  constexpr size_t kQuotedBytes = 20;
+  before = before.substr(0, before.find_last_not_of(" \t\r\n") + 1);
+  if (before.ends_with(',') && (rest.starts_with('}') || rest.starts_with(']'))) {
+    return ": remove the comma after the last item";
+  }
+  if (rest.starts_with("//") || rest.starts_with("/*") || rest.starts_with('#')) {
+    return ": JSON has no comments";
+  }
+  rest = rest.substr(0, kQuotedBytes);
+  const std::string_view quoted(
+      rest.begin(), std::ranges::find_if(rest, [](unsigned char byte) { return byte < ' '; }));
+  return quoted.empty() ? "" : fmt::format(", near '{}'", ToValidUtf8(quoted));
+}
+
 }  // namespace
 
 json::value ParseJson(std::string_view text, std::string_view what) {
@@ -85,8 +102,9 @@ json::value ParseJson(std::string_view text, std::string_view what) {
   }
   if (error == json::error::incomplete) throw Error("{} is not valid JSON: it is cut off", what);
   const std::string_view before = text.substr(0, used);
-  throw Error("{} is not valid JSON: {} at line {}, column {}", what, error.message(),
-              std::ranges::count(before, '\n') + 1, used - before.rfind('\n'));
+  throw Error("{} is not valid JSON: {} at line {}, column {}{}", what, error.message(),
+              std::ranges::count(before, '\n') + 1, used - before.rfind('\n'),
+              DescribeStop(before, text.substr(used)));
 }
 
 json::object ReadJsonFile(const std::filesystem::path& path) {

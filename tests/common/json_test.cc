@@ -47,6 +47,13 @@ TEST(ParseJson, NamesTheLineAndColumnOfAFault) {
   EXPECT_THAT(Parsing("{} x"), ThrowsMessage<Error>(HasSubstr("line 1, column 4")));
 }
 
+TEST(ParseJson, SaysWhatStandsAtAFault) {
+  EXPECT_THAT(Parsing("{\"a\": 1,\n}"), ThrowsMessage<Error>(HasSubstr("remove the comma")));
+  EXPECT_THAT(Parsing("// Mine\n{}"), ThrowsMessage<Error>(HasSubstr("no comments")));
+  EXPECT_THAT(Parsing("```json\n{}"), ThrowsMessage<Error>(HasSubstr("near '```json'")));
+  EXPECT_THAT(Parsing("[\xFF]"), ThrowsMessage<Error>(HasSubstr("near '\uFFFD]'")));
+}
+
 TEST(ParseJson, TellsEmptyInputFromInputThatIsCutOff) {
   EXPECT_THAT(Parsing(" \n"), ThrowsMessage<Error>(HasSubstr("the body is empty")));
   EXPECT_THAT(Parsing(R"({"a": [1)"), ThrowsMessage<Error>(HasSubstr("cut off")));
