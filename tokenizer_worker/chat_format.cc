@@ -94,7 +94,8 @@ ChatFormat::ChatFormat(const std::filesystem::path& directory, const TokenizerCo
 // One template, or a list of named ones.
 void ChatFormat::ReadTemplates(const json::value& entry) {
   if (!entry.is_array()) {
-    default_.emplace(AsString(entry, "chat_template"));
+    const std::string_view source = AsString(entry, "chat_template");
+    if (!source.empty()) default_.emplace(source);
     return;
   }
   for (const json::value& item : entry.get_array()) {

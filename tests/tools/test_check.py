@@ -10,6 +10,7 @@ import struct
 import pytest
 import tiny_llama
 from command import facts, run, stand_in
+from recipes import quantised_oracle
 from server import Server
 
 
@@ -20,6 +21,11 @@ def folder(tiny_model, tmp_path):
 
 def check(folder, *flags, **env):
     return run("check", folder, "--device", "cpu", *flags, **env)
+
+
+def faults(result):
+    assert result.returncode == 1
+    return result.stderr.split("sluice: error: ")[1].splitlines()
 
 
 def size(result, label):
@@ -104,23 +110,21 @@ def test_a_cgroup_limit_shrinks_the_plan_and_then_refuses_the_model(folder, tmp_
     grow_vocabulary(folder, 1 << 18)
     assert check(folder).returncode == 0
     result = check(folder, **cgroup(tmp_path, 100_000_000, 20_000_000))
-    assert result.returncode == 1
-    assert re.search(r"needs 13\d\.\d MB for weights.* has 80.0 MB", facts(result, "FAULT")[0])
+    assert re.search(r"needs 13\d\.\d MB for weights.* has 80.0 MB", faults(result)[0])
 
 
 def test_faults_in_the_weights_and_in_the_tokenizer_are_both_shown(folder):
     os.truncate(folder / "model.safetensors", 100_000)
     os.truncate(folder / "tokenizer.json", 100)
     result = check(folder)
-    assert result.returncode == 1
-    weights, tokenizer = facts(result, "FAULT")
+    weights, tokenizer = faults(result)
     assert re.search("model.safetensors .*incomplete", weights)
     assert re.search("tokenizer.json .*cut off", tokenizer)
 
 
 def test_a_broken_config_is_one_fault(folder):
     (folder / "config.json").write_text("{")
-    assert len(facts(check(folder), "FAULT")) == 1
+    assert len(faults(check(folder))) == 1
 
 
 @pytest.mark.parametrize(
@@ -134,17 +138,17 @@ def test_a_broken_config_is_one_fault(folder):
 def test_a_template_that_cannot_work_is_a_fault(folder, template, cause):
     (folder / "chat_template.jinja").write_text(template)
     result = check(folder)
-    assert result.returncode == 1
-    assert re.search(cause, facts(result, "FAULT")[0])
+    assert re.search(cause, faults(result)[0])
 
 
 def test_a_tokenizer_with_more_tokens_than_the_model_is_a_fault(folder):
     grow_vocabulary(folder, 256)
-    assert "ids are 0 to 255" in facts(check(folder), "FAULT")[0]
+    assert "ids are 0 to 255" in faults(check(folder))[0]
 
 
-def test_a_base_model_needs_no_template(folder):
-    change(folder / "tokenizer_config.json", chat_template=None)
+@pytest.mark.parametrize("template", [None, ""])
+def test_a_base_model_needs_no_template(folder, template):
+    change(folder / "tokenizer_config.json", chat_template=template)
     result = check(folder)
     assert result.returncode == 0
     assert facts(result, "chat template")[0].startswith("none")
@@ -154,3 +158,11 @@ def test_a_bare_infinity_loads(folder):
     change(folder / "config.json", time_step_limit=[0.0, math.inf], floor=-math.inf)
     assert "Infinity" in (folder / "config.json").read_text()
     assert check(folder).returncode == 0
+
+
+def test_a_hybrids_plan_has_the_states_asked_for(tmp_path):
+    folder = quantised_oracle("qwen-fp8", tmp_path).folder
+    states = facts(check(folder, "--state-cache-size", 37), "recurrent states")
+    assert re.search(r"B  37 of ", states[0])
+    [fault] = faults(check(folder, "--state-cache-size", 5, "--max-running-requests", 4))
+    assert "must be at least 6" in fault

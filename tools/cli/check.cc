@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <limits>
@@ -106,12 +109,12 @@ int Run(const CheckCommand& command) {
   PrintFact("folder", folder.string());
 
   // A fault in the weights' files does not hide one in the tokenizer's. Both read config.json.
-  std::set<std::string> faults;
+  std::vector<std::string> faults;
   const auto attempt = [&](const auto& part) {
     try {
       part();
     } catch (const Error& fault) {
-      if (faults.insert(fault.what()).second) PrintFact("FAULT", fault.what());
+      if (std::ranges::count(faults, fault.what()) == 0) faults.emplace_back(fault.what());
     }
   };
   uint32_t vocab_size = kUnlimited;
@@ -121,7 +124,7 @@ int Run(const CheckCommand& command) {
     vocab_size = model.plan().limits.vocab_size();
   });
   attempt([&] { CheckText(folder, vocab_size); });
-  if (!faults.empty()) throw Error("{} cannot be served: see FAULT above", command.model.model);
+  if (!faults.empty()) throw Error("{}", fmt::join(faults, "\n"));
   std::cout << "No fault found.\n";
   return EXIT_SUCCESS;
 }
