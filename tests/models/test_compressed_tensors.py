@@ -12,6 +12,7 @@ from replies import ask, completion, random_ids, serve
 from variants import VARIANTS, published_config
 
 package = pytest.importorskip("compressed_tensors")
+compressors = pytest.importorskip("compressed_tensors.compressors")
 quantization = pytest.importorskip("compressed_tensors.quantization")
 
 # The package's preset schemes, and the modules that get each.
@@ -61,6 +62,20 @@ def calibrate(module):
             parameter.data.fill_(1)
 
 
+def decompress(module):
+    """The package's decompress_module computes NVFP4 in BF16, so its parts are called for FP32."""
+    if not hasattr(module, "weight_global_scale"):
+        compressors.decompress_module(module)
+        return module.weight.data
+    rows, pairs = module.weight_packed.shape
+    return quantization.dequantize(
+        compressors.unpack_fp4_from_uint8(module.weight_packed, rows, 2 * pairs, torch.float32),
+        module.weight_scale.float(),
+        args=module.quantization_scheme.weights,
+        global_scale=module.weight_global_scale,
+    ).detach()
+
+
 def write_with_package(schemes, out):
     """Returns the model, with the weights that the package reads back."""
     torch.manual_seed(0)
@@ -82,9 +97,8 @@ def write_with_package(schemes, out):
     compressor.compress_model(tree)
     write_folder(out, config_of(model, MULTIMODAL), as_stored(weights) | tree.state_dict())
     compressor.update_config(out)
-    compressor.decompress_model(tree)
     for name, weight in chosen.items():
-        values = tree.get_submodule(name.removesuffix(".weight")).weight.data
+        values = decompress(tree.get_submodule(name.removesuffix(".weight")))
         assert 0 < (values - weight).norm() < 0.2 * weight.norm()
         weight.copy_(values)
     return model

@@ -75,7 +75,7 @@ def test_a_multimodal_model_that_transformers_saved_agrees(variant, tied, tmp_pa
     [
         ("Qwen--Qwen3-30B-A3B-FP8", "qwen-fp8-moe"),
         ("Qwen--Qwen3.5-27B", None),
-        ("Qwen--Qwen3.6-35B-A3B-FP8", "qwen-fp8"),
+        ("Qwen--Qwen3.5-122B-A10B-FP8", "qwen-fp8"),
         ("nvidia--Qwen3.6-27B-NVFP4", "modelopt-mixed"),
         ("nvidia--Qwen3.6-35B-A3B-NVFP4", "modelopt-mixed-moe"),
     ],

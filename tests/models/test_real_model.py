@@ -3,6 +3,7 @@
 import pytest
 from oracle import Oracle
 from replies import PAGE_TOKENS, ask, ask_together, chat, completion, serve
+from rounding import fp8_kv_cache
 
 pytestmark = pytest.mark.xdist_group("real-model")
 
@@ -49,6 +50,12 @@ def test_concurrent_requests_agree(server, oracle, report):
     bodies = [chat([user(question)], 20, temperature=1.0) for question in QUESTIONS]
     bodies.append(completion("A sluice is a gate that controls the flow of water.", 8, echo=True))
     report(oracle.assert_parity(ask_together(server, bodies)))
+
+
+def test_an_fp8_kv_cache_agrees_with_its_rounding_simulated(oracle, device, report):
+    bodies = [chat([user(question)], 40, temperature=1.0) for question in QUESTIONS]
+    with serve(oracle.folder, device, "--kv-cache-dtype", "fp8") as server:
+        report(oracle.assert_parity(ask_together(server, bodies), fp8_kv_cache))
 
 
 def test_greedy_text_is_that_of_transformers(server, oracle, report):

@@ -70,12 +70,13 @@ RECIPES = {
             MLPS: q.compressed_fp8_block,
         },
     ),
-    # Formats differ within the matrices that are fused, and among one layer's experts.
+    # Formats differ within the matrices that are fused, and among one layer's experts. The
+    # columns of out_proj are not a multiple of 128.
     "unfusable": Recipe(
-        "qwen3.5-moe",
+        "qwen3.5-moe-odd-sizes",
         COMPRESSED_MIXED,
         {
-            r"q_proj|in_proj_z|experts\.3\.up_proj": q.compressed_nvfp4,
+            r"q_proj|in_proj_z|out_proj|experts\.3\.up_proj": q.compressed_nvfp4,
             f"k_proj|{DELTA_GATES}": q.compressed_fp8_block,
             f"{ROUTED_EXPERTS}|embed_tokens": q.compressed_fp8_channel,
         },
