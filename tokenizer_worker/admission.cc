@@ -25,6 +25,20 @@ std::string DecodePrompt(const proto::TokenIds& prompt, const PieceTable& pieces
   return text;
 }
 
+// The offsets at which a later prompt may part from this one.
+std::vector<size_t> BranchOffsets(const jinja::Rendered& rendered,
+                                  const proto::Conversation& conversation) {
+  std::vector<size_t> offsets = rendered.message_ends;
+  if (offsets.empty() || conversation.tools_json().empty()) return offsets;
+  const std::string& role = conversation.messages(0).role();
+  if (role == "system" || role == "developer") return offsets;
+  // The tools then stand for the system prompt, which ends where the first message begins.
+  const auto first =
+      std::ranges::lower_bound(rendered.from_request, offsets[0], {}, &jinja::Range::end);
+  offsets.insert(offsets.begin(), first->begin);
+  return offsets;
+}
+
 Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
                         const proto::ModelLimits& limits) {
   Admitted admitted;
@@ -39,8 +53,9 @@ Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
                                  : jinja::Rendered{.text = request.text()};
   MarkedText text(std::move(rendered.text));
   for (const auto& [begin, end] : rendered.from_request) text.MarkLiteral(begin, end);
+  const std::vector<size_t> offsets = BranchOffsets(rendered, request.conversation());
   const EncodeOptions options{.frame = !request.has_conversation(),
-                              .offsets = rendered.message_ends,
+                              .offsets = offsets,
                               .give_up_after = limits.max_model_len() + kCountedExcess};
   const std::optional<Encoding> encoding = model.tokenizer.Encode(text, options);
   if (!encoding) {
