@@ -56,6 +56,8 @@ class CudaBackend final : public Backend {
     blas_.reset(queue_.blas);
     queue_.num_multiprocessors = properties_.multiProcessorCount;
     queue_.dependent_launch = properties_.major >= 9;
+    queue_.warpgroup_mma = properties_.major == 9 &&
+        std::string_view(SLUICE_CUDA_ARCHITECTURES).find("90a") != std::string_view::npos;
     queue_.block_fp8 =
         properties_.major == 9 && CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900;
     counters_ = Allocate(Queue::kNumCounters * sizeof(int));

@@ -20,6 +20,7 @@ struct Queue {
   int num_multiprocessors = 0;
   bool dependent_launch = false;  // Whether a kernel may start before the one ahead of it ends.
   bool block_fp8 = false;         // Whether cuBLASLt multiplies block-scaled FP8.
+  bool warpgroup_mma = false;     // Whether the GPU and this build have Hopper's wgmma.
   // For blocks to count their arrivals. They are 0 before a kernel, which leaves them so.
   int* counters = nullptr;
 };
