@@ -1,13 +1,14 @@
 #include "kernels/weight.h"
 
 #include <array>
+#include <cmath>
 
 #include "kernels/floats.h"
 
 namespace sluice {
 
 const char* FormatName(WeightFormat format) {
-  constexpr std::array kNames = {"FP32", "FP16", "BF16", "FP8", "block FP8", "NVFP4"};
+  constexpr std::array kNames = {"FP32", "FP16", "BF16", "FP8", "block FP8", "NVFP4", "MXFP4"};
   return kNames.at(static_cast<size_t>(format));
 }
 
@@ -27,6 +28,9 @@ void DecodeRow(const Weight& weight, int row, float* out) {
     } else if (weight.format == WeightFormat::kFp8Block) {
       const size_t block = (row / kFp8BlockSize * cols + col) / kFp8BlockSize;
       out[col] = E4M3ToFloat(elements[col]) * reinterpret_cast<const float*>(block_scales)[block];
+    } else if (weight.format == WeightFormat::kMxfp4) {
+      out[col] = std::ldexp(E2M1ToFloat(elements[col / 2] >> (col % 2 * 4)),
+                            block_scales[(row * cols + col) / kMxfp4BlockSize] - 127);
     } else {
       out[col] = E2M1ToFloat(elements[col / 2] >> (col % 2 * 4)) *
                  E4M3ToFloat(block_scales[(row * cols + col) / kNvfp4BlockSize]) * row_scales[row];

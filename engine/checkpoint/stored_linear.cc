@@ -1,7 +1,10 @@
 #include "engine/checkpoint/stored_linear.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "common/error.h"
 #include "kernels/floats.h"
@@ -9,7 +12,8 @@
 namespace sluice {
 namespace {
 
-constexpr std::string_view kSupported = "Sluice reads BF16, FP16, FP32, FP8 and NVFP4";
+constexpr std::string_view kSupported =
+    "Sluice reads BF16, FP16, FP32, FP8, NVFP4 and gpt-oss's MXFP4";
 
 int BlocksOf(int size) { return (size + kFp8BlockSize - 1) / kFp8BlockSize; }
 
@@ -61,6 +65,57 @@ void RefuseUnless(const Config& config, std::string_view key,
                                  config.Text(key), kSupported));
 }
 
+// Where the file's row belongs.
+size_t PlaceOfRow(const StoredLinear& linear, size_t row) {
+  return linear.interleaved ? row % 2 * (linear.shape.rows / 2) + row / 2 : row;
+}
+
+// Reads all of the matrix's rows of `tensor`, through a buffer that stays in the cache.
+void ReadRows(const StoredLinear& linear, const StoredTensor& tensor, size_t row_bytes,
+              std::byte* out) {
+  const size_t rows = linear.shape.rows;
+  const uint64_t start = linear.index * rows * row_bytes;
+  if (!linear.interleaved) return tensor.Read(start, rows * row_bytes, out);
+  const size_t step = std::clamp<size_t>((size_t{512} << 10) / row_bytes, 1, rows);
+  std::vector<std::byte> buffer(step * row_bytes);
+  for (size_t first = 0; first < rows; first += step) {
+    const size_t count = std::min(step, rows - first);
+    tensor.Read(start + first * row_bytes, count * row_bytes, buffer.data());
+    for (size_t i = 0; i < count; ++i) {
+      std::memcpy(out + PlaceOfRow(linear, first + i) * row_bytes, &buffer[i * row_bytes],
+                  row_bytes);
+    }
+  }
+}
+
+template <class Element>
+void ReadTransposed(const StoredLinear& linear, Element* out) {
+  constexpr size_t kStep = 32;  // Columns: a cache line or two of each row.
+  const size_t rows = linear.shape.rows;
+  const size_t cols = linear.shape.cols;
+  std::vector<Element> buffer(kStep * rows);
+  for (size_t first = 0; first < cols; first += kStep) {
+    const size_t count = std::min(kStep, cols - first);
+    linear.elements->Read((linear.index * cols + first) * rows * sizeof(Element),
+                          count * rows * sizeof(Element), buffer.data());
+    for (size_t row = 0; row < rows; ++row) {
+      Element* const to = out + PlaceOfRow(linear, row) * cols + first;
+      for (size_t i = 0; i < count; ++i) to[i] = buffer[i * rows + row];
+    }
+  }
+}
+
+uint8_t LargestByte(const std::byte* bytes, size_t size) {
+  std::array<uint8_t, 16> largest{};  // Sixteen lanes let the compiler vectorise.
+  for (size_t i = 0; i + largest.size() <= size; i += largest.size()) {
+    for (size_t j = 0; j < largest.size(); ++j)
+      largest[j] = std::max(largest[j], static_cast<uint8_t>(bytes[i + j]));
+  }
+  for (size_t i = size - size % largest.size(); i < size; ++i)
+    largest[0] = std::max(largest[0], static_cast<uint8_t>(bytes[i]));
+  return std::ranges::max(largest);
+}
+
 }  // namespace
 
 StoredLinear StoredLinear::Find(const Checkpoint& checkpoint, const std::string& module, int rows,
@@ -88,17 +143,39 @@ StoredLinear StoredLinear::Find(const Checkpoint& checkpoint, const std::string&
   return linear;
 }
 
-StoredLinear StoredLinear::Slice(const StoredTensor& stack, int index, int count, int rows,
-                                 int cols) {
-  stack.ExpectShape({count, rows, cols});
+StoredLinear StoredLinear::First(const StoredTensor& stack, int count, int rows, int cols,
+                                 bool transposed) {
+  stack.ExpectShape(transposed ? Shape{count, cols, rows} : Shape{count, rows, cols});
   if (cols % 8 != 0) stack.Refuse("must have a multiple of 8 columns");
   return {.shape = {.format = FormatOf(FloatTypeOf(stack)), .rows = rows, .cols = cols},
           .elements = &stack,
-          .offset = stack.bytes / count * index};
+          .transposed = transposed};
+}
+
+StoredLinear StoredLinear::FirstMxfp4(const StoredTensor& blocks, const StoredTensor& scales,
+                                      int count, int rows, int cols) {
+  if (cols % kMxfp4BlockSize != 0) blocks.Refuse("must have a multiple of 32 inputs");
+  for (const StoredTensor* tensor : {&blocks, &scales}) {
+    if (tensor->dtype != "U8") tensor->Refuse(fmt::format("is {}, but must be U8", tensor->dtype));
+  }
+  blocks.ExpectShape({count, rows, cols / kMxfp4BlockSize, kMxfp4BlockSize / 2});
+  scales.ExpectShape({count, rows, cols / kMxfp4BlockSize});
+  return {.shape = {.format = WeightFormat::kMxfp4, .rows = rows, .cols = cols},
+          .elements = &blocks,
+          .block_scales = &scales};
 }
 
 void StoredLinear::ReadElements(int first_row, int rows, std::byte* out) const {
-  elements->Read(offset + first_row * RowBytes(shape), rows * RowBytes(shape), out);
+  const size_t row_bytes = RowBytes(shape);
+  if (in_order()) {
+    const uint64_t rows_before = static_cast<uint64_t>(index) * shape.rows + first_row;
+    return elements->Read(rows_before * row_bytes, rows * row_bytes, out);
+  }
+  CHECK_EQ(rows, shape.rows);
+  if (!transposed) return ReadRows(*this, *elements, row_bytes, out);
+  if (shape.format == WeightFormat::kF32)
+    return ReadTransposed(*this, reinterpret_cast<uint32_t*>(out));
+  ReadTransposed(*this, reinterpret_cast<uint16_t*>(out));
 }
 
 void StoredLinear::ReadBlockScales(std::byte* out) const {
@@ -106,17 +183,21 @@ void StoredLinear::ReadBlockScales(std::byte* out) const {
     std::ranges::copy(ReadFloats(*block_scales), reinterpret_cast<float*>(out));
     return;
   }
-  block_scales->Read(0, block_scales->bytes, out);
-  // The kernels ignore a scale's sign, and have no NaN. Sixteen lanes let the compiler vectorise.
-  std::array<uint8_t, 16> largest{};
-  const size_t size = block_scales->bytes;
-  for (size_t i = 0; i + largest.size() <= size; i += largest.size()) {
-    for (size_t j = 0; j < largest.size(); ++j)
-      largest[j] = std::max(largest[j], static_cast<uint8_t>(out[i + j]));
+  const size_t bytes = BlockScaleBytes(shape);
+  ReadRows(*this, *block_scales, bytes / shape.rows, out);
+  // The kernels ignore a scale's sign, and have no NaN.
+  const uint8_t largest = LargestByte(out, bytes);
+  if (shape.format == WeightFormat::kNvfp4 && largest >= 0x7F) {
+    block_scales->Refuse("holds a negative scale or a NaN");
   }
-  for (size_t i = size - size % largest.size(); i < size; ++i)
-    largest[0] = std::max(largest[0], static_cast<uint8_t>(out[i]));
-  if (std::ranges::max(largest) >= 0x7F) block_scales->Refuse("holds a negative scale or a NaN");
+  if (largest == 0xFF) block_scales->Refuse("holds a NaN");
+}
+
+void StoredLinear::ReadBias(float* out) const {
+  const FloatType type = FloatTypeOf(*bias);
+  std::vector<std::byte> raw(shape.rows * SizeOf(type));
+  ReadRows(*this, *bias, SizeOf(type), raw.data());
+  ConvertFloats(out, FloatType::kF32, raw.data(), type, shape.rows);
 }
 
 void StoredLinear::ReadRowScales(float* out) const {
@@ -128,6 +209,7 @@ void StoredLinear::ReadRowScales(float* out) const {
 }
 
 std::vector<float> StoredLinear::ReadDecoded(int first_row, int rows) const {
+  CHECK(shape.format != WeightFormat::kMxfp4);
   std::vector<uint8_t> raw(rows * RowBytes(shape));
   ReadElements(first_row, rows, reinterpret_cast<std::byte*>(raw.data()));
   const size_t cols = shape.cols;
@@ -159,7 +241,7 @@ std::vector<float> StoredLinear::ReadDecoded(int first_row, int rows) const {
 
 void RefuseUnknownQuantisation(const Config& config) {
   const Config quantisation = config.Section("quantization_config");
-  RefuseUnless(quantisation, "quant_method", {"fp8", "modelopt", "compressed-tensors"});
+  RefuseUnless(quantisation, "quant_method", {"fp8", "modelopt", "compressed-tensors", "mxfp4"});
   RefuseUnless(quantisation, "fmt", {"e4m3"});
   RefuseUnless(quantisation, "quant_algo",
                {"FP8", "FP8_PER_CHANNEL_PER_TOKEN", "NVFP4", "W4A16_NVFP4", "MIXED_PRECISION"});

@@ -16,23 +16,39 @@ struct StoredLinear {
   // Checks the tensors of `module`. Throws an Error if they are not such a matrix.
   static StoredLinear Find(const Checkpoint& checkpoint, const std::string& module, int rows,
                            int cols);
-  // Matrix `index` of a tensor of shape [count, rows, cols].
-  static StoredLinear Slice(const StoredTensor& stack, int index, int count, int rows, int cols);
+  // The first matrix of a plain tensor of shape [count, rows, cols], or if it is transposed, of
+  // shape [count, cols, rows].
+  static StoredLinear First(const StoredTensor& stack, int count, int rows, int cols,
+                            bool transposed = false);
+  // Likewise, of elements of shape [count, rows, cols / 32, 16] and their scales.
+  static StoredLinear FirstMxfp4(const StoredTensor& blocks, const StoredTensor& scales, int count,
+                                 int rows, int cols);
+
+  // Whether a range of its rows is a range of the file. If not, all rows are read at once.
+  bool in_order() const { return !transposed && !interleaved; }
 
   // Each reads one part of the record that Weight describes.
   void ReadElements(int first_row, int rows, std::byte* out) const;
   void ReadBlockScales(std::byte* out) const;
   void ReadRowScales(float* out) const;
-  // Reads rows as plain numbers.
+  void ReadBias(float* out) const;
+  // Reads rows as plain numbers. Not for MXFP4, which always stays packed.
   std::vector<float> ReadDecoded(int first_row, int rows) const;
 
   Weight shape;  // Without data.
   const StoredTensor* elements = nullptr;
-  uint64_t offset = 0;  // Into `elements`, in bytes.
+  int index = 0;  // Of the matrix, where the tensors hold several.
   const StoredTensor* block_scales = nullptr;
   const StoredTensor* row_scales = nullptr;  // One for each row, or one for all.
   bool divides = false;                      // By the row scale, rather than multiplying.
+  const StoredTensor* bias = nullptr;        // An expert's, which goes into its record.
+  bool transposed = false;
+  bool interleaved =
+      false;  // The file's even rows are the first half, and its odd ones the second.
 };
+
+// Weights that become one matrix, one below the other.
+using Stack = std::vector<StoredLinear>;
 
 // Throws an Error, naming it, if the config describes a quantisation that StoredLinear would
 // misread.

@@ -1,20 +1,54 @@
 #include "engine/checkpoint/weight_loader.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "kernels/floats.h"
 
 namespace sluice {
 namespace {
 
-bool CanStayPacked(const Stack& stack) {
-  const Weight& shape = stack.front().shape;
+bool CanStayPacked(const Stack* stack) {
+  const Weight& shape = stack->front().shape;
+  if (shape.format == WeightFormat::kMxfp4) return true;
   const auto ends_a_block = [](const StoredLinear& part) {
     return part.shape.rows % kFp8BlockSize == 0;
   };
   return shape.cols % kQuantisedColumnMultiple == 0 &&
          (shape.format != WeightFormat::kFp8Block ||
-          std::all_of(stack.begin(), stack.end() - 1, ends_a_block));
+          std::all_of(stack->begin(), stack->end() - 1, ends_a_block));
+}
+
+Weight ShapeOf(const Stack& stack, WeightFormat format) {
+  Weight weight{.format = format, .cols = stack.front().shape.cols};
+  for (const StoredLinear& part : stack) weight.rows += part.shape.rows;
+  return weight;
+}
+
+void PlaceElements(const StoredLinear& part, const Weight& weight, std::byte* place,
+                   std::vector<Transfer>& transfers) {
+  const size_t row_bytes = RowBytes(weight);
+  const int step = part.in_order()
+                       ? std::max(static_cast<int>(Transfer::kUsualBytes / row_bytes), 1)
+                       : part.shape.rows;
+  for (int first = 0; first < part.shape.rows; first += step) {
+    const int rows = std::min(step, part.shape.rows - first);
+    const auto fill = [part, first, rows, format = weight.format](std::byte* out) {
+      if (format == part.shape.format) return part.ReadElements(first, rows, out);
+      const std::vector<float> values = part.ReadDecoded(first, rows);
+      ConvertFloats(out, static_cast<FloatType>(format), values.data(), FloatType::kF32,
+                    values.size());
+    };
+    transfers.push_back({place + first * row_bytes, rows * row_bytes, fill});
+  }
+}
+
+void PlaceBiases(const Stack& stack, std::byte* place, std::vector<Transfer>& transfers) {
+  for (const StoredLinear& part : stack) {
+    transfers.push_back({place, part.shape.rows * sizeof(float),
+                         [part](std::byte* out) { part.ReadBias(reinterpret_cast<float*>(out)); }});
+    place += transfers.back().bytes;
+  }
 }
 
 }  // namespace
@@ -30,12 +64,12 @@ Stack WeightLoader::Find(const std::vector<Projection>& projections, int cols) c
   return stack;
 }
 
-WeightFormat WeightLoader::CommonFormat(std::span<const Stack> stacks) const {
-  const WeightFormat first = stacks.front().front().shape.format;
+WeightFormat WeightLoader::CommonFormat(const std::vector<const Stack*>& stacks) const {
+  const WeightFormat first = stacks.front()->front().shape.format;
   bool alike = true;
   bool quantised = false;
-  for (const Stack& stack : stacks) {
-    for (const StoredLinear& part : stack) {
+  for (const Stack* stack : stacks) {
+    for (const StoredLinear& part : *stack) {
       alike &= part.shape.format == first;
       quantised |= IsQuantised(part.shape.format);
     }
@@ -45,64 +79,81 @@ WeightFormat WeightLoader::CommonFormat(std::span<const Stack> stacks) const {
   return FormatOf(backend_.WeightType(alike ? static_cast<FloatType>(first) : FloatType::kF32));
 }
 
-void WeightLoader::PlaceElements(const StoredLinear& part, const Weight& weight, std::byte* place) {
-  const size_t row_bytes = RowBytes(weight);
-  const int step = std::max(static_cast<int>(Transfer::kUsualBytes / row_bytes), 1);
-  for (int first = 0; first < part.shape.rows; first += step) {
-    const int rows = std::min(step, part.shape.rows - first);
-    const auto fill = [part, first, rows, format = weight.format](std::byte* out) {
-      if (format == part.shape.format) return part.ReadElements(first, rows, out);
-      const std::vector<float> values = part.ReadDecoded(first, rows);
-      ConvertFloats(out, static_cast<FloatType>(format), values.data(), FloatType::kF32,
-                    values.size());
-    };
-    transfers_.push_back({place + first * row_bytes, rows * row_bytes, fill});
-  }
-}
-
-Weight WeightLoader::Matrix(const Stack& stack, WeightFormat format) {
-  Weight weight{.format = format, .cols = stack.front().shape.cols};
-  for (const StoredLinear& part : stack) weight.rows += part.shape.rows;
-  std::byte* const record = arena_.Take(WeightBytes(weight));
-  weight.data = record;
-
+void WeightLoader::PlaceMatrix(const Stack& stack, const Weight& weight, std::byte* record,
+                               std::vector<Transfer>& transfers) {
   std::byte* next = record;
   for (const StoredLinear& part : stack) {
-    used_.insert({part.elements, part.block_scales, part.row_scales});
-    PlaceElements(part, weight, next);
+    used_.insert({part.elements, part.block_scales, part.row_scales, part.bias});
+    PlaceElements(part, weight, next, transfers);
     const size_t bytes = part.shape.rows * RowBytes(weight);
-    if (IsQuantised(part.shape.format) && !IsQuantised(format)) unpacked_bytes_ += bytes;
+    if (IsQuantised(part.shape.format) && !IsQuantised(weight.format)) unpacked_bytes_ += bytes;
     next += bytes;
   }
   if (BlockScaleBytes(weight) > 0) {
     next = record + BlockScalesOffset(weight);
     for (const StoredLinear& part : stack) {
-      transfers_.push_back({next, BlockScaleBytes(part.shape),
-                            [part](std::byte* out) { part.ReadBlockScales(out); }});
-      next += transfers_.back().bytes;
+      transfers.push_back({next, BlockScaleBytes(part.shape),
+                           [part](std::byte* out) { part.ReadBlockScales(out); }});
+      next += transfers.back().bytes;
     }
   }
-  if (HasRowScales(format)) {
+  if (HasRowScales(weight.format)) {
     next = record + RowScalesOffset(weight);
     for (const StoredLinear& part : stack) {
-      transfers_.push_back({next, part.shape.rows * sizeof(float), [part](std::byte* out) {
-                              part.ReadRowScales(reinterpret_cast<float*>(out));
-                            }});
-      next += transfers_.back().bytes;
+      transfers.push_back({next, part.shape.rows * sizeof(float), [part](std::byte* out) {
+                             part.ReadRowScales(reinterpret_cast<float*>(out));
+                           }});
+      next += transfers.back().bytes;
     }
   }
+}
+
+Weight WeightLoader::Matrix(const Stack& stack, WeightFormat format) {
+  Weight weight = ShapeOf(stack, format);
+  std::byte* const record = arena_.Take(WeightBytes(weight));
+  PlaceMatrix(stack, weight, record, transfers_);
+  weight.data = record;
   return weight;
 }
 
 Weight WeightLoader::Matrix(const std::vector<Projection>& projections, int cols) {
   const Stack stack = Find(projections, cols);
-  return Matrix(stack, CommonFormat({&stack, 1}));
+  return Matrix(stack, CommonFormat({&stack}));
 }
 
 Weight WeightLoader::PlainMatrix(const Projection& projection, int cols) {
   const Stack stack = Find({projection}, cols);
-  const WeightFormat format = CommonFormat({&stack, 1});
+  const WeightFormat format = CommonFormat({&stack});
   return Matrix(stack, IsQuantised(format) ? WeightFormat::kBF16 : format);
+}
+
+ExpertsOp WeightLoader::ExpertLayout(std::span<const StoredExpert> experts) const {
+  std::vector<const Stack*> stacks;
+  for (const StoredExpert& expert : experts)
+    stacks.insert(stacks.end(), {&expert.gate_up, &expert.down});
+  const WeightFormat format = CommonFormat(stacks);
+  const StoredExpert& first = experts.front();
+  return {.gate_up = ShapeOf(first.gate_up, format),
+          .down = ShapeOf(first.down, format),
+          .biased = first.down.front().bias != nullptr};
+}
+
+std::vector<Transfer> WeightLoader::ExpertTransfers(const StoredExpert& expert,
+                                                    const ExpertsOp& layout, std::byte* record) {
+  std::vector<Transfer> transfers;
+  PlaceMatrix(expert.gate_up, layout.gate_up, record, transfers);
+  PlaceMatrix(expert.down, layout.down, record + layout.down_offset(), transfers);
+  if (layout.biased) {
+    PlaceBiases(expert.gate_up, record + layout.gate_up_bias_offset(), transfers);
+    PlaceBiases(expert.down, record + layout.down_bias_offset(), transfers);
+  }
+  return transfers;
+}
+
+const std::byte* WeightLoader::Expert(const StoredExpert& expert, const ExpertsOp& layout) {
+  std::byte* const record = arena_.Take(layout.record_bytes());
+  std::ranges::move(ExpertTransfers(expert, layout, record), std::back_inserter(transfers_));
+  return record;
 }
 
 void WeightLoader::PlaceFloats(const std::string& name, const Shape& shape, float offset,

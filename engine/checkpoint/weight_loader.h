@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/arena.h"
-#include "engine/checkpoint/stored_linear.h"
+#include "engine/checkpoint/stored_experts.h"
 #include "engine/checkpoint/transfers.h"
 
 namespace sluice {
@@ -17,9 +17,6 @@ struct Projection {
   int rows = 0;
 };
 
-// Weights that become one matrix, one below the other.
-using Stack = std::vector<StoredLinear>;
-
 // Layers ask it for their weights. It checks each against the headers and gives it its place at
 // once, but reads nothing: it lists the transfers that will.
 class WeightLoader {
@@ -28,15 +25,18 @@ class WeightLoader {
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
 
-  Stack Find(const std::vector<Projection>& projections, int cols) const;
-  // The format that all of the stacks can have: their own, if they agree and the kernels take their
-  // sizes, and otherwise a plain one.
-  WeightFormat CommonFormat(std::span<const Stack> stacks) const;
-  // Takes the place right after the matrix before it.
-  Weight Matrix(const Stack& stack, WeightFormat format);
   Weight Matrix(const std::vector<Projection>& projections, int cols);
   // A matrix that is not quantised, whatever the checkpoint has.
   Weight PlainMatrix(const Projection& projection, int cols);
+
+  // An op with only the sizes, the format and `biased` of the record that all of them can have.
+  ExpertsOp ExpertLayout(std::span<const StoredExpert> experts) const;
+  // Places one expert's record among the weights.
+  const std::byte* Expert(const StoredExpert& expert, const ExpertsOp& layout);
+  // For a record that lies elsewhere: the transfers that fill it, which transfers() leaves out.
+  // They are in order, and lie within layout.record_bytes() of `record`.
+  std::vector<Transfer> ExpertTransfers(const StoredExpert& expert, const ExpertsOp& layout,
+                                        std::byte* record);
 
   // The projections' biases, one after the other.
   const float* Biases(const std::vector<Projection>& projections);
@@ -56,7 +56,13 @@ class WeightLoader {
 
  private:
   const std::byte* Constant(std::span<const std::byte> bytes);
-  void PlaceElements(const StoredLinear& part, const Weight& weight, std::byte* place);
+  Stack Find(const std::vector<Projection>& projections, int cols) const;
+  // The format that all of the stacks can have: their own, if they agree and the kernels take their
+  // sizes, and otherwise a plain one.
+  WeightFormat CommonFormat(const std::vector<const Stack*>& stacks) const;
+  Weight Matrix(const Stack& stack, WeightFormat format);
+  void PlaceMatrix(const Stack& stack, const Weight& weight, std::byte* record,
+                   std::vector<Transfer>& transfers);
   void PlaceFloats(const std::string& name, const Shape& shape, float offset, float* place);
 
   const Checkpoint& checkpoint_;

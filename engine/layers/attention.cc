@@ -49,16 +49,18 @@ Attention::Attention(ModelSource& source, const std::string& module, RmsNorm nor
   qkv_ = {.norm = norm,
           .weight = weights.Matrix(qkv, source.hidden_size),
           .bias = options.qkv_bias ? weights.Biases(qkv) : nullptr};
-  attention_ = {.num_heads = options.num_heads,
-                .num_kv_heads = options.num_kv_heads,
-                .head_dim = options.head_dim,
-                .query_norm = head_norm(".q_norm"),
-                .key_norm = head_norm(".k_norm"),
-                .rope = options.rope,
-                .scale = 1 / std::sqrt(static_cast<float>(options.head_dim)),
-                .window = options.window,
-                .gated = options.gated,
-                .cache_type = source.kv_type};
+  attention_ = {
+      .num_heads = options.num_heads,
+      .num_kv_heads = options.num_kv_heads,
+      .head_dim = options.head_dim,
+      .query_norm = head_norm(".q_norm"),
+      .key_norm = head_norm(".k_norm"),
+      .rope = options.rope,
+      .scale = 1 / std::sqrt(static_cast<float>(options.head_dim)),
+      .window = options.window,
+      .sinks = options.sinks ? weights.Floats(module + ".sinks", {options.num_heads}) : nullptr,
+      .gated = options.gated,
+      .cache_type = source.kv_type};
   output_ = {.weight = weights.Matrix(output, query_size),
              .bias = options.output_bias ? weights.Biases(output) : nullptr,
              .result = LinearOp::Result::kAdd};

@@ -15,6 +15,7 @@ struct AttentionOptions {
   bool output_bias = false;
   bool qk_norm = false;
   bool gated = false;
+  bool sinks = false;
   int window = 0;
 };
 

@@ -10,6 +10,12 @@ namespace sluice {
 struct MixtureOptions {
   bool normalize = false;  // The chosen experts' weights sum to 1.
   bool shared_expert = false;
+  int default_top_k = 8;
+  const char* router = "gate";  // Its module.
+  bool router_bias = false;
+  decltype(&FindExperts) find_experts = FindExperts;
+  const char* inner_size_key = "moe_intermediate_size";
+  float limit = 0;  // As in ExpertsOp.
 };
 
 // A mixture of gated MLPs, of which a router chooses a few for each token.

@@ -29,7 +29,7 @@ std::string ModelSource::LayerPrefix(int index) const {
 
 RmsNorm ModelSource::Norm(const std::string& module, int size) const {
   return {.scale = weights.Floats(module + ".weight", {size > 0 ? size : hidden_size}, norm_offset),
-          .epsilon = static_cast<float>(config.Number("rms_norm_eps", 1e-6))};
+          .epsilon = static_cast<float>(config.Number("rms_norm_eps", default_epsilon))};
 }
 
 }  // namespace sluice

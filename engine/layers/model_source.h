@@ -40,6 +40,8 @@ struct ModelSource {
   int hidden_size;
   bool tied_embeddings;
   float norm_offset = 0;  // Added to the stored scales.
+  double default_epsilon = 1e-6;
+  double default_rope_theta = 10000;
   KvType kv_type;
   CacheLayout kv;
   CacheLayout states;

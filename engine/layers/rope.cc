@@ -86,7 +86,7 @@ double YarnScale(const Config& rope, double factor) {
 Rope ReadRope(const ModelSource& source, int head_dim, double default_rotary_share) {
   const Config& config = source.config;
   const Config rope = RopeSection(config);
-  const double theta = Setting(config, "rope_theta", 10000);
+  const double theta = Setting(config, "rope_theta", source.default_rope_theta);
   if (theta <= 1) config.Refuse("rope_theta", "must be above 1");
   const auto dim =
       static_cast<int>(head_dim * Setting(config, "partial_rotary_factor", default_rotary_share));

@@ -23,6 +23,7 @@ constexpr std::array kFamilies = {
     Family{"Qwen3_5ForConditionalGeneration", "qwen3_5", BuildQwen35},
     Family{"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", BuildQwen35Moe},
     Family{"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", BuildQwen35Moe},
+    Family{"GptOssForCausalLM", "gpt_oss", BuildGptOss},
 };
 
 }  // namespace

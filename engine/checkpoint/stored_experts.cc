@@ -1,0 +1,67 @@
+#include "engine/checkpoint/stored_experts.h"
+
+#include "common/error.h"
+
+namespace sluice {
+namespace {
+
+StoredLinear FindBiasedStack(const Checkpoint& checkpoint, const std::string& name, bool packed,
+                             int count, int rows, int cols) {
+  StoredLinear first =
+      packed ? StoredLinear::FirstMxfp4(checkpoint.Get(name + "_blocks"),
+                                        checkpoint.Get(name + "_scales"), count, rows, cols)
+             : StoredLinear::First(checkpoint.Get(name), count, rows, cols, /*transposed=*/true);
+  first.bias = &checkpoint.Get(name + "_bias");
+  first.bias->ExpectShape({count, rows});
+  FloatTypeOf(*first.bias);
+  return first;
+}
+
+std::vector<StoredExpert> Slices(StoredLinear gate_up, StoredLinear down, int count) {
+  std::vector<StoredExpert> experts;
+  for (int i = 0; i < count; ++i) {
+    gate_up.index = down.index = i;
+    experts.push_back({{gate_up}, {down}});
+  }
+  return experts;
+}
+
+}  // namespace
+
+StoredExpert FindExpert(const Checkpoint& checkpoint, const std::string& module, ExpertSize size) {
+  const auto [hidden, inner] = size;
+  return {{StoredLinear::Find(checkpoint, module + ".gate_proj", inner, hidden),
+           StoredLinear::Find(checkpoint, module + ".up_proj", inner, hidden)},
+          {StoredLinear::Find(checkpoint, module + ".down_proj", hidden, inner)}};
+}
+
+std::vector<StoredExpert> FindExperts(const Checkpoint& checkpoint, const std::string& module,
+                                      int count, ExpertSize size) {
+  const auto [hidden, inner] = size;
+  if (const StoredTensor* stacked = checkpoint.Find(module + ".gate_up_proj")) {
+    const StoredLinear gate_up = StoredLinear::First(*stacked, count, 2 * inner, hidden);
+    return Slices(gate_up,
+                  StoredLinear::First(checkpoint.Get(module + ".down_proj"), count, hidden, inner),
+                  count);
+  }
+  std::vector<StoredExpert> experts;
+  experts.reserve(count);
+  for (int i = 0; i < count; ++i)
+    experts.push_back(FindExpert(checkpoint, fmt::format("{}.{}", module, i), size));
+  return experts;
+}
+
+std::vector<StoredExpert> FindInterleavedExperts(const Checkpoint& checkpoint,
+                                                 const std::string& module, int count,
+                                                 ExpertSize size) {
+  const auto [hidden, inner] = size;
+  const bool packed = checkpoint.Find(module + ".gate_up_proj") == nullptr;
+  StoredLinear gate_up =
+      FindBiasedStack(checkpoint, module + ".gate_up_proj", packed, count, 2 * inner, hidden);
+  gate_up.interleaved = true;
+  return Slices(gate_up,
+                FindBiasedStack(checkpoint, module + ".down_proj", packed, count, hidden, inner),
+                count);
+}
+
+}  // namespace sluice

@@ -1,0 +1,34 @@
+// The spellings of a layer's experts. Finding them checks the headers, and reads no weight.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/checkpoint/stored_linear.h"
+
+namespace sluice {
+
+// What one record of an ExpertsOp is read from. Either all of its parts have a bias, or none.
+struct StoredExpert {
+  Stack gate_up;
+  Stack down;
+};
+
+struct ExpertSize {
+  int hidden = 0;
+  int inner = 0;
+};
+
+// A gated MLP whose projections are the modules gate_proj, up_proj and down_proj under `module`.
+StoredExpert FindExpert(const Checkpoint& checkpoint, const std::string& module, ExpertSize size);
+
+// Experts that are numbered modules, or slices of the tensors gate_up_proj and down_proj.
+std::vector<StoredExpert> FindExperts(const Checkpoint& checkpoint, const std::string& module,
+                                      int count, ExpertSize size);
+
+// gpt-oss's: slices with biases, in MXFP4 or plain, whose gate and up rows alternate.
+std::vector<StoredExpert> FindInterleavedExperts(const Checkpoint& checkpoint,
+                                                 const std::string& module, int count,
+                                                 ExpertSize size);
+
+}  // namespace sluice

@@ -1,0 +1,58 @@
+// gpt-oss: attention with sinks, over a short window in every other layer, and biased experts.
+
+#include "common/error.h"
+#include "engine/layers/attention.h"
+#include "engine/layers/mixture.h"
+#include "engine/layers/rope.h"
+#include "engine/models/families.h"
+
+namespace sluice {
+namespace {
+
+bool Slides(const Config& config, size_t layer) {
+  const std::vector<std::string> types = config.Texts("layer_types");
+  if (types.empty()) return layer % 2 == 0;
+  if (layer >= types.size()) config.Refuse("layer_types", "must have one entry for each layer");
+  if (types[layer] != "full_attention" && types[layer] != "sliding_attention") {
+    config.Refuse(
+        "layer_types",
+        fmt::format("has \"{}\", but takes full_attention and sliding_attention", types[layer]));
+  }
+  return types[layer] == "sliding_attention";
+}
+
+}  // namespace
+
+Model BuildGptOss(ModelSource& source) {
+  const Config& config = source.config;
+  source.default_epsilon = 1e-5;
+  source.default_rope_theta = 150000;
+  // transformers would fall back on YaRN with settings of its own.
+  if (!config.Has("rope_scaling") && !config.Has("rope_parameters")) {
+    config.Refuse("rope_scaling", "is missing");
+  }
+  AttentionOptions attention = ReadAttentionOptions(source, {.head_dim = 64});
+  attention.qkv_bias = attention.output_bias = config.Flag("attention_bias", true);
+  attention.sinks = true;
+  const MixtureOptions mixture{.normalize = true,
+                               .default_top_k = 4,
+                               .router = "router",
+                               .router_bias = true,
+                               .find_experts = FindInterleavedExperts,
+                               .inner_size_key = "intermediate_size",
+                               .limit = static_cast<float>(config.Number("swiglu_limit", 7))};
+  if (mixture.limit == 0) config.Refuse("swiglu_limit", "must be above 0");
+
+  Model model(source, ReadContextLength(config, 131072));
+  for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    const std::string layer = source.LayerPrefix(i);
+    attention.window = Slides(config, i) ? config.Size("sliding_window", 128) : 0;
+    model.Add<Attention>(source, layer + "self_attn", source.Norm(layer + "input_layernorm"),
+                         attention);
+    model.Add<Mixture>(source, layer + "mlp", source.Norm(layer + "post_attention_layernorm"),
+                       mixture);
+  }
+  return model;
+}
+
+}  // namespace sluice
