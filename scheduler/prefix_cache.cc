@@ -47,12 +47,8 @@ void PrefixCache::Lease::SaveCheckpoint(int position, Block state, int turn_star
     NodeList& order = cache_->checkpoints_;
     node.checkpoint = {.state = std::move(state),
                        .entry = order.insert(order.end(), &node),
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
                        .turn_start = turn_start,
                        .step = cache_->step_};
-=======
-                       .turn_start = turn_start};
->>>>>>> main
   }
   ++node.checkpoint->claims;
 }
@@ -80,7 +76,6 @@ int32_t PrefixCache::Lease::ReadCheckpoint() {
   return checkpoint.state.id();
 }
 
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
 PrefixCache::WindowPage& PrefixCache::Lease::WindowOf(int page) const {
   std::optional<WindowPage>& window = path_[page]->window;
   CHECK(window);
@@ -133,10 +128,6 @@ PrefixCache::PrefixCache(int num_blocks, int num_states, int num_window_blocks, 
       blocks_(num_blocks),
       states_(num_states),
       window_blocks_(num_window_blocks) {}
-=======
-PrefixCache::PrefixCache(int num_blocks, int num_states)
-    : num_states_(num_states), blocks_(num_blocks), states_(num_states) {}
->>>>>>> main
 
 // Leaf by leaf: the nodes' destructors would recurse once for each page of a long sequence.
 PrefixCache::~PrefixCache() {
@@ -146,19 +137,14 @@ PrefixCache::~PrefixCache() {
 
 PrefixCache::Hit PrefixCache::Find(Tokens tokens) {
   std::vector<Node*> path;
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
   int resumable = 0;
   int windows_from = 0;  // Every page from this one on has its window block.
-=======
-  size_t resumable = 0;
->>>>>>> main
   int turn_start = 0;
   for (Children* candidates = &first_pages_; tokens.size() >= kPageTokens;) {
     const auto found = candidates->find(FirstPage(tokens));
     if (found == candidates->end()) break;
     Node& node = *found->second;
     path.push_back(&node);
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
     const int pages = static_cast<int>(path.size());
     if (!node.window) windows_from = pages;
     if ((!has_states() || node.checkpoint) &&
@@ -167,10 +153,6 @@ PrefixCache::Hit PrefixCache::Find(Tokens tokens) {
       if (node.window) turn_start = node.window->turn_start;
       if (node.checkpoint) turn_start = node.checkpoint->turn_start;
     }
-=======
-    if (!has_states() || node.checkpoint) resumable = path.size();
-    if (node.checkpoint) turn_start = node.checkpoint->turn_start;
->>>>>>> main
     candidates = &node.children;
     tokens = tokens.subspan(kPageTokens);
   }

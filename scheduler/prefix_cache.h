@@ -80,11 +80,7 @@ class PrefixCache {
   struct Hit {
     Lease lease;     // The longest prefix from which every cache group can resume.
     int kv_length;   // How far the KV blocks alone matched.
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
     int turn_start;  // What was saved with the checkpoint or window at the lease's end, or 0.
-=======
-    int turn_start;  // What was saved with the checkpoint at the lease's end, or 0.
->>>>>>> main
   };
 
   // `num_states` is 0 for a model without recurrent state, and `window` for one without windows.
@@ -139,7 +135,6 @@ class PrefixCache {
     bool being_read = false;
     int claims = 0;  // Saves and reads, less withdrawals.
     int turn_start = 0;
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
     uint64_t step;
   };
 
@@ -150,8 +145,6 @@ class PrefixCache {
     std::optional<NodeList::iterator> idle_entry;  // In `idle_windows_`.
     int turn_start;
     uint64_t step;
-=======
->>>>>>> main
   };
 
   struct Node {
@@ -174,11 +167,8 @@ class PrefixCache {
   void DropWindow(Node& node);
 
   int num_states_;
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
   int window_;
   uint64_t step_ = 0;
-=======
->>>>>>> main
   BlockPool blocks_;
   BlockPool states_;
   BlockPool window_blocks_;

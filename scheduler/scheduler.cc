@@ -65,14 +65,11 @@ void Scheduler::Cancel(uint64_t request_id) {
   if (found == requests_.end()) return;
   found->second->cancelled = true;
   End(*found->second);
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
 }
 
 void Scheduler::Resize(const proto::Resize& resize) {
   pool_sizes_.Resize(resize);
   unplanned_resize_ = resize.number();
-=======
->>>>>>> main
 }
 
 std::optional<proto::StepPlan> Scheduler::Plan() {
@@ -163,10 +160,6 @@ bool Scheduler::AdmitNext(Step& step) {
   if (cache_.has_windows()) window.emplace(cache_, hit.lease, wanted.positions, wanted.turn_start);
   std::optional<RecurrentState> state;
   if (cache_.has_states()) {
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
-=======
-    RecurrentState::Wanted wanted = RecurrentState::ChooseCheckpoints(request, hit);
->>>>>>> main
     const auto cuts = std::ranges::count_if(wanted.positions, [&](int at) { return at > cached; });
     const int reply_cuts = request.num_known() > request.prompt_length ? 1 : 0;
     if (cuts + reply_cuts >= step.segments_left) return false;
@@ -337,17 +330,8 @@ void Scheduler::End(Request& request) {
 }
 
 // Steps in flight may still use the slot and the blocks. They run before any step that reuses them.
-<<<<<<< 9e7a74b9fef2d2c0ca8209310c2ca0f2bd28f468
 void Scheduler::Release(std::list<RunningRequest>::iterator running) {
   running->Retire();
-=======
-void Scheduler::Release(std::list<Running>::iterator running) {
-  Publish(*running);
-  if (running->state) {
-    std::move(*running->state)
-        .Retire(*running->request, running->computed, running->blocks.lease());
-  }
->>>>>>> main
   running_.erase(running);
 }
 
