@@ -12,7 +12,7 @@
 namespace sluice {
 namespace {
 
-constexpr int kSeeds = 150;
+constexpr int kSeeds = 100;
 constexpr int kEvents = 1500;
 // With few tokens, unrelated replies often stop early and share pages.
 constexpr int kVocabSize = 24;

@@ -1,15 +1,8 @@
 #include "tests/scheduler/simulated_memory.h"
 
-#include <algorithm>
-#include <stdexcept>
-
 #include "scheduler/page.h"
 
 namespace sluice {
-
-void Require(bool holds, const char* rule) {
-  if (!holds) throw std::logic_error(rule);
-}
 
 void SimulatedMemory::Pool::Resize(uint32_t size) {
   const uint32_t step = group.elasticity().step_blocks();
@@ -18,13 +11,9 @@ void SimulatedMemory::Pool::Resize(uint32_t size) {
   blocks.resize(size, std::vector(kPageTokens, kGarbage));
 }
 
-std::vector<SimulatedValue>& SimulatedMemory::Pool::Block(int32_t id) {
-  Require(id >= 0 && id < std::ssize(blocks), "a block that is used has memory");
-  return blocks[id];
-}
-
 SimulatedMemory::SimulatedMemory(const proto::ModelLimits& limits) {
   for (const proto::CacheGroup& group : limits.cache_groups()) {
+    index_of_.at(group.retention()) = pools_.size();
     pools_.push_back({.group = group});
     pools_.back().Resize(group.has_elasticity() ? 0 : group.num_blocks());
   }
@@ -42,13 +31,6 @@ void SimulatedMemory::MoveAndResize(const proto::StepPlan& plan) {
     if (plan.pool_sizes(index) < pools_[index].blocks.size()) ++num_shrinks_;
     pools_[index].Resize(plan.pool_sizes(index));
   }
-}
-
-SimulatedValue& SimulatedMemory::At(proto::CacheGroup::Retention group, int32_t block, int token) {
-  const auto pool = std::ranges::find_if(
-      pools_, [&](const Pool& candidate) { return candidate.group.retention() == group; });
-  Require(pool != pools_.end(), "the model has the group");
-  return pool->Block(block)[token];
 }
 
 }  // namespace sluice

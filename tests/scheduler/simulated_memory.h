@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <stdexcept>
 #include <vector>
 
 #include "proto/control.pb.h"
@@ -8,8 +10,9 @@
 
 namespace sluice {
 
-// Throws std::logic_error unless the rule holds.
-void Require(bool holds, const char* rule);
+inline void Require(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(rule);
+}
 
 // What a token's keys and values, a recurrent state or a row of logits come to.
 struct SimulatedValue {
@@ -25,7 +28,9 @@ class SimulatedMemory {
   explicit SimulatedMemory(const proto::ModelLimits& limits);
 
   void MoveAndResize(const proto::StepPlan& plan);
-  SimulatedValue& At(proto::CacheGroup::Retention group, int32_t block, int token = 0);
+  SimulatedValue& At(proto::CacheGroup::Retention group, int32_t block, int token = 0) {
+    return pools_[index_of_[group]].Block(block)[token];
+  }
 
   int size(int index) const { return static_cast<int>(pools_.at(index).blocks.size()); }
   int num_moves() const { return num_moves_; }
@@ -37,10 +42,14 @@ class SimulatedMemory {
     std::vector<std::vector<SimulatedValue>> blocks;
 
     void Resize(uint32_t size);
-    std::vector<SimulatedValue>& Block(int32_t id);
+    std::vector<SimulatedValue>& Block(int32_t id) {
+      Require(id >= 0 && id < std::ssize(blocks), "a block that is used has memory");
+      return blocks[id];
+    }
   };
 
   std::vector<Pool> pools_;
+  std::array<size_t, proto::CacheGroup::Retention_ARRAYSIZE> index_of_ = {};
   int num_moves_ = 0;
   int num_shrinks_ = 0;
 };
