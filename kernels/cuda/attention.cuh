@@ -1,6 +1,8 @@
 // What the attention kernels share: the cache's layout, and preparing a head.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cuda/formats.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/ops.h"
@@ -33,12 +35,17 @@ __device__ inline void StorePair(E4M3* to, float low, float high) {
   As<uint16_t>(to) = PackE4M3(low, high);
 }
 
-// Eight elements of the cache as BF16, or zeros if they are not `valid`.
-__device__ inline uint4 LoadCells(const Bf16* from, bool valid) {
-  return valid ? __ldcg(&As<uint4>(from)) : uint4{};
-}
-__device__ inline uint4 LoadCells(const E4M3* from, bool valid) {
-  return WidenE4M3(valid ? __ldcg(&As<uint2>(from)) : uint2{}, Pack(0x1p120F, 0x1p120F));
+// Eight elements of the cache as BF16.
+__device__ inline uint4 Widen(uint4 cells) { return cells; }
+__device__ inline uint4 Widen(uint2 cells) { return WidenE4M3(cells, Pack(0x1p120F, 0x1p120F)); }
+
+template <class Cell>
+using EightCells = std::conditional_t<sizeof(Cell) == 2, uint4, uint2>;
+
+// Zeros if they are not `valid`.
+template <class Cell>
+__device__ uint4 LoadCells(const Cell* from, bool valid) {
+  return Widen(valid ? __ldcg(&As<EightCells<Cell>>(from)) : EightCells<Cell>{});
 }
 
 constexpr float kLog2E = 1.4426950408889634F;
@@ -59,16 +66,47 @@ __device__ inline Bf16* HeadOf(const AttentionOp& op, int row, int head) {
          (head + gates) * op.head_dim;
 }
 
-// Writes two adjacent elements of a head's output.
-__device__ inline void WriteOutput(const AttentionOp& op, int row, int head, int col, float2 y) {
-  if (op.gated) {
-    const float2 gate = Unpack(As<uint32_t>(HeadOf(op, row, head) + op.head_dim + col));
-    y = {y.x * Sigmoid(gate.x), y.y * Sigmoid(gate.y)};
-  }
-  StorePair(static_cast<Bf16*>(op.output.data) + static_cast<size_t>(row) * op.output.cols +
-                head * op.head_dim + col,
-            y.x, y.y);
+__device__ inline Bf16* OutputOf(const AttentionOp& op, int row, int head) {
+  return static_cast<Bf16*>(op.output.data) + static_cast<size_t>(row) * op.output.cols +
+         head * op.head_dim;
 }
+
+// Load all gates before the first store: the compiler cannot tell that they are not the output.
+template <class Elements>
+__device__ Elements LoadGates(const AttentionOp& op, int row, int head, int col) {
+  return op.gated ? As<Elements>(HeadOf(op, row, head) + op.head_dim + col) : Elements{};
+}
+
+__device__ inline float4 Gated(const AttentionOp& op, float4 y, uint2 gates) {
+  if (!op.gated) return y;
+  const float4 g = Unpack(gates);
+  return y * float4{Sigmoid(g.x), Sigmoid(g.y), Sigmoid(g.z), Sigmoid(g.w)};
+}
+
+// As an exponent of 2, like the scaled scores.
+__device__ inline float SinkOf(const AttentionOp& op, int head) {
+  return op.sinks != nullptr ? op.sinks[head] * kLog2E : -INFINITY;
+}
+
+// Four elements of one head's softmax-weighted sum, merged over parts of the context.
+struct Merged {
+  __device__ void Add(const Merged& other) {
+    const float new_top = fmaxf(top, other.top);
+    const float mine = Exp2(top - new_top);
+    const float theirs = Exp2(other.top - new_top);
+    top = new_top;
+    weight = weight * mine + other.weight * theirs;
+    sum = sum * mine + other.sum * theirs;
+  }
+
+  __device__ float4 Mean(float sink) const {
+    return sum * __fdividef(1, weight + Exp2(sink - top));
+  }
+
+  float top = kNoScore;  // The weights are 2^(score - top).
+  float weight = 0;
+  float4 sum = {};
+};
 
 __device__ inline int FirstVisible(const AttentionOp& op, int position) {
   return op.window > 0 ? max(position - op.window + 1, 0) : 0;
@@ -78,7 +116,18 @@ __device__ inline int FirstVisible(const AttentionOp& op, int position) {
 // elements and the two that they rotate with. Past the rope's end, the angle is zero.
 template <int kDim>
 class HeadRotation {
+  static constexpr int kUnits = CeilDiv(kDim, 4 * kWarpSize);
+
  public:
+  // Loading is apart from applying, so that a warp can have all its loads in flight at once.
+  struct Head {
+    uint2 units[kUnits] = {};
+  };
+  struct Norm {
+    RmsNorm norm;
+    float4 scales[kUnits] = {};
+  };
+
   __device__ HeadRotation(const AttentionOp& op, int position) : head_dim_(op.head_dim) {
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) {
@@ -98,24 +147,42 @@ class HeadRotation {
     }
   }
 
-  template <class Cell>
-  __device__ void Apply(const Bf16* from, const RmsNorm& norm, Cell* to) const {
-    float4 x[kUnits] = {};
-    float squares = 0;
+  __device__ Head Load(const Bf16* from) const {
+    Head head;
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) {
       const Unit& unit = units_[i];
-      if (!unit.valid) continue;
-      x[i] = Unpack(uint2{As<uint32_t>(from + unit.low), As<uint32_t>(from + unit.high)});
+      if (unit.valid)
+        head.units[i] = {As<uint32_t>(from + unit.low), As<uint32_t>(from + unit.high)};
+    }
+    return head;
+  }
+
+  __device__ Norm Load(const RmsNorm& norm) const {
+    Norm loaded{norm};
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) {
+      const Unit& unit = units_[i];
+      const bool scaled = unit.valid && norm.scale != nullptr;
+      const float2 low = scaled ? As<float2>(norm.scale + unit.low) : float2{1, 1};
+      const float2 high = scaled ? As<float2>(norm.scale + unit.high) : float2{1, 1};
+      loaded.scales[i] = {low.x, low.y, high.x, high.y};
+    }
+    return loaded;
+  }
+
+  template <class Cell>
+  __device__ void Apply(const Head& head, const Norm& norm, Cell* to) const {
+    float4 x[kUnits];
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < kUnits; ++i) {
+      x[i] = Unpack(head.units[i]);
       squares += Dot(x[i], x[i]);
-      if (norm.scale != nullptr) {
-        const float2 low = As<float2>(norm.scale + unit.low);
-        const float2 high = As<float2>(norm.scale + unit.high);
-        x[i] = x[i] * float4{low.x, low.y, high.x, high.y};
-      }
+      x[i] = x[i] * norm.scales[i];
     }
     const float inverse =
-        norm.scale != nullptr ? rsqrtf(WarpSum(squares) / head_dim_ + norm.epsilon) : 1;
+        norm.norm.scale != nullptr ? rsqrtf(WarpSum(squares) / head_dim_ + norm.norm.epsilon) : 1;
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) {
       const Unit& unit = units_[i];
@@ -129,8 +196,6 @@ class HeadRotation {
   }
 
  private:
-  static constexpr int kUnits = CeilDiv(kDim, 4 * kWarpSize);
-
   struct Unit {
     bool valid;
     int low;
@@ -144,20 +209,30 @@ class HeadRotation {
   Unit units_[kUnits];
 };
 
-// With one warp, writes one head's key and value for the token in `row`.
-template <class Cell, int kDim>
-__device__ void WriteToCache(const AttentionOp& op, const HeadRotation<kDim>& rotation, int row,
-                             int kv_head, int block, int position) {
-  Cell* key = KeysOf<Cell>(op, block, kv_head) + position % kPageTokens * op.head_dim;
-  const int at = 8 * Lane();
-  const Bf16* values = HeadOf(op, row, op.num_heads + op.num_kv_heads + kv_head);
-  const uint4 value = at < op.head_dim ? As<uint4>(values + at) : uint4{};
-  rotation.Apply(HeadOf(op, row, op.num_heads + kv_head), op.key_norm, key);
-#pragma unroll
-  for (int i = 0; i < 4 && at < op.head_dim; ++i) {
-    const float2 pair = Unpack((&value.x)[i]);
-    StorePair(key + kPageTokens * op.head_dim + at + 2 * i, pair.x, pair.y);
+// One KV head of a token, in a warp's registers on its way to the cache.
+template <int kDim>
+struct KeyAndValue {
+  using Rotation = HeadRotation<kDim>;
+
+  __device__ void Load(const AttentionOp& op, const Rotation& rotation, int row, int kv_head) {
+    key = rotation.Load(HeadOf(op, row, op.num_heads + kv_head));
+    if (8 * Lane() < op.head_dim)
+      value = As<uint4>(HeadOf(op, row, op.num_heads + op.num_kv_heads + kv_head) + 8 * Lane());
   }
-}
+
+  template <class Cell>
+  __device__ void Store(const AttentionOp& op, const Rotation& rotation,
+                        const typename Rotation::Norm& norm, Cell* to_key, Cell* to_value) const {
+    rotation.Apply(key, norm, to_key);
+#pragma unroll
+    for (int i = 0; i < 4 && 8 * Lane() < op.head_dim; ++i) {
+      const float2 pair = Unpack((&value.x)[i]);
+      StorePair(to_value + 8 * Lane() + 2 * i, pair.x, pair.y);
+    }
+  }
+
+  typename Rotation::Head key;
+  uint4 value = {};
+};
 
 }  // namespace sluice::cuda

@@ -2,8 +2,10 @@
 // for short contexts by latency.
 //
 // A block takes up to eight query heads that share a KV head, and one split of the context. Each of
-// its warps takes a page at a time, from global memory straight into tensor-core operands. The last
-// block of a head group to finish merges the splits.
+// its warps takes a page at a time, from global memory straight into tensor-core operands, and has
+// its first page there before the queries exist. A small batch fills the GPU with splits, which a
+// second kernel merges. In a large one splits are rare, and the last block of a head group to
+// finish merges them.
 
 #include <algorithm>
 
@@ -22,10 +24,12 @@ template <int kDim>
 constexpr int kWarps = kDim <= 128 ? 8 : 4;
 
 struct Division {
+  __host__ __device__ bool merges_apart() const { return filling > 1; }
+
   int head_tiles;  // For each KV head.
   int groups;      // Decodes times KV heads times head tiles.
-  int splits;
-  int min_pages;  // Of a split.
+  int filling;     // The splits that fill the GPU.
+  int splits;      // At most.
 };
 
 int WantedBlocks(const Queue& queue) { return 2 * queue.num_multiprocessors; }
@@ -33,10 +37,38 @@ int WantedBlocks(const Queue& queue) { return 2 * queue.num_multiprocessors; }
 Division Divide(const Queue& queue, const AttentionOp& op) {
   const int head_tiles = CeilDiv(op.num_heads / op.num_kv_heads, kHeads);
   const int groups = op.batch.num_decodes * op.num_kv_heads * head_tiles;
-  const int filling = WantedBlocks(queue) / std::max(groups, 1);
-  return {head_tiles, groups, std::clamp(filling, kMinSplits, kMaxSplits),
-          filling >= kMinSplits ? 8 : 64 / std::max(filling, 1)};
+  const int filling = std::clamp(WantedBlocks(queue) / std::max(groups, 1), 1, kMaxSplits);
+  return {head_tiles, groups, filling, std::max(filling, kMinSplits)};
 }
+
+// The heads of a group, and how its context is split.
+template <int kDim>
+struct Group {
+  __device__ Group(const AttentionOp& op, const Division& division, int index)
+      : span(op.batch.spans[index / division.head_tiles / op.num_kv_heads]),
+        kv_head(index / division.head_tiles % op.num_kv_heads) {
+    const int heads_per_kv = op.num_heads / op.num_kv_heads;
+    const int skipped_heads = index % division.head_tiles * kHeads;
+    first_head = kv_head * heads_per_kv + skipped_heads;
+    num_heads = min(kHeads, heads_per_kv - skipped_heads);
+
+    constexpr int kLongSplit = 64;  // Pages. Longer ones are split even if the GPU is full.
+    begin = FirstVisible(op, span.position);
+    const int num_pages = span.position / kPageTokens + 1 - begin / kPageTokens;
+    const int pages = max(min(CeilDiv(num_pages, division.filling), kLongSplit),
+                          CeilDiv(num_pages, division.splits));
+    pages_per_split = CeilDiv(pages, kWarps<kDim>) * kWarps<kDim>;
+    num_splits = CeilDiv(num_pages, pages_per_split);
+  }
+
+  SequenceSpan span;
+  int kv_head;
+  int first_head;
+  int num_heads;
+  int begin;  // The first position that it sees.
+  int pages_per_split;
+  int num_splits;
+};
 
 // A softmax-weighted sum over part of the context, not yet divided by its total weight.
 template <int kDim>
@@ -46,47 +78,87 @@ struct Partial {
   float weight[kHeads];
 };
 
+// Merges kMinSplits of the `count` partials at most, `step` apart, with all loads in flight at
+// once.
+template <int kDim>
+__device__ Merged MergeSplits(const Partial<kDim>* partials, int count, int step, int head,
+                              int col) {
+  Merged parts[kMinSplits];
+#pragma unroll
+  for (int i = 0; i < kMinSplits; ++i) {
+    if (i * step >= count) continue;
+    const Partial<kDim>& part = partials[i * step];
+    parts[i] = {__ldcg(&part.top[head]), __ldcg(&part.weight[head]),
+                __ldcg(&As<float4>(&part.sum[head][col]))};
+  }
+#pragma unroll
+  for (int i = 1; i < kMinSplits; ++i) parts[0].Add(parts[i]);
+  return parts[0];
+}
+
+// A warp's page of keys and values, as tensor-core operands.
+template <int kDim>
+struct Page {
+  // The tokens whose values a lane has.
+  __device__ static int Token(int i) { return Lane() % 4 * 2 + i / 2 * 8 + i % 2; }
+
+  // Takes the tokens from `begin` up to `end`. The others are zeros.
+  template <class Cell>
+  __device__ void Load(const AttentionOp& op, const Cell* keys, int begin, int end) {
+    ForEachPiece([&](uint4& piece, int half, int token, int col, int step) {
+      const Cell* first = keys + ((half * kPageTokens + token) * op.head_dim + col);
+      piece = LoadCells(first + step, token >= begin && token < end && step < op.head_dim - col);
+    });
+  }
+
+  template <class Cell>
+  __device__ void Insert(const AttentionOp& op, const Cell (*key_and_value)[kDim], int at) {
+    ForEachPiece([&](uint4& piece, int half, int token, int col, int step) {
+      if (token == at && step < op.head_dim - col)
+        piece = Widen(As<EightCells<Cell>>(&key_and_value[half][col + step]));
+    });
+  }
+
+  // A piece's column comes in two terms, of which the second is known at compile time.
+  template <class Body>
+  __device__ void ForEachPiece(Body body) {
+    const int g = Lane() / 4;
+#pragma unroll
+    for (int i = 0; i < kDim / 16; ++i)
+      body(k[i / 2][i % 2], 0, i % 2 * 8 + g, Lane() % 4 * 8, i / 2 * 32);
+#pragma unroll
+    for (int i = 0; i < kDim / 16; ++i) body(v[i / 4][i % 4], 1, Token(i % 4), 8 * g, i / 4 * 64);
+  }
+
+  uint4 k[kDim / 32][2];
+  uint4 v[kDim / 64][4];
+};
+
 // A warp's running Partial. Scores have a head in each row; sums are transposed, with a head in
 // each column, which halves their registers and takes the scores as they come.
 template <int kDim>
 class PageReader {
  public:
   // Takes the page's tokens from `begin` up to `end`.
-  template <class Cell>
-  __device__ void Read(const AttentionOp& op, const Bf16 (*queries)[kDim + 32], const Cell* keys,
-                       int begin, int end) {
-    const auto load = [&](const Cell* rows, int token, int col) {
-      const bool valid = token >= begin && token < end && col < op.head_dim;
-      return LoadCells(rows + token * op.head_dim + col, valid);
-    };
-    const int tokens[4] = {2 * t_, 2 * t_ + 1, 2 * t_ + 8, 2 * t_ + 9};
-    uint4 k[kDim / 32][2];
-    uint4 v[kDim / 64][4];
-#pragma unroll
-    for (int i = 0; i < kDim / 16; ++i)
-      k[i / 2][i % 2] = load(keys, i % 2 * 8 + g_, i / 2 * 32 + 8 * t_);
-#pragma unroll
-    for (int i = 0; i < kDim / 16; ++i) {
-      v[i / 4][i % 4] = load(keys + kPageTokens * op.head_dim, tokens[i % 4], i / 4 * 64 + 8 * g_);
-    }
-
+  __device__ void Read(const AttentionOp& op, const Bf16 (*queries)[kDim + 32],
+                       const Page<kDim>& page, int begin, int end) {
     float4 products[2] = {};
 #pragma unroll
     for (int i = 0; i < kDim / 32; ++i) {
       const uint4 q = As<uint4>(&queries[g_][i * 32 + 8 * t_]);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        Mma(products[half], {q.x, 0, q.y, 0}, k[i][half].x, k[i][half].y);
-        Mma(products[half], {q.z, 0, q.w, 0}, k[i][half].z, k[i][half].w);
+        Mma(products[half], {q.x, 0, q.y, 0}, page.k[i][half].x, page.k[i][half].y);
+        Mma(products[half], {q.z, 0, q.w, 0}, page.k[i][half].z, page.k[i][half].w);
       }
     }
     float scores[4] = {products[0].x, products[0].y, products[1].x, products[1].y};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      scores[i] =
-          tokens[i] >= begin && tokens[i] < end ? scores[i] * (op.scale * kLog2E) : -INFINITY;
+      const int token = page.Token(i);
+      scores[i] = token >= begin && token < end ? scores[i] * (op.scale * kLog2E) : -INFINITY;
     }
-    Accumulate(scores, v);
+    Accumulate(scores, page.v);
   }
 
   __device__ void Write(Partial<kDim>& out) const {
@@ -133,112 +205,159 @@ class PageReader {
   float weight_ = 0;
 };
 
-// Four elements of one head, merged over several Partials.
-struct Merged {
-  __device__ void Add(float other_top, float other_weight, float4 other_sum) {
-    const float new_top = fmaxf(top, other_top);
-    const float mine = Exp2(top - new_top);
-    const float other = Exp2(other_top - new_top);
-    top = new_top;
-    weight = weight * mine + other_weight * other;
-    sum = sum * mine + other_sum * other;
+// With one block, merges its warps' partials, and then if it is the last, the group's splits.
+template <int kDim>
+__device__ void Finish(const AttentionOp& op, const Division& division, const Group<kDim>& group,
+                       const Partial<kDim> (&of_warp)[kWarps<kDim>], Partial<kDim>* partials,
+                       int* counter) {
+  constexpr int kHeadsAtOnce = 4 * kWarps<kDim> * kWarpSize / kDim;
+  constexpr int kTurns = CeilDiv(kHeads, kHeadsAtOnce);
+  const int col = 4 * threadIdx.x % kDim;
+  const auto for_each_head = [&](auto body) {
+#pragma unroll
+    for (int i = 0; i < kTurns; ++i) {
+      const int head = i * kHeadsAtOnce + 4 * threadIdx.x / kDim;
+      if (head < group.num_heads && col < op.head_dim) body(i, head);
+    }
+  };
+  const int row = group.span.first_row;
+  uint2 gates[kTurns] = {};
+  float sinks[kTurns] = {};
+  if (!division.merges_apart()) {
+    for_each_head([&](int i, int head) {
+      gates[i] = LoadGates<uint2>(op, row, group.first_head + head, col);
+      sinks[i] = SinkOf(op, group.first_head + head);
+    });
   }
+  __syncthreads();
 
-  float top = kNoScore;
-  float weight = 0;
-  float4 sum = {};
-};
+  Merged merged[kTurns];
+  for_each_head([&](int i, int head) {
+#pragma unroll
+    for (const Partial<kDim>& part : of_warp)
+      merged[i].Add({part.top[head], part.weight[head], As<float4>(&part.sum[head][col])});
+  });
+  if (division.merges_apart() || group.num_splits > 1) {
+    for_each_head([&](int i, int head) {
+      Partial<kDim>& mine = partials[blockIdx.y];
+      As<float4>(&mine.sum[head][col]) = merged[i].sum;
+      if (col == 0) mine.top[head] = merged[i].top, mine.weight[head] = merged[i].weight;
+    });
+    if (division.merges_apart() || !IsLastToArrive(counter, group.num_splits)) return;
+    for_each_head([&](int i, int head) {
+      merged[i] = MergeSplits(partials, group.num_splits, 1, head, col);
+    });
+  }
+  for_each_head([&](int i, int head) {
+    As<uint2>(OutputOf(op, row, group.first_head + head) + col) =
+        Pack(Gated(op, merged[i].Mean(sinks[i]), gates[i]));
+  });
+}
 
 template <int kDim, class Cell>
 __global__ void __launch_bounds__(kWarps<kDim>* kWarpSize, 2)
     DecodeAttention(AttentionOp op, Division division, Partial<kDim>* partials, int* counters) {
   __shared__ alignas(16) Bf16 queries[kHeads][kDim + 32];
+  __shared__ alignas(16) Cell newest[2][kDim];  // The token's own key and value.
   __shared__ alignas(16) Partial<kDim> of_warp[kWarps<kDim>];
   LetNextKernelStart();
 
-  const int group = blockIdx.x;
-  const int split = blockIdx.y;
-  const int kv_head = group / division.head_tiles % op.num_kv_heads;
-  const int heads_per_kv = op.num_heads / op.num_kv_heads;
-  const int skipped_heads = group % division.head_tiles * kHeads;
-  const int first_head = kv_head * heads_per_kv + skipped_heads;
-  const int num_heads = min(kHeads, heads_per_kv - skipped_heads);
-  const SequenceSpan span = op.batch.spans[group / division.head_tiles / op.num_kv_heads];
-  const int32_t* blocks = op.batch.blocks + span.first_page;
+  const Group<kDim> group(op, division, blockIdx.x);
+  if (blockIdx.y >= group.num_splits) return;
+  const int row = group.span.first_row;
+  const int position = group.span.position;
+  const int32_t* blocks = op.batch.blocks + group.span.first_page;
+  const int last_page = position / kPageTokens;
+  const int first_page = group.begin / kPageTokens + blockIdx.y * group.pages_per_split;
+  const int end_page = min(first_page + group.pages_per_split, last_page + 1);
+  const bool adds_token = Warp() == kWarps<kDim> - 1 && end_page > last_page;
 
-  const int begin = FirstVisible(op, span.position);
-  const int last_page = span.position / kPageTokens;
-  const int num_pages = last_page + 1 - begin / kPageTokens;
-  const int pages_per_split = max(division.min_pages, CeilDiv(num_pages, division.splits));
-  const int num_splits = CeilDiv(num_pages, pages_per_split);
-  if (split >= num_splits) return;
-  const int first_page = begin / kPageTokens + split * pages_per_split;
-  const int end_page = min(first_page + pages_per_split, last_page + 1);
-
-  int block = blocks[min(first_page + Warp(), last_page)];
-  for (int i = 64 * Lane(); i < 2 * kPageTokens * op.head_dim; i += 64 * kWarpSize) {
-    PrefetchLine(KeysOf<Cell>(op, block, kv_head) + i);
-  }
+  int index = first_page + Warp();
+  int block = blocks[min(index, last_page)];
   const int last_block = blocks[last_page];
-  const HeadRotation<kDim> rotation(op, span.position);
+  PrefetchFloats(op.rope.frequencies, op.rope.dim / 2);
   for (int i = threadIdx.x; i < sizeof(queries) / 16; i += blockDim.x)
     As<uint4>(&queries[0][0] + 8 * i) = {};
   __syncthreads();
+
+  // Only longer spans can write, in this step, what a decode reads of the cache.
+  if (op.batch.num_spans > op.batch.num_decodes) AwaitEarlierKernels();
+  Page<kDim> page;
+  const auto load_page = [&] {
+    page.Load(op, KeysOf<Cell>(op, block, group.kv_head), group.begin - index * kPageTokens,
+              position - index * kPageTokens);
+    block = blocks[min(index + kWarps<kDim>, last_page)];
+  };
+  load_page();
+  const HeadRotation<kDim> rotation(op, position);
+  const auto query_norm = rotation.Load(op.query_norm);
+  const auto key_norm = rotation.Load(op.key_norm);
   AwaitEarlierKernels();
 
-  if (Warp() == kWarps<kDim> - 1 && split == num_splits - 1) {
-    WriteToCache<Cell>(op, rotation, span.first_row, kv_head, last_block, span.position);
+  typename HeadRotation<kDim>::Head heads[kHeads / kWarps<kDim>];
+#pragma unroll
+  for (int i = 0; i < kHeads / kWarps<kDim>; ++i) {
+    const int head = min(i * kWarps<kDim> + Warp(), group.num_heads - 1);
+    heads[i] = rotation.Load(HeadOf(op, row, group.first_head + head));
   }
-  for (int head = Warp(); head < num_heads; head += kWarps<kDim>) {
-    rotation.Apply(HeadOf(op, span.first_row, first_head + head), op.query_norm, queries[head]);
-  }
+  KeyAndValue<kDim> fresh;
+  if (adds_token) fresh.Load(op, rotation, row, group.kv_head);
+#pragma unroll
+  for (int i = 0; i < kHeads / kWarps<kDim>; ++i)
+    rotation.Apply(heads[i], query_norm, queries[i * kWarps<kDim> + Warp()]);
+  if (adds_token) fresh.Store(op, rotation, key_norm, newest[0], newest[1]);
   __syncthreads();
+  if (adds_token && 8 * Lane() < op.head_dim) {
+    Cell* key = KeysOf<Cell>(op, last_block, group.kv_head) + position % kPageTokens * op.head_dim;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      As<EightCells<Cell>>(key + half * kPageTokens * op.head_dim + 8 * Lane()) =
+          As<EightCells<Cell>>(&newest[half][8 * Lane()]);
+    }
+  }
 
   PageReader<kDim> reader;
-  for (int page = first_page + Warp(); page < end_page; page += kWarps<kDim>) {
-    const Cell* keys = KeysOf<Cell>(op, block, kv_head);
-    block = blocks[min(page + kWarps<kDim>, last_page)];
-    reader.Read(op, queries, keys, begin - page * kPageTokens,
-                span.position + 1 - page * kPageTokens);
+  while (index < end_page) {
+    if (index == last_page) page.Insert(op, newest, position % kPageTokens);
+    reader.Read(op, queries, page, group.begin - index * kPageTokens,
+                position + 1 - index * kPageTokens);
+    index += kWarps<kDim>;
+    if (index >= end_page) break;
+    load_page();
   }
   reader.Write(of_warp[Warp()]);
-  __syncthreads();
+  Finish(op, division, group, of_warp, partials + blockIdx.x * division.splits,
+         counters + blockIdx.x);
+}
 
-  const auto for_each_element = [&](auto body) {
-    for (int i = 4 * threadIdx.x; i < num_heads * op.head_dim; i += 4 * blockDim.x) {
-      body(i / op.head_dim, i % op.head_dim);
-    }
-  };
-  const auto write_output = [&](int head, int col, const Merged& merged) {
-    const float4 y = merged.sum * (1 / merged.weight);
-    WriteOutput(op, span.first_row, first_head + head, col, {y.x, y.y});
-    WriteOutput(op, span.first_row, first_head + head, col + 2, {y.z, y.w});
-  };
-  partials += group * division.splits;
-  for_each_element([&](int head, int col) {
-    Merged merged;
+// A block takes one head, and eight lanes share the splits of four of its elements.
+template <int kDim>
+__global__ void __launch_bounds__(2 * kDim, 2)
+    MergeDecodes(AttentionOp op, Division division, const Partial<kDim>* partials) {
+  static_assert(kMaxSplits == 8 * kMinSplits);
+  LetNextKernelStart();
+  const Group<kDim> group(op, division, blockIdx.x);
+  if (blockIdx.y >= group.num_heads) return;
+  const int row = group.span.first_row;
+  const int head = group.first_head + blockIdx.y;
+  const int first_split = Lane() / 4;
+  const int col = 16 * Warp() + Lane() % 4 * 4;
+  const bool writes = first_split == 0 && col < op.head_dim;
+  const float sink = SinkOf(op, head);
+  AwaitEarlierKernels();
+
+  const uint2 gates = writes ? LoadGates<uint2>(op, row, head, col) : uint2{};
+  Merged merged = MergeSplits(partials + blockIdx.x * division.splits + first_split,
+                              group.num_splits - first_split, 8, blockIdx.y, col);
 #pragma unroll
-    for (const Partial<kDim>& part : of_warp) {
-      merged.Add(part.top[head], part.weight[head], As<float4>(&part.sum[head][col]));
-    }
-    if (num_splits == 1) return write_output(head, col, merged);
-    As<float4>(&partials[split].sum[head][col]) = merged.sum;
-    if (col == 0) {
-      partials[split].top[head] = merged.top;
-      partials[split].weight[head] = merged.weight;
-    }
-  });
-  if (num_splits == 1 || !IsLastToArrive(counters + group, num_splits)) return;
-  for_each_element([&](int head, int col) {
-    Merged merged;
-#pragma unroll 8
-    for (int i = 0; i < num_splits; ++i) {
-      const Partial<kDim>& part = partials[i];
-      merged.Add(__ldcg(&part.top[head]), __ldcg(&part.weight[head]),
-                 __ldcg(&As<float4>(&part.sum[head][col])));
-    }
-    write_output(head, col, merged);
-  });
+  for (int step = 4; step < kWarpSize; step *= 2) {
+    const auto other = [&](float x) { return __shfl_xor_sync(kAllLanes, x, step); };
+    const float4 sum = merged.sum;
+    merged.Add({other(merged.top),
+                other(merged.weight),
+                {other(sum.x), other(sum.y), other(sum.z), other(sum.w)}});
+  }
+  if (writes) As<uint2>(OutputOf(op, row, head) + col) = Pack(Gated(op, merged.Mean(sink), gates));
 }
 
 }  // namespace
@@ -257,9 +376,14 @@ void Run(const Queue& queue, const AttentionOp& op, Scratch scratch) {
   if (op.batch.num_decodes == 0) return;
   const Division division = Divide(queue, op);
   WithHeadType(op, [&]<int kDim, class Cell>() {
+    Partial<kDim>* partials = scratch.Take<Partial<kDim>>(division.groups * division.splits);
     Launch(queue, DecodeAttention<kDim, Cell>,
            {dim3(division.groups, division.splits), kWarps<kDim> * kWarpSize}, op, division,
-           scratch.Take<Partial<kDim>>(division.groups * division.splits), queue.counters);
+           partials, queue.counters);
+    if (!division.merges_apart()) return;
+    const int heads = std::min(kHeads, op.num_heads / op.num_kv_heads);
+    Launch(queue, MergeDecodes<kDim>, {dim3(division.groups, heads), 2 * kDim}, op, division,
+           partials);
   });
 }
 

@@ -21,12 +21,28 @@ __global__ void __launch_bounds__(kThreads) PrepareHeads(AttentionOp op) {
   const int position = span.position + row - span.first_row;
   const int block = op.batch.blocks[span.first_page + position / kPageTokens];
   const HeadRotation<kDim> rotation(op, position);
+  const auto query_norm = rotation.Load(op.query_norm);
+  const auto key_norm = rotation.Load(op.key_norm);
   AwaitEarlierKernels();
-  for (int head = Warp(); head < op.num_heads; head += kWarps) {
-    rotation.Apply(HeadOf(op, row, head), op.query_norm, HeadOf(op, row, head));
+  constexpr int kAtOnce = 4;
+  for (int first = Warp(); first < op.num_heads; first += kAtOnce * kWarps) {
+    typename HeadRotation<kDim>::Head heads[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int head = first + i * kWarps;
+      if (head < op.num_heads) heads[i] = rotation.Load(HeadOf(op, row, head));
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int head = first + i * kWarps;
+      if (head < op.num_heads) rotation.Apply(heads[i], query_norm, HeadOf(op, row, head));
+    }
   }
   for (int head = Warp(); head < op.num_kv_heads; head += kWarps) {
-    WriteToCache<Cell>(op, rotation, row, head, block, position);
+    KeyAndValue<kDim> fresh;
+    fresh.Load(op, rotation, row, head);
+    Cell* key = KeysOf<Cell>(op, block, head) + position % kPageTokens * op.head_dim;
+    fresh.Store(op, rotation, key_norm, key, key + kPageTokens * op.head_dim);
   }
 }
 
@@ -223,14 +239,20 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
 #pragma unroll
   for (int m = 0; m < 2 * T::kRowTiles; ++m) {
     const int row = lane_row + 8 * m;
-    const float inverse = 1 / WarpSum<4>(m % 2 ? state.weight[m / 2].y : state.weight[m / 2].x);
+    const float weight = WarpSum<4>(m % 2 ? state.weight[m / 2].y : state.weight[m / 2].x);
     if (row >= num_rows) continue;
+    const int token = span.first_row + row / group;
+    const int head = kv_head * group + row % group;
+    const float top = m % 2 ? state.top[m / 2].y : state.top[m / 2].x;
+    const float inverse = 1 / (weight + Exp2(SinkOf(op, head) - top));
 #pragma unroll
     for (int n = 0; n < kDim / 8; ++n) {
       const float4 y = state.sums[m / 2][n] * inverse;
       if (8 * n >= op.head_dim) continue;
-      WriteOutput(op, span.first_row + row / group, kv_head * group + row % group,
-                  8 * n + Lane() % 4 * 2, m % 2 ? float2{y.z, y.w} : float2{y.x, y.y});
+      const int col = 8 * n + Lane() % 4 * 2;
+      const float4 pair = Gated(op, m % 2 ? float4{y.z, y.w} : float4{y.x, y.y},
+                                {LoadGates<uint32_t>(op, token, head, col), 0});
+      StorePair(OutputOf(op, token, head) + col, pair.x, pair.y);
     }
   }
 }
