@@ -27,6 +27,7 @@ struct Heads {
   int window = 0;
   float score_deviation = 2.5F;  // Enough that a few keys of a thousand hold most of the weight.
   bool gated = false;
+  bool sinks = false;
   KvType cache_type = KvType::kBF16;
   float input_deviation = norms ? 0.5F : 1;
 };
@@ -83,6 +84,13 @@ std::vector<float> MakeFrequencies(int rope_dim) {
   for (int i = 0; i < rope_dim / 2; ++i)
     frequencies[i] = static_cast<float>(std::pow(1e4, -2.0 * i / rope_dim));
   return frequencies;
+}
+
+// From one that takes nothing to one that takes nearly all of a long context's weight.
+std::vector<float> MakeSinks(int num_heads, Random& random) {
+  std::vector<float> sinks = random.Bells(num_heads, 4, 5);
+  sinks[random.Below(num_heads)] = -200;
+  return sinks;
 }
 
 Twin& AddCache(Trial& trial, const std::vector<float>& values, KvType type) {
@@ -151,6 +159,8 @@ void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& 
       "qkv", random.Bells(layout.num_tokens * qkv_cols, heads.input_deviation), native);
   Twin& query_norm = trial.Add("query_norm", random.Bells(heads.norms ? heads.dim : 0, 0.3F, 1));
   Twin& key_norm = trial.Add("key_norm", random.Bells(heads.norms ? heads.dim : 0, 0.3F, 1));
+  Twin& sinks =
+      trial.Add("sinks", heads.sinks ? MakeSinks(num_heads, random) : std::vector<float>());
   Twin& frequencies = trial.Add("frequencies", MakeFrequencies(heads.rope_dim));
   Twin& cache = AddCache(trial, MakeCache(heads, layout, random), heads.cache_type);
   Twin& output = trial.AddPoison("output", SizeOf(native) * layout.num_tokens * output_cols);
@@ -168,6 +178,7 @@ void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& 
         .rope = {frequencies.On<float>(side), heads.rope_dim, heads.rope_scale},
         .scale = heads.score_deviation / std::sqrt(static_cast<float>(heads.dim)),
         .window = heads.window,
+        .sinks = sinks.On<float>(side),
         .gated = heads.gated,
         .cache_type = heads.cache_type,
         .cache = cache.On(side),
@@ -264,6 +275,19 @@ void AddAttentionChecks(std::vector<KernelCheck>& checks) {
     add(name + "_Group8_LongChunk", hybrid(8, 1, type), {{2005, 19}});
   }
   add("Gated_Dim256_Group8_DecodeAt33000", hybrid(8, 1, KvType::kBF16), {{33000}});
+
+  add_batches("Sinks_Group3", {.group = 3, .dim = 72, .sinks = true});
+  add_batches("Sinks_Gated_E4M3",
+              {.group = 4, .dim = 128, .gated = true, .sinks = true, .cache_type = KvType::kE4M3});
+  // gpt-oss's heads.
+  for (const int window : {0, 128}) {
+    const std::string name = window == 0 ? "Sinks" : "Sinks_Window128";
+    Heads heads = {.group = 8, .kv_heads = 8, .window = window, .sinks = true};
+    add_batches(name, heads);
+    heads.kv_heads = 2;
+    add(name + "_LongDecodes", heads, {{4100}, {128}, {129}, {1024}});
+    add(name + "_LongChunk", heads, {{1005, 19}, {0, 150}});
+  }
 }
 
 }  // namespace sluice

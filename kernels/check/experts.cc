@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
+#include <optional>
+#include <span>
 
 #include "common/error.h"
 #include "kernels/check/families.h"
@@ -22,9 +25,30 @@ struct ExpertsCase {
   int favourites = 0;
   bool in_place = true;
   int padding = 0;  // Choices of each token that are not the op's.
+  bool biased = false;
+  float limit = 0;
+  bool long_tail = false;      // The experts get from all of the tokens down to one.
+  std::optional<int> present;  // Only this many experts have a record.
 };
 
+// Each expert takes a run of the slots, which go through all tokens before the next choice.
+std::vector<ExpertChoice> MakeLongTail(const ExpertsCase& c, Random& random) {
+  const int slots = c.tokens * c.choices;
+  const std::vector<int32_t> experts = random.Permutation(c.experts);
+  const std::vector<int32_t> tokens = random.Permutation(c.tokens);
+  std::vector<ExpertChoice> choices(slots);
+  for (int rank = 0, slot = 0; rank < c.experts; ++rank) {
+    const int spare = slots - slot - (c.experts - 1 - rank);
+    for (int left = std::min({c.tokens, slots / 5 / (rank + 1), spare}); left > 0; --left, ++slot) {
+      choices[tokens[slot % c.tokens] * c.choices + slot / c.tokens] = {experts[rank],
+                                                                        random.Between(0.4F, 1.5F)};
+    }
+  }
+  return choices;
+}
+
 std::vector<ExpertChoice> MakeChoices(const ExpertsCase& c, int tokens, Random& random) {
+  if (c.long_tail) return MakeLongTail(c, random);
   const std::vector<int32_t> candidates =
       random.Permutation(c.favourites > 0 ? c.experts - 1 : c.experts);
   std::vector<ExpertChoice> choices;
@@ -48,43 +72,85 @@ std::vector<float> MakeInput(const ExpertsCase& c, int tokens, Random& random) {
   return input;
 }
 
-// The chosen experts' records, shuffled and with gaps. The others share one that is all poison.
+// The experts that need a record. Where only some are present, the first of several tokens has
+// none.
+std::vector<bool> FindRecorded(const ExpertsCase& c, const std::vector<ExpertChoice>& choices) {
+  std::vector<bool> recorded(c.experts);
+  const std::span barred(choices.data(), c.present && c.tokens > 1 ? c.choices : 0);
+  int left = c.present.value_or(c.experts);
+  for (size_t i = choices.size(); i-- > 0;) {
+    const auto [expert, weight] = choices[i];
+    if (left == 0 || std::isnan(weight) || recorded[expert]) continue;
+    if (std::ranges::count(barred, expert, &ExpertChoice::expert) > 0) continue;
+    recorded[expert] = true;
+    --left;
+  }
+  return recorded;
+}
+
+// With a limit, the inputs are so large that about a tenth of the products reach it.
+float Gain(const ExpertsCase& c) { return c.limit > 0 ? c.limit * 0.7F : 1; }
+
+// The chosen experts' records, shuffled and with gaps. The others share one that is all poison, or
+// where only some are present, have none.
 struct Arena {
-  Arena(const ExpertsCase& c, const std::vector<ExpertChoice>& choices, const Weight& gate_up,
-        const Weight& down, Random& random)
-      : bytes(WeightBytes(gate_up) + WeightBytes(down), std::byte{0xFF}), offsets(c.experts) {
+  Arena(const ExpertsCase& c, const std::vector<ExpertChoice>& choices, const ExpertsOp& layout,
+        const ScaleSpread& spread, Random& random)
+      : offsets(c.experts) {
+    const std::vector<bool> recorded = FindRecorded(c, choices);
+    const bool has_poison = !c.present && std::ranges::count(recorded, false) > 0;
+    bytes.resize(has_poison ? layout.record_bytes() : 0, kPoison);
     for (const int expert : random.Permutation(c.experts)) {
-      const auto chooses = [&](const ExpertChoice& choice) {
-        return choice.expert == expert && choice.weight > 0;
-      };
-      if (std::ranges::none_of(choices, chooses)) continue;
-      bytes.insert(bytes.end(), size_t{256} * random.Below(3), std::byte{0xFF});
-      offsets[expert] = bytes.size();
-      for (const Weight& shape : {gate_up, down}) {
-        const std::vector<std::byte> weight = MakeWeight(shape, random);
-        bytes.insert(bytes.end(), weight.begin(), weight.end());
+      if (!recorded[expert]) {
+        if (has_poison) offsets[expert] = 0;
+        continue;
       }
+      bytes.insert(bytes.end(), size_t{256} * random.Below(3), kPoison);
+      offsets[expert] = bytes.size();
+      Append(spread.Apply(MakeWeight(layout.gate_up, random)));
+      Append(MakeWeight(layout.down, random));
+      if (!c.biased) continue;
+      Append(random.Bells(layout.gate_up.rows, 0.5F * Gain(c)));
+      Append(random.Bells(layout.down.rows, 0.5F * Gain(c) * Gain(c)));
     }
+  }
+
+  template <class T>
+  void Append(const std::vector<T>& part) {
+    const auto raw = std::as_bytes(std::span(part));
+    bytes.insert(bytes.end(), raw.begin(), raw.end());
+    bytes.resize(PartBytes(bytes.size()), kPoison);
   }
 
   std::vector<const std::byte*> Table(const std::byte* base) const {
     std::vector<const std::byte*> table(offsets.size());
-    for (size_t i = 0; i < table.size(); ++i) table[i] = base + offsets[i];
+    for (size_t i = 0; i < table.size(); ++i) {
+      if (const std::optional<size_t> offset = offsets[i]) table[i] = base + *offset;
+    }
     return table;
   }
 
+  static constexpr std::byte kPoison{0xFF};
+
   std::vector<std::byte> bytes;
-  std::vector<size_t> offsets;
+  std::vector<std::optional<size_t>> offsets;
 };
+
+int DistinctTokens(const ExpertsCase& c) {
+  if (c.long_tail) return c.tokens;
+  return std::max(c.hidden, c.inner) > 1024 ? 8 : 40;
+}
 
 void CheckExperts(Trial& trial, const ExpertsCase& c) {
   Random& random = trial.random();
   const WeightFormat format = FormatOn(trial.backend(), c.stored);
   const Weight gate_up = {nullptr, format, 2 * c.inner, c.hidden};
   const Weight down = {nullptr, format, c.hidden, c.inner};
-  const Repeats repeats(c.tokens, c.hidden > 1024 ? 8 : 40, random);
+  const Repeats repeats(c.tokens, DistinctTokens(c), random);
   const std::vector<ExpertChoice> chosen = MakeChoices(c, repeats.distinct(), random);
-  const Arena arena(c, chosen, gate_up, down, random);
+  const ScaleSpread spread(gate_up, random);
+  const Arena arena(c, chosen, {.gate_up = gate_up, .down = down, .biased = c.biased}, spread,
+                    random);
 
   Twin& input = trial.Add(c.in_place ? "output" : "input",
                           repeats.Spread(MakeInput(c, repeats.distinct(), random)));
@@ -92,7 +158,7 @@ void CheckExperts(Trial& trial, const ExpertsCase& c) {
       c.in_place
           ? input
           : trial.Add("output", repeats.Spread(random.Bells(repeats.distinct() * c.hidden, 0.5F)));
-  Twin& scale = trial.Add("norm", random.Bells(c.hidden, 0.3F, 1));
+  Twin& scale = trial.Add("norm", spread.Undo(random.Bells(c.hidden, 0.3F * Gain(c), Gain(c))));
   Twin& choices = trial.Add("choices", repeats.Spread(chosen));
   Twin& records = trial.Add("records", arena.bytes);
   Twin& table = trial.Add("table", arena.Table(records.On<std::byte>(Side::kDevice)));
@@ -108,6 +174,8 @@ void CheckExperts(Trial& trial, const ExpertsCase& c) {
                      .num_experts = c.experts,
                      .gate_up = gate_up,
                      .down = down,
+                     .biased = c.biased,
+                     .limit = c.limit,
                      .output = {output.On(side), FloatType::kF32, c.tokens, c.hidden}};
   };
   trial.RunOnDevice(op(Side::kDevice));
@@ -128,18 +196,103 @@ void CheckExperts(Trial& trial, const ExpertsCase& c) {
       {.of_row = (IsQuantised(format) ? 12.0F : 7.0F) * rounding, .of_element = 2 * rounding});
 }
 
+void Add(std::vector<KernelCheck>& checks, const ExpertsCase& c) {
+  std::string name = fmt::format("Experts_{}_{}Tokens_{}Of{}_{}x{}", LabelOf(c.stored), c.tokens,
+                                 c.choices, c.experts, c.hidden, c.inner);
+  if (c.favourites > 0) name += "_Skewed";
+  if (c.long_tail) name += "_LongTail";
+  if (!c.in_place) name += "_Apart";
+  if (c.padding > 0) name += "_Strided";
+  if (c.biased) name += "_Biased";
+  if (c.limit > 0) name += "_Limited";
+  if (c.present) name += fmt::format("_{}Present", *c.present);
+  checks.push_back({name, [c](Trial& trial) { CheckExperts(trial, c); }});
+}
+
+// Biases and the limit, with widths that end inside a tile.
+void AddGptOss(std::vector<KernelCheck>& checks) {
+  using enum WeightFormat;
+  const auto add = [&](ExpertsCase c) {
+    c.biased = true;
+    c.limit = 7;
+    Add(checks, c);
+  };
+  for (const WeightFormat format : {kBF16, kMxfp4}) {
+    for (const int tokens : {1, 3, 8, 20, 130, 600}) {
+      add({.stored = format, .tokens = tokens, .choices = 4, .hidden = 160, .inner = 96});
+      add({.stored = format, .tokens = tokens, .hidden = 64, .inner = 32, .in_place = false});
+    }
+    for (const int tokens : {1, 9, 100}) {
+      add({.stored = format,
+           .tokens = tokens,
+           .experts = 2,
+           .choices = 2,
+           .hidden = 2880,
+           .inner = 96});
+      add({.stored = format,
+           .tokens = tokens,
+           .experts = 2,
+           .choices = 2,
+           .hidden = 96,
+           .inner = 2880});
+    }
+  }
+  add({.stored = kMxfp4,
+       .tokens = 1,
+       .experts = 128,
+       .choices = 4,
+       .hidden = 2880,
+       .inner = 2880,
+       .present = 1});
+  for (const int tokens : {1, 6, 70}) {
+    add({.stored = kMxfp4,
+         .tokens = tokens,
+         .experts = 32,
+         .choices = 4,
+         .hidden = 96,
+         .inner = 160,
+         .present = tokens == 1 ? 2 : 12});
+    Add(checks, {.stored = kMxfp4, .tokens = tokens, .hidden = 32, .inner = 64});
+    Add(checks, {.stored = kNvfp4, .tokens = tokens, .biased = true});
+    Add(checks, {.stored = kFp8Block, .tokens = tokens, .limit = 3});
+  }
+}
+
+// Tables with null records, as when the other experts are on another device.
+void AddAbsent(std::vector<KernelCheck>& checks, WeightFormat format) {
+  for (const int present : {0, 1, 4}) {
+    Add(checks, {.stored = format,
+                 .tokens = 1,
+                 .experts = 257,
+                 .choices = 9,
+                 .in_place = present != 1,
+                 .present = present});
+  }
+  for (const int tokens : {2, 8, 33, 300}) {
+    for (const int present : {0, 3})
+      Add(checks,
+          {.stored = format, .tokens = tokens, .in_place = tokens != 8, .present = present});
+  }
+}
+
+// A dense MLP, as one expert.
+void AddDense(std::vector<KernelCheck>& checks) {
+  for (const int tokens : {1, 5, 70}) {
+    Add(checks, {.stored = WeightFormat::kFp8Block,
+                 .tokens = tokens,
+                 .experts = 1,
+                 .choices = 1,
+                 .hidden = tokens == 1 ? 1024 : 128,
+                 .inner = 17408});
+  }
+}
+
 }  // namespace
 
 void AddExpertsChecks(std::vector<KernelCheck>& checks) {
-  const auto add = [&](const ExpertsCase& c) {
-    checks.push_back(
-        {fmt::format("Experts_{}_{}Tokens_{}Of{}_{}x{}{}{}{}", LabelOf(c.stored), c.tokens,
-                     c.choices, c.experts, c.hidden, c.inner, c.favourites > 0 ? "_Skewed" : "",
-                     c.in_place ? "" : "_Apart", c.padding > 0 ? "_Strided" : ""),
-         [c](Trial& trial) { CheckExperts(trial, c); }});
-  };
+  const auto add = [&](const ExpertsCase& c) { Add(checks, c); };
   using enum WeightFormat;
-  for (const WeightFormat format : {kBF16, kFp8, kFp8Block, kNvfp4}) {
+  for (const WeightFormat format : {kBF16, kFp8, kFp8Block, kNvfp4, kMxfp4}) {
     // From under one token an expert to hundreds, since that decides the size of the tiles.
     for (const int tokens : {1, 2, 4, 5, 8, 32, 128, 600}) add({format, tokens});
     for (const int tokens : {3, 17, 150}) {
@@ -159,6 +312,13 @@ void AddExpertsChecks(std::vector<KernelCheck>& checks) {
            .favourites = 12});
     }
     add({.stored = format, .tokens = 70, .experts = 1, .choices = 1});
+    add({.stored = format,
+         .tokens = 300,
+         .experts = 256,
+         .choices = 8,
+         .hidden = 128,
+         .long_tail = true});
+    AddAbsent(checks, format);
     // The shape of real models.
     for (const int tokens : {1, 9, 100}) {
       add({.stored = format,
@@ -195,6 +355,8 @@ void AddExpertsChecks(std::vector<KernelCheck>& checks) {
        .choices = 9,
        .hidden = 128,
        .favourites = 64});
+  AddGptOss(checks);
+  AddDense(checks);
 }
 
 }  // namespace sluice

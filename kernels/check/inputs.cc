@@ -59,8 +59,22 @@ void FillFp8Blocks(const Weight& shape, uint8_t* record, Random& random) {
   }
 }
 
+constexpr float kRmsOfE2M1 = 2.93F;
+
+// Each scale is 2 to this power, or to one more or less.
+int UsualExponent(const Weight& shape) {
+  return std::ilogb(1 / (kRmsOfE2M1 * std::sqrt(static_cast<float>(shape.cols))));
+}
+
+void FillMxfp4(const Weight& shape, uint8_t* record, Random& random) {
+  for (uint8_t& pair : std::span(record, shape.rows * RowBytes(shape)))
+    pair = static_cast<uint8_t>(random.Bits());
+  const int least = 127 + UsualExponent(shape) - 1;
+  for (uint8_t& scale : std::span(record + BlockScalesOffset(shape), BlockScaleBytes(shape)))
+    scale = least + random.Below(3);
+}
+
 void FillScaledRows(const Weight& shape, uint8_t* record, Random& random) {
-  constexpr float kRmsOfE2M1 = 2.93F;
   auto* scales = reinterpret_cast<float*>(record + RowScalesOffset(shape));
   const size_t blocks = shape.cols / kNvfp4BlockSize;
   for (int row = 0; row < shape.rows; ++row) {
@@ -98,6 +112,8 @@ std::vector<std::byte> MakeWeight(const Weight& shape, Random& random) {
   auto* bytes = reinterpret_cast<uint8_t*>(record.data());
   if (shape.format == WeightFormat::kFp8Block) {
     FillFp8Blocks(shape, bytes, random);
+  } else if (shape.format == WeightFormat::kMxfp4) {
+    FillMxfp4(shape, bytes, random);
   } else if (IsQuantised(shape.format)) {
     FillScaledRows(shape, bytes, random);
   } else {
@@ -107,6 +123,34 @@ std::vector<std::byte> MakeWeight(const Weight& shape, Random& random) {
                   values.size());
   }
   return record;
+}
+
+ScaleSpread::ScaleSpread(const Weight& shape, Random& random) : shape_(shape) {
+  if (shape.format != WeightFormat::kMxfp4) return;
+  constexpr int kLeast = -29;
+  constexpr int kMost = 6;
+  const int blocks = shape.cols / kMxfp4BlockSize;
+  for (const int rank : random.Permutation(blocks)) {
+    const int exponent = blocks == 1 ? kLeast + random.Below(kMost - kLeast + 1)
+                                     : kLeast + rank * (kMost - kLeast) / (blocks - 1);
+    shifts_.push_back(exponent - UsualExponent(shape));
+  }
+}
+
+std::vector<std::byte> ScaleSpread::Apply(std::vector<std::byte> record) const {
+  if (shifts_.empty()) return record;
+  auto* scale = reinterpret_cast<uint8_t*>(&record[BlockScalesOffset(shape_)]);
+  for (int row = 0; row < shape_.rows; ++row) {
+    for (const int shift : shifts_) *scale++ += shift;
+  }
+  return record;
+}
+
+std::vector<float> ScaleSpread::Undo(std::vector<float> rows) const {
+  if (shifts_.empty()) return rows;
+  for (size_t i = 0; i < rows.size(); ++i)
+    rows[i] = std::ldexp(rows[i], -shifts_[i % shape_.cols / kMxfp4BlockSize]);
+  return rows;
 }
 
 void RoundTo(FloatType type, std::vector<float>& values) {

@@ -11,7 +11,7 @@
 namespace sluice {
 
 inline constexpr std::array kQuantisedFormats = {WeightFormat::kFp8, WeightFormat::kFp8Block,
-                                                 WeightFormat::kNvfp4};
+                                                 WeightFormat::kNvfp4, WeightFormat::kMxfp4};
 
 // As part of a check's name.
 const char* LabelOf(WeightFormat format);
@@ -22,6 +22,22 @@ WeightFormat FormatOn(const Backend& backend, WeightFormat stored);
 // A record whose products with inputs of deviation 1 have a deviation of about 1. Its padding is
 // poison.
 std::vector<std::byte> MakeWeight(const Weight& shape, Random& random);
+
+// Spreads MXFP4's scales from 2^-30 to 2^7, by a power of two for each block of columns. The inputs
+// make up for it, so that every block still shows in the product. Other formats stay as they are.
+class ScaleSpread {
+ public:
+  ScaleSpread(const Weight& shape, Random& random);
+
+  // To a record from MakeWeight.
+  std::vector<std::byte> Apply(std::vector<std::byte> record) const;
+  // In rows of input, or in the scale of their norm.
+  std::vector<float> Undo(std::vector<float> rows) const;
+
+ private:
+  Weight shape_;
+  std::vector<int> shifts_;
+};
 
 void RoundTo(FloatType type, std::vector<float>& values);
 

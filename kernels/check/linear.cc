@@ -27,6 +27,7 @@ constexpr Form kProjection = {"NormStoreBias", Result::kStore, true, true};
 constexpr Form kResidual = {"Add", Result::kAdd, false, false, true};
 constexpr Form kGate = {"NormGated", Result::kGated, true};
 constexpr Form kLogits = {"NormStoreFp32", Result::kStore, true, false, true};
+constexpr Form kBiasedLogits = {"NormStoreFp32Bias", Result::kStore, true, true, true};
 constexpr std::array kModelForms = {kProjection, kResidual, kGate, kLogits};
 constexpr std::array<Form, 12> kOtherForms = {{
     {"Store", Result::kStore},
@@ -34,7 +35,7 @@ constexpr std::array<Form, 12> kOtherForms = {{
     {"NormStore", Result::kStore, true},
     {"StoreFp32", Result::kStore, false, false, true},
     {"StoreFp32Bias", Result::kStore, false, true, true},
-    {"NormStoreFp32Bias", Result::kStore, true, true, true},
+    kBiasedLogits,
     {"AddBias", Result::kAdd, false, true, true},
     {"NormAdd", Result::kAdd, true, false, true},
     {"NormAddBias", Result::kAdd, true, true, true},
@@ -98,9 +99,10 @@ void CheckLinear(Trial& trial, const LinearCase& c) {
   const Weight shape = {nullptr, FormatOn(trial.backend(), c.stored), rows, c.cols};
   const Repeats repeats(c.tokens, 20, random);
 
-  const std::vector<float> scales = random.Bells(c.form.norm ? c.cols : 0, 0.3F, 1);
+  const ScaleSpread spread(shape, random);
+  const std::vector<float> scales = spread.Undo(random.Bells(c.form.norm ? c.cols : 0, 0.3F, 1));
   Twin& scale = trial.Add("norm", scales);
-  Twin& weight = trial.Add("weight", MakeWeight(shape, random));
+  Twin& weight = trial.Add("weight", spread.Apply(MakeWeight(shape, random)));
   Twin& bias = trial.Add("bias", random.Bells(c.form.bias ? rows : 0));
   Twin& output =
       c.form.result == Result::kAdd
@@ -116,6 +118,7 @@ void CheckLinear(Trial& trial, const LinearCase& c) {
   };
   const bool quantises = trial.backend().QuantisesInput(op(Side::kDevice, nullptr));
   std::vector<float> values = MakeInput(random, c, repeats.distinct());
+  if (!c.form.norm) values = spread.Undo(values);
   if (quantises) AvoidTies(values, input_type, scales);
   Twin& input = trial.AddFloats("input", repeats.Spread(values), input_type);
   trial.RunOnDevice(op(Side::kDevice, input.On(Side::kDevice)));
@@ -164,10 +167,22 @@ void AddQuantised(std::vector<KernelCheck>& checks, WeightFormat format) {
   }
   add(kResidual, 2, 24, 17408);
   add(kGate, 2, 24, 17408);
+  for (const int tokens : {3, 8, 9, 16}) add(kResidual, tokens, 24, 17408);
+  add(kLogits, 1000, 257, 256);
   // Enough rows for the largest tiles, and for a GPU not to split the columns.
   for (const int tokens : {1, 33, 130}) add(kLogits, tokens, 8203, 256);
   add(kGate, 100, 4104, 384);
   add(kLogits, 2, 40001, 128);
+}
+
+// MXFP4's rows may end anywhere in a tile of 128 columns, and be aligned to only 16 bytes.
+void AddMxfp4Widths(std::vector<KernelCheck>& checks) {
+  for (const int cols : {32, 96, 160, 2880}) {
+    for (const int tokens : {1, 3, 9, 16, 40, 260}) {
+      Add(checks, {kResidual, tokens, 72, cols, WeightFormat::kMxfp4});
+      Add(checks, {kGate, tokens, 37, cols, WeightFormat::kMxfp4});
+    }
+  }
 }
 
 // Whole blocks and many tokens, for which a back end may round the input to FP8.
@@ -219,7 +234,16 @@ void AddLinearChecks(std::vector<KernelCheck>& checks) {
     add({kLogits, tokens, 257, 2048});
     add({kLogits, tokens, 96, 5120});
   }
+  add({kLogits, 1000, 257, 2048});
+  for (const int tokens : {3, 4, 5, 8, 9, 13, 16}) add({kResidual, tokens, 24, 17408});
+  for (const int tokens : {3, 16}) add({kGate, tokens, 24, 17408});
+  // gpt-oss's router and projections.
+  for (const int tokens : {1, 8, 33}) {
+    add({kBiasedLogits, tokens, 32, 2880});
+    add({kProjection, tokens, 136, 2880});
+  }
   for (const WeightFormat format : kQuantisedFormats) AddQuantised(checks, format);
+  AddMxfp4Widths(checks);
   AddWholeBlocks(checks);
 }
 

@@ -59,11 +59,12 @@ Row Rotate(Row head, const Rope& rope, int position) {
   return head;
 }
 
-Row AttendTo(const AttentionOp& op, const Row& query, int position, const std::vector<Row>& keys,
-             const std::vector<Row>& values) {
+Row AttendTo(const AttentionOp& op, const Row& query, int head, int position,
+             const std::vector<Row>& keys, const std::vector<Row>& values) {
   const int first = op.window == 0 ? 0 : std::max(0, position + 1 - op.window);
   Row weights;
   for (int p = first; p <= position; ++p) weights.push_back(Dot(query, keys[p]) * op.scale);
+  if (op.sinks != nullptr) weights.push_back(op.sinks[head]);
   const double best = std::ranges::max(weights);
   for (double& weight : weights) weight = std::exp(weight - best);
   const double total = std::reduce(weights.begin(), weights.end());
@@ -103,7 +104,7 @@ void Attend(const AttentionOp& op) {
         const int position = span.position + i;
         for (int h = kv_head * group; h < (kv_head + 1) * group; ++h) {
           const Row query = Normalize(ReadHead(op, row, op.gated ? 2 * h : h), op.query_norm);
-          Row output = AttendTo(op, Rotate(query, op.rope, position), position, keys, values);
+          Row output = AttendTo(op, Rotate(query, op.rope, position), h, position, keys, values);
           if (op.gated) {
             const Row gate = ReadHead(op, row, 2 * h + 1);
             for (int d = 0; d < op.head_dim; ++d) output[d] *= Sigmoid(gate[d]);

@@ -5,6 +5,38 @@
 #include "kernels/reference/rows.h"
 
 namespace sluice::reference {
+namespace {
+
+void AddBias(std::vector<Row>& rows, const std::byte* bias) {
+  for (Row& row : rows) {
+    const Row added = Read(bias, FloatType::kF32, 0, row.size());
+    for (size_t i = 0; i < row.size(); ++i) row[i] += added[i];
+  }
+}
+
+Row LimitedGate(const Row& both, double limit) {
+  Row y(both.size() / 2);
+  for (size_t i = 0; i < y.size(); ++i) {
+    const double gate = std::min(both[i], limit);
+    y[i] = gate * Sigmoid(1.702 * gate) * (std::clamp(both[y.size() + i], -limit, limit) + 1);
+  }
+  return y;
+}
+
+std::vector<Row> ApplyExpert(const ExpertsOp& op, const std::byte* record, std::vector<Row> rows) {
+  Weight gate_up = op.gate_up;
+  Weight down = op.down;
+  gate_up.data = record;
+  down.data = record + op.down_offset();
+  rows = Multiply(rows, gate_up);
+  if (op.biased) AddBias(rows, record + op.gate_up_bias_offset());
+  for (Row& row : rows) row = op.limit == 0 ? Gate(row) : LimitedGate(row, op.limit);
+  rows = Multiply(rows, down);
+  if (op.biased) AddBias(rows, record + op.down_bias_offset());
+  return rows;
+}
+
+}  // namespace
 
 void Run(const RouteOp& op) {
   ExpertChoice* choice = op.choices;
@@ -45,16 +77,11 @@ void Run(const ExpertsOp& op) {
         rows.push_back(Normalize(ReadRow(op.input, t), op.norm));
       }
     }
-    if (tokens.empty()) continue;
-    Weight gate_up = op.gate_up;
-    Weight down = op.down;
-    gate_up.data = op.records[expert];
-    down.data = op.records[expert] + WeightBytes(gate_up);
-    rows = Multiply(rows, gate_up);
-    for (Row& row : rows) row = Gate(row);
-    rows = Multiply(rows, down);
+    if (tokens.empty() || op.records[expert] == nullptr) continue;
+    rows = ApplyExpert(op, op.records[expert], std::move(rows));
     for (size_t i = 0; i < tokens.size(); ++i) {
-      for (int col = 0; col < down.rows; ++col) outputs[tokens[i]][col] += shares[i] * rows[i][col];
+      for (int col = 0; col < op.down.rows; ++col)
+        outputs[tokens[i]][col] += shares[i] * rows[i][col];
     }
   }
   for (int t = 0; t < op.input.rows; ++t) WriteRow(op.output, t, outputs[t]);

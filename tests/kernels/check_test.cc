@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 #include <span>
 #include <utility>
@@ -208,6 +209,65 @@ TEST(KernelChecks, CatchFaultsOfTheExperts) {
        }) {
     EXPECT_THAT(Verdict(name, fault), HasSubstr("output["));
   }
+}
+
+TEST(KernelChecks, CatchAnMxfp4ScaleClampedAtEitherEnd) {
+  for (const auto& range : {std::pair(127 - 29, 255), std::pair(0, 127 + 6)}) {
+    const Fault fault = Before<LinearOp>([&](LinearOp& op) {
+      for (uint8_t& scale :
+           std::span(Writable<uint8_t>(op.weight.data, BlockScalesOffset(op.weight)),
+                     BlockScaleBytes(op.weight))) {
+        scale = std::clamp<int>(scale, range.first, range.second);
+      }
+    });
+    EXPECT_THAT(Verdict("Linear_MXFP4_Add_1Tokens_72x96", fault), HasSubstr("output["));
+  }
+}
+
+TEST(KernelChecks, CatchAForgottenBiasOrLimit) {
+  for (const Fault& fault : {
+           Before<ExpertsOp>([](ExpertsOp& op) { op.biased = false; }),
+           Before<ExpertsOp>([](ExpertsOp& op) { op.limit = 7.1F; }),
+           Before<ExpertsOp>([](ExpertsOp& op) {
+             *Writable<float>(op.records[op.choices[0].expert], op.down_bias_offset()) = 0;
+           }),
+       }) {
+    EXPECT_THAT(Verdict("Experts_MXFP4_1Tokens_4Of8_160x96_Biased_Limited", fault),
+                HasSubstr("output["));
+  }
+}
+
+TEST(KernelChecks, HaveATokenWithoutAnyRecordAmongOthers) {
+  std::set<int> records_of_tokens;
+  const Fault count = Before<ExpertsOp>([&](ExpertsOp& op) {
+    for (int token = 0; token < op.input.rows; ++token) {
+      int records = 0;
+      for (const ExpertChoice& choice :
+           std::span(op.choices + token * op.choice_stride, op.num_choices))
+        records += op.records[choice.expert] != nullptr ? 1 : 0;
+      records_of_tokens.insert(records);
+    }
+  });
+  EXPECT_EQ(Verdict("Experts_NVFP4_33Tokens_3Of8_256x128_3Present", count), "passed");
+  EXPECT_THAT(records_of_tokens, testing::IsSupersetOf({0, 1, 2}));
+}
+
+TEST(KernelChecks, GiveEachOf256ExpertsFromOneTo300Tokens) {
+  std::vector<int> tokens(256);
+  const Fault count = Before<ExpertsOp>([&](ExpertsOp& op) {
+    for (const ExpertChoice& choice : std::span(op.choices, op.input.rows * op.choice_stride))
+      tokens[choice.expert] += choice.weight > 0 ? 1 : 0;
+  });
+  EXPECT_EQ(Verdict("Experts_BF16_300Tokens_8Of256_128x128_LongTail", count), "passed");
+  EXPECT_EQ(std::ranges::min(tokens), 1);
+  EXPECT_EQ(std::ranges::max(tokens), 300);
+  EXPECT_EQ(std::reduce(tokens.begin(), tokens.end()), 300 * 8);
+}
+
+TEST(KernelChecks, CatchForgottenSinks) {
+  const Fault fault = Before<AttentionOp>([](AttentionOp& op) { op.sinks = nullptr; });
+  for (const char* name : {"Attention_Sinks_LongDecodes", "Attention_Sinks_Window128_Prefill"})
+    EXPECT_THAT(Verdict(name, fault), HasSubstr("output["));
 }
 
 TEST(KernelChecks, CatchFaultsOfTheDeltaNet) {
