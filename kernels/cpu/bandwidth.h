@@ -6,8 +6,7 @@
 namespace sluice {
 
 // The bytes a second that the pool can read from main memory: the best pass of several patterns
-// over a buffer of 2 GiB, or less if memory is short. It reads for about a second, once the pages
-// are filled.
+// over a buffer of up to 2 GiB. It takes about a second in all.
 double MeasureReadBandwidth(const SimdKernels& kernels, ThreadPool& pool);
 
 }  // namespace sluice

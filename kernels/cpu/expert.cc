@@ -10,7 +10,7 @@ namespace {
 // Computes a share of op.output, where input_of(token) is a row of the input. Every share arranges
 // the input for itself, which costs less than to make all threads meet once more.
 template <class InputOf>
-void Project(const SimdKernels& kernels, const LinearOp& op, const InputOf& input_of,
+void Project(const SimdKernels& kernels, const LinearOp& op, float limit, const InputOf& input_of,
              OutputShare share, std::byte* scratch) {
   const int tokens = op.output.rows;
   const int cols = op.weight.cols;
@@ -21,8 +21,8 @@ void Project(const SimdKernels& kernels, const LinearOp& op, const InputOf& inpu
   const int end = std::min(begin + share_rows, rows);
   if (begin >= end) return;
 
-  auto* arranged = TakeArray<float>(scratch, ExpertJob::kMaxTokens * cols);
-  auto* panels = TakeArray<float>(scratch, ExpertJob::kMaxTokens * cols);
+  auto* arranged = TakeArray<float>(scratch, tokens * cols);
+  auto* panels = TakeArray<float>(scratch, RoundUp(tokens, kernels.panel_width) * cols);
   const int step = in_panels ? kernels.panel_width : tokens;
   for (int first = 0; first < tokens; first += step) {
     const int count = std::min(step, tokens - first);
@@ -37,30 +37,45 @@ void Project(const SimdKernels& kernels, const LinearOp& op, const InputOf& inpu
                   .first_row = row,
                   .rows = std::min(LinearBlock::kMaxRows, end - row),
                   .first_token = 0,
-                  .tokens = tokens});
+                  .tokens = tokens,
+                  .limit = limit});
   }
+}
+
+const float* BiasAt(const ExpertsOp& op, const std::byte* place) {
+  return op.biased ? reinterpret_cast<const float*>(place) : nullptr;
 }
 
 }  // namespace
 
-size_t ExpertJob::ScratchBytes(const Weight& gate_up, const Weight& down) {
-  return 2 * ArrayBytes<float>(kMaxTokens * std::max(gate_up.cols, down.cols));
+LinearOp GateUpOf(const ExpertsOp& op, const std::byte* record, int tokens, float* hidden) {
+  return {.weight = {record, op.gate_up.format, op.gate_up.rows, op.gate_up.cols},
+          .bias = BiasAt(op, record + op.gate_up_bias_offset()),
+          .result = LinearOp::Result::kGated,
+          .output = {.data = hidden, .rows = tokens, .cols = op.down.cols}};
+}
+
+LinearOp DownOf(const ExpertsOp& op, const std::byte* record, int tokens, float* outputs) {
+  return {.weight = {record + op.down_offset(), op.down.format, op.down.rows, op.down.cols},
+          .bias = BiasAt(op, record + op.down_bias_offset()),
+          .output = {.data = outputs, .rows = tokens, .cols = op.down.rows}};
+}
+
+size_t ExpertJob::ScratchBytes(const SimdKernels& kernels, const ExpertsOp& op) {
+  const size_t tokens = RoundUp(std::min(op.input.rows, kMaxTokens), kernels.panel_width);
+  return 2 * ArrayBytes<float>(tokens * std::max(op.gate_up.cols, op.down.cols));
 }
 
 void ExpertJob::ComputeHidden(const SimdKernels& kernels, OutputShare share,
                               std::byte* scratch) const {
-  LinearOp op = {.weight = gate_up,
-                 .result = LinearOp::Result::kGated,
-                 .output = {.data = hidden, .rows = tokens, .cols = down.cols}};
-  op.weight.data = record;
-  Project(kernels, op, [&](int token) { return inputs[token]; }, share, scratch);
+  const auto input_of = [&](int token) { return inputs[token]; };
+  Project(kernels, GateUpOf(*op, record, tokens, hidden), op->limit, input_of, share, scratch);
 }
 
 void ExpertJob::ComputeOutputs(const SimdKernels& kernels, OutputShare share,
                                std::byte* scratch) const {
-  LinearOp op = {.weight = down, .output = {.data = outputs, .rows = tokens, .cols = down.rows}};
-  op.weight.data = record + WeightBytes(gate_up);
-  Project(kernels, op, [&](int token) { return hidden + token * down.cols; }, share, scratch);
+  const auto input_of = [&](int token) { return hidden + token * op->down.cols; };
+  Project(kernels, DownOf(*op, record, tokens, outputs), 0, input_of, share, scratch);
 }
 
 }  // namespace sluice::cpu

@@ -13,22 +13,24 @@ struct OutputShare {
   int count = 1;
 };
 
-// outputs[i] = down(silu(gate inputs[i]) * up inputs[i]), in two stages. Threads may divide a stage
+// The two projections of a record of `op`, without their input.
+LinearOp GateUpOf(const ExpertsOp& op, const std::byte* record, int tokens, float* hidden);
+LinearOp DownOf(const ExpertsOp& op, const std::byte* record, int tokens, float* outputs);
+
+// outputs[i] = expert(inputs[i]), in two stages. Threads may divide a stage
 // into shares, which changes no bit of the result. All of the first must end before the second.
 struct ExpertJob {
   // Enough to make widening the weights a small part of the work, while the panels stay in L2.
   static constexpr int kMaxTokens = 64;
 
   // What each call of a stage needs to itself, at a multiple of 64 bytes.
-  static size_t ScratchBytes(const Weight& gate_up, const Weight& down);
+  static size_t ScratchBytes(const SimdKernels& kernels, const ExpertsOp& op);
 
   void ComputeHidden(const SimdKernels& kernels, OutputShare share, std::byte* scratch) const;
   void ComputeOutputs(const SimdKernels& kernels, OutputShare share, std::byte* scratch) const;
 
-  // As in ExpertsOp.
+  const ExpertsOp* op;
   const std::byte* record;
-  Weight gate_up;
-  Weight down;
 
   int tokens;
   const float* const* inputs;  // [tokens][gate_up.cols], normed.

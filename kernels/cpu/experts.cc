@@ -7,9 +7,12 @@
 
 #include "kernels/cpu/cpu_ops.h"
 #include "kernels/cpu/expert.h"
+#include "kernels/cpu/lone_token.h"
 
 namespace sluice::cpu {
 namespace {
+
+constexpr int kNoSlot = -1;  // For a choice whose record is null.
 
 size_t NumSlots(const ExpertsOp& op) { return static_cast<size_t>(op.input.rows) * op.num_choices; }
 
@@ -28,7 +31,7 @@ struct Workspace {
     take(hidden, NumSlots(op) * op.down.cols);
     take(results, NumSlots(op) * op.down.rows);
     take(jobs, MaxJobs(op));
-    take(threads, cores.pool.size() * ExpertJob::ScratchBytes(op.gate_up, op.down));
+    take(threads, cores.pool.size() * ExpertJob::ScratchBytes(cores.kernels, op));
   }
 
   float* normed;
@@ -49,7 +52,9 @@ std::span<const ExpertJob> PlanJobs(const ExpertsOp& op, const float* input,
                                     const Workspace& work) {
   std::array<int, kMaxExperts> counts{};
   for (int token = 0; token < op.input.rows; ++token) {
-    for (const ExpertChoice& choice : ChoicesOf(op, token)) ++counts[choice.expert];
+    for (const ExpertChoice& choice : ChoicesOf(op, token)) {
+      if (op.records[choice.expert] != nullptr) ++counts[choice.expert];
+    }
   }
   std::array<int, kMaxExperts> next_slots;
   ExpertJob* job = work.jobs;
@@ -57,9 +62,8 @@ std::span<const ExpertJob> PlanJobs(const ExpertsOp& op, const float* input,
   for (int expert = 0; expert < op.num_experts; ++expert) {
     next_slots[expert] = static_cast<int>(slot);
     for (int left = counts[expert]; left > 0; left -= ExpertJob::kMaxTokens) {
-      *job = {.record = op.records[expert],
-              .gate_up = op.gate_up,
-              .down = op.down,
+      *job = {.op = &op,
+              .record = op.records[expert],
               .tokens = std::min(left, ExpertJob::kMaxTokens),
               .inputs = work.inputs + slot,
               .hidden = work.hidden + slot * op.down.cols,
@@ -70,8 +74,9 @@ std::span<const ExpertJob> PlanJobs(const ExpertsOp& op, const float* input,
   int* slots = work.slots;
   for (int token = 0; token < op.input.rows; ++token, input += op.input.cols) {
     for (const ExpertChoice& choice : ChoicesOf(op, token)) {
-      *slots = next_slots[choice.expert]++;
-      work.inputs[*slots++] = input;
+      *slots = counts[choice.expert] > 0 ? next_slots[choice.expert]++ : kNoSlot;
+      if (*slots != kNoSlot) work.inputs[*slots] = input;
+      ++slots;
     }
   }
   return {work.jobs, job};
@@ -79,9 +84,11 @@ std::span<const ExpertJob> PlanJobs(const ExpertsOp& op, const float* input,
 
 void AddResults(const Cores& cores, const ExpertsOp& op, const Workspace& work) {
   cores.pool.For(op.input.rows, [&](int token, int /*thread*/) {
-    const int* slot = work.slots + token * op.num_choices;
+    const int* slots = work.slots + token * op.num_choices;
     for (const ExpertChoice& choice : ChoicesOf(op, token)) {
-      cores.kernels.add_scaled(work.results + static_cast<size_t>(*slot++) * op.down.rows,
+      const int slot = *slots++;
+      if (slot == kNoSlot) continue;
+      cores.kernels.add_scaled(work.results + static_cast<size_t>(slot) * op.down.rows,
                                op.down.rows, choice.weight, RowOf(op.output, token));
     }
   });
@@ -93,23 +100,25 @@ size_t ScratchBytes(const Cores& cores, const ExpertsOp& op) {
   size_t bytes = 0;
   Workspace{}.ForEachArray(
       cores, op, [&]<class T>(T* /*array*/, size_t count) { bytes += ArrayBytes<T>(count); });
-  return bytes;
+  return std::max(bytes, LoneTokenScratchBytes(cores, op));
 }
 
 void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch) {
   if (NumSlots(op) == 0) return;
+  if (op.input.rows == 1) return RunLoneToken(cores, op, scratch);
   Workspace work{};
   work.ForEachArray(
       cores, op, [&]<class T>(T*& array, size_t count) { array = TakeArray<T>(scratch, count); });
   const bool has_norm = op.norm.scale != nullptr;
+  const auto jobs = PlanJobs(op, has_norm ? work.normed : RowOf(op.input, 0), work);
+  if (jobs.empty()) return;
   cores.pool.For(has_norm ? op.input.rows : 0, [&](size_t token, int /*thread*/) {
     cores.kernels.normalize(RowOf(op.input, token), op.input.cols, op.norm,
                             work.normed + token * op.input.cols);
   });
-  const auto jobs = PlanJobs(op, has_norm ? work.normed : RowOf(op.input, 0), work);
   const int num_jobs = static_cast<int>(jobs.size());
   const int shares = CeilDiv(cores.pool.size() * kTasksPerThread, num_jobs);
-  const size_t thread_bytes = ExpertJob::ScratchBytes(op.gate_up, op.down);
+  const size_t thread_bytes = ExpertJob::ScratchBytes(cores.kernels, op);
   for (const auto stage : {&ExpertJob::ComputeHidden, &ExpertJob::ComputeOutputs}) {
     cores.pool.For(num_jobs * shares, [&](int task, int thread) {
       (jobs[task / shares].*stage)(cores.kernels, {task % shares, shares},

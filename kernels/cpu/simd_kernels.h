@@ -13,7 +13,9 @@ namespace sluice {
 constexpr int kDotRows = 4;
 
 // Whether the kernels take the input of such a weight with its columns in an order of their own.
-constexpr bool IsArranged(WeightFormat format) { return format == WeightFormat::kNvfp4; }
+constexpr bool IsArranged(WeightFormat format) {
+  return format == WeightFormat::kNvfp4 || format == WeightFormat::kMxfp4;
+}
 
 // A rectangle of a LinearOp's output. A row is a row of the weight, and so a column of the output.
 struct LinearBlock {
@@ -25,6 +27,7 @@ struct LinearBlock {
   int rows;
   int first_token;
   int tokens;
+  float limit = 0;  // Of a gated op, as in ExpertsOp.
 };
 
 // The queries of one span that share a KV head. Query i is head i % group of token i / group.

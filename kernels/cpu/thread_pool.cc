@@ -13,14 +13,6 @@ constexpr std::chrono::microseconds kSpinTime(500);
 // Longer than the gap between two ops. After it, a spinning thread offers its core to others.
 constexpr std::chrono::microseconds kYieldAfter(20);
 
-void Pause() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
 // Returns whether `done` came true within kSpinTime.
 template <class Condition>
 bool SpinUntil(const Condition& done) {

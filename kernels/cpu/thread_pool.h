@@ -1,11 +1,21 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <thread>
 #include <vector>
 
 namespace sluice {
+
+// One turn of a loop that waits for another thread.
+inline void Pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 // Runs loops of short tasks on the calling thread and a fixed set of others.
 //
@@ -15,6 +25,9 @@ namespace sluice {
 // yielding to whoever else wants the core, and then sleep.
 class ThreadPool {
  public:
+  // Between variables that different threads write: cores fetch lines in pairs.
+  static constexpr size_t kApart = 128;
+
   // `threads` counts the caller. Throws an Error if they cannot be started.
   explicit ThreadPool(int threads);
   ThreadPool(const ThreadPool&) = delete;
@@ -39,9 +52,6 @@ class ThreadPool {
 
  private:
   using Call = void (*)(const void* body, int task, int thread);
-
-  // Cores fetch lines in pairs.
-  static constexpr size_t kApart = 128;
 
   struct alignas(8) Tasks {
     int32_t next;

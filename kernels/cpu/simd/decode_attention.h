@@ -180,11 +180,12 @@ inline void MergeRanges(const AttentionOp& op, const KeyRange* ranges, int count
   const int group = op.num_heads / op.num_kv_heads;
   for (int h = 0; h < group; ++h) {
     const auto partial = [&](int i) { return ranges[i].partial + h * (head_dim + kPartialExtras); };
-    float best = kNoScore;
+    const int head = ranges->kv_head * group + h;
+    float best = op.sinks != nullptr ? op.sinks[head] : kNoScore;
     for (int i = 0; i < count; ++i) best = std::max(best, partial(i)[head_dim]);
-    float* output = OutputOf(op, ranges->row, ranges->kv_head * group + h);
+    float* output = OutputOf(op, ranges->row, head);
     std::memset(output, 0, head_dim * sizeof(float));
-    float total = 0;
+    float total = op.sinks != nullptr ? Exp(Broadcast(op.sinks[head] - best))[0] : 0;
     for (int i = 0; i < count; ++i) {
       const float* sums = partial(i);
       const Floats factor = Exp(Broadcast(sums[head_dim] - best));
@@ -196,7 +197,7 @@ inline void MergeRanges(const AttentionOp& op, const KeyRange* ranges, int count
     ForEachVector(head_dim, [&](int d, int size) {
       Store(output + d, Load(output + d, size) / total, size);
     });
-    ApplyGate(op, ranges->row, ranges->kv_head * group + h);
+    ApplyGate(op, ranges->row, head);
   }
 }
 

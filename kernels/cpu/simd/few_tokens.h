@@ -39,7 +39,7 @@ void StreamRows(const Record& record, int row, int step, int last_row, const flo
   std::array<Format, kDotRows> rows;
   for (int r = 0; r < kDotRows; ++r) rows[r] = Format(record, std::min(row + r * step, last_row));
   std::array<std::array<Floats, kDotRows>, kTokens> totals{};
-  for (size_t col = 0; col < cols; col += kGroupCols) {
+  ForEachGroup<kIsRagged<Format>>(cols, [&](size_t col, int lanes) SLUICE_INLINE {
 #pragma GCC unroll 1
     for (int r = 0; r < kDotRows; r += kRows) {
       std::array<std::array<Floats, kRows>, kTokens> group{};
@@ -47,24 +47,24 @@ void StreamRows(const Record& record, int row, int step, int last_row, const flo
       for (int j = 0; j < kGroupVectors; ++j) {
 #pragma GCC unroll 4
         for (int i = 0; i < kRows; ++i) {
-          const Floats weights = rows[r + i].Unpack(col, j);
+          const Floats weights = rows[r + i].Unpack(col, j, lanes);
 #pragma GCC unroll 8
           for (int t = 0; t < kTokens; ++t) {
             group[t][i] =
-                MultiplyAdd(weights, Load(input + t * cols + col + j * kLanes), group[t][i]);
+                MultiplyAdd(weights, Load(input + t * cols + col + j * lanes, lanes), group[t][i]);
           }
         }
       }
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) {
         rows[r + i].PrefetchAfter(col);
-        const Floats scales = rows[r + i].Scales(col);
+        const Floats scales = rows[r + i].Scales(col, lanes);
 #pragma GCC unroll 8
         for (int t = 0; t < kTokens; ++t)
           totals[t][r + i] = MultiplyAdd(group[t][i], scales, totals[t][r + i]);
       }
     }
-  }
+  });
   for (int t = 0; t < kTokens; ++t) {
     const Quad products = SumEach(totals[t]);
     for (int r = 0; r < kDotRows; ++r) {

@@ -33,11 +33,11 @@ inline void Arrange(const float* from, int size, WeightFormat format, float* to)
     std::memmove(to, from, size * sizeof(float));
     return;
   }
-  for (int col = 0; col < size; col += kGroupCols) {
+  ForEachGroup<true>(size, [&](size_t col, int lanes) SLUICE_INLINE {
     FloatBuffer<kGroupCols> group;
-    TransposeMatrix(from + col, kGroupVectors, kLanes, kGroupVectors, group.data(), kLanes);
-    std::memcpy(to + col, group.data(), sizeof(group));
-  }
+    TransposeMatrix(from + col, kGroupVectors, lanes, kGroupVectors, group.data(), lanes);
+    std::memcpy(to + col, group.data(), sizeof(float) * kGroupVectors * lanes);
+  });
 }
 
 inline void AddScaled(const float* from, int size, float factor, float* to) {
@@ -45,6 +45,14 @@ inline void AddScaled(const float* from, int size, float factor, float* to) {
     Store(to + i, MultiplyAdd(Load(from + i, count), Broadcast(factor), Load(to + i, count)),
           count);
   });
+}
+
+inline Floats Gate(Floats gate, Floats up, float limit) {
+  if (limit == 0) return Silu(gate) * up;
+  // With the limit first, a NaN stays one.
+  gate = Min(Broadcast(limit), gate);
+  up = Max(Broadcast(-limit), Min(Broadcast(limit), up));
+  return gate * Sigmoid(1.702F * gate) * (up + 1);
 }
 
 // Makes the op's result of a block's products. `second_half` is read only if it is gated.
@@ -60,7 +68,7 @@ inline void FinishBlock(const LinearOp& op, const LinearBlock& block, const floa
       Floats y = biased(sums, block.first_row);
       if (op.result == LinearOp::Result::kAdd) y += Load(output + row, count);
       if (op.result == LinearOp::Result::kGated) {
-        y = Silu(y) * biased(second_half, block.first_row + op.output.cols);
+        y = Gate(y, biased(second_half, block.first_row + op.output.cols), block.limit);
       }
       Store(output + row, y, count);
     });

@@ -26,13 +26,13 @@ void WidenRow(const Record& record, int row, int col, int size, float* __restric
   if constexpr (Quantised<Format>) {
     const Format weights(record, row);
     const float row_scale = weights.row_scale();
-    for (int i = 0; i < size; i += kGroupCols) {
-      const Floats scales = weights.Scales(col + i) * row_scale;
+    ForEachGroup<kIsRagged<Format>>(size, [&](size_t i, int lanes) SLUICE_INLINE {
+      const Floats scales = weights.Scales(col + i, lanes) * row_scale;
 #pragma GCC unroll 8
       for (int j = 0; j < kGroupVectors; ++j) {
-        Store(to + i + j * kLanes, weights.Unpack(col + i, j) * scales);
+        Store(to + i + j * lanes, weights.Unpack(col + i, j, lanes) * scales, lanes);
       }
-    }
+    });
   } else {
     const auto* weights = reinterpret_cast<const Format::Element*>(record.elements);
     DecodeRow<Format>(weights + row * record.cols + col, size, to);

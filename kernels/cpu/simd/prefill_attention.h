@@ -52,13 +52,13 @@ class QueryPanel {
         queries_.data()[d * kPanelWidth + lane] = from[d] * op.scale;
       const int position = block.span->position + query / group;
       lanes_[lane] = {row, head};
+      best_[lane / kLanes][lane % kLanes] = op.sinks != nullptr ? op.sinks[head] : kNoScore;
       last_seen_[lane / kLanes][lane % kLanes] = position;
       first_seen_[lane / kLanes][lane % kLanes] =
           op.window == 0 ? 0 : std::max(0, position + 1 - op.window);
     }
     std::memset(sums_.data(), 0, (head_dim_ + kTileRows) * kPanelWidth * sizeof(float));
-    best_.fill(Broadcast(kNoScore));
-    total_.fill(Floats{});
+    total_.fill(Broadcast(op.sinks != nullptr ? 1 : 0));
   }
 
   // The positions that some query sees.

@@ -1,6 +1,6 @@
 // One traits struct for each quantised format of weights. An object is a view of one row, which is
 // read a group of columns at a time:
-//   weight = Unpack(col, j) * Scales(col) * row_scale()
+//   weight = Unpack(col, j, lanes) * Scales(col, lanes) * row_scale()
 // for vector j of the group at `col`. Whatever power of two the first two are off by is made good
 // in the third. Vectors of a group share some work, which the compiler does once in an unrolled
 // loop.
@@ -14,6 +14,17 @@ namespace sluice::SLUICE_SIMD {
 constexpr int kGroupVectors = 8;
 constexpr int kGroupCols = kGroupVectors * kLanes;
 static_assert(kQuantisedColumnMultiple % kGroupCols == 0 && kFp8BlockSize % kGroupCols == 0);
+
+// Calls body(col, lanes) for each group. If rows are ragged, the last group may fill fewer lanes, a
+// multiple of four. Its vectors are then that much shorter in the input too.
+template <bool kRagged, class Body>
+[[gnu::always_inline]] inline void ForEachGroup(size_t cols, const Body& body) {
+  size_t col = 0;
+  for (; col + kGroupCols <= cols; col += kGroupCols) body(col, kLanes);
+  if constexpr (kRagged && kGroupCols > kMxfp4BlockSize) {
+    if (col < cols) body(col, kLanes == 8 ? 4 : static_cast<int>(cols - col) / kGroupVectors);
+  }
+}
 
 // The parts of a weight's record.
 struct Record {
@@ -41,7 +52,7 @@ class Fp8Elements {
     for (int i = 0; i < kGroupCols; i += kCacheLine) Prefetch(elements_ + col, kLeadBytes + i);
   }
 
-  [[gnu::always_inline]] Floats Unpack(size_t col, int j) const {
+  [[gnu::always_inline]] Floats Unpack(size_t col, int j, int /*lanes*/) const {
     const HalvesPair pair = SignExtendTwoVectors(elements_ + col + j / 2 * 2 * kLanes);
     return F16::Widen(HalfOf(E4M3::AsF16(pair), j % 2));
   }
@@ -56,7 +67,7 @@ class Fp8 : public Fp8Elements {
   Fp8(const Record& record, size_t row)
       : Fp8Elements(record, row), scale_(record.row_scales + row) {}
 
-  static Floats Scales(size_t /*col*/) { return Broadcast(1); }
+  static Floats Scales(size_t /*col*/, int /*lanes*/) { return Broadcast(1); }
   float row_scale() const { return *scale_ * E4M3::kOverF16; }
 
  private:
@@ -71,15 +82,51 @@ class Fp8Block : public Fp8Elements {
         scales_(reinterpret_cast<const float*>(record.block_scales) +
                 row / kFp8BlockSize * (record.cols / kFp8BlockSize)) {}
 
-  Floats Scales(size_t col) const { return Broadcast(scales_[col / kFp8BlockSize]); }
+  Floats Scales(size_t col, int /*lanes*/) const { return Broadcast(scales_[col / kFp8BlockSize]); }
   static float row_scale() { return E4M3::kOverF16; }
 
  private:
   const float* scales_;
 };
 
-// A group is one vector of words, and vector j is nibble j of every word. So no weight changes its
-// lane, and one vector of scales serves the whole group. The input is put in that order instead.
+// In FP4 a group is one vector of words, and vector j is nibble j of every word. So no weight
+// changes its lane, and one vector of scales serves the whole group. The input is put in that order
+// instead.
+//
+// Nibble gives E2M1 times kNibbleUnit.
+#if defined(__AVX512F__)
+constexpr float kNibbleUnit = 1;
+
+// The permutation looks only at the low four bits of an index.
+[[gnu::always_inline]] inline Floats Nibble(Words words, int j) {
+  const Floats values = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
+  return _mm512_maskz_permutexvar_ps(0xFFFF, reinterpret_cast<__m512i>(words >> 4 * j), values);
+}
+#elif defined(__AVX2__)
+constexpr float kNibbleUnit = 0x1p25F;
+
+// Looks up twice the value as a byte, and moves that to the top of its word.
+[[gnu::always_inline]] inline Floats Nibble(Words words, int j) {
+  const __m256i values = _mm256_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12,
+                                          0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+  const Words nibbles = words >> j % 2 * 4 & 0x0F0F0F0F;
+  const __m256i bytes = _mm256_shuffle_epi8(values, reinterpret_cast<__m256i>(nibbles));
+  if (j / 2 == 3) return _mm256_cvtepi32_ps(bytes & _mm256_set1_epi32(-0x1000000));
+  const Words to_top = (Words{0, 4, 8, 12, 0, 4, 8, 12} + j / 2) << 24 | 0x808080;
+  return _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, reinterpret_cast<__m256i>(to_top)));
+}
+#else
+constexpr float kNibbleUnit = 1;
+
+// From 1 up, the three bits count on from the FP32 of 0.5.
+[[gnu::always_inline]] inline Floats Nibble(Words words, int j) {
+  const Words nibble = words >> 4 * j;
+  const auto code = reinterpret_cast<Ints>(nibble & 7);
+  const Ints magnitude = ((code > 0) & 0x3F000000) + ((code > 1) & code << 22);
+  return reinterpret_cast<Floats>(reinterpret_cast<Words>(magnitude) | (nibble & 8) << 28);
+}
+#endif
+
 class Nvfp4 {
  public:
   Nvfp4() = default;
@@ -93,12 +140,12 @@ class Nvfp4 {
     Prefetch(scales_ + col / kNvfp4BlockSize, kLeadBytes / 4);
   }
 
-  [[gnu::always_inline]] Floats Unpack(size_t col, int j) const {
+  [[gnu::always_inline]] Floats Unpack(size_t col, int j, int /*lanes*/) const {
     return Nibble(Load<Words>(elements_ + col / 2), j);
   }
 
   // A block is two words, so each scale fills two lanes.
-  [[gnu::always_inline]] Floats Scales(size_t col) const {
+  [[gnu::always_inline]] Floats Scales(size_t col, int /*lanes*/) const {
     const uint8_t* scales = scales_ + col / kNvfp4BlockSize;
 #ifdef __AVX2__
     int64_t packed = 0;
@@ -113,48 +160,52 @@ class Nvfp4 {
 #endif
   }
 
-  float row_scale() const { return *row_scale_ * (E4M3::kOverF16 / kUnit); }
+  float row_scale() const { return *row_scale_ * (E4M3::kOverF16 / kNibbleUnit); }
 
  private:
-  // Nibble gives E2M1 times kUnit.
-#if defined(__AVX512F__)
-  static constexpr float kUnit = 1;
-
-  // The permutation looks only at the low four bits of an index.
-  [[gnu::always_inline]] static Floats Nibble(Words words, int j) {
-    const Floats values = {0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
-    return _mm512_maskz_permutexvar_ps(0xFFFF, reinterpret_cast<__m512i>(words >> 4 * j), values);
-  }
-#elif defined(__AVX2__)
-  static constexpr float kUnit = 0x1p25F;
-
-  // Looks up twice the value as a byte, and moves that to the top of its word.
-  [[gnu::always_inline]] static Floats Nibble(Words words, int j) {
-    const __m256i values =
-        _mm256_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12, 0, 1, 2, 3, 4, 6,
-                         8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
-    const Words nibbles = words >> j % 2 * 4 & 0x0F0F0F0F;
-    const __m256i bytes = _mm256_shuffle_epi8(values, reinterpret_cast<__m256i>(nibbles));
-    if (j / 2 == 3) return _mm256_cvtepi32_ps(bytes & _mm256_set1_epi32(-0x1000000));
-    const Words to_top = (Words{0, 4, 8, 12, 0, 4, 8, 12} + j / 2) << 24 | 0x808080;
-    return _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, reinterpret_cast<__m256i>(to_top)));
-  }
-#else
-  static constexpr float kUnit = 1;
-
-  // From 1 up, the three bits count on from the FP32 of 0.5.
-  [[gnu::always_inline]] static Floats Nibble(Words words, int j) {
-    const Words nibble = words >> 4 * j;
-    const auto code = reinterpret_cast<Ints>(nibble & 7);
-    const Ints magnitude = ((code > 0) & 0x3F000000) + ((code > 1) & code << 22);
-    return reinterpret_cast<Floats>(reinterpret_cast<Words>(magnitude) | (nibble & 8) << 28);
-  }
-#endif
-
   const uint8_t* elements_;
   const uint8_t* scales_;
   const float* row_scale_;
 };
+
+class Mxfp4 {
+ public:
+  Mxfp4() = default;
+  Mxfp4(const Record& record, size_t row)
+      : elements_(record.elements + row * (record.cols / 2)),
+        scales_(record.block_scales + row * (record.cols / kMxfp4BlockSize)) {}
+
+  [[gnu::always_inline]] void PrefetchAfter(size_t col) const {
+    Prefetch(elements_ + col / 2, kLeadBytes);
+    Prefetch(scales_ + col / kMxfp4BlockSize, kLeadBytes / 4);
+  }
+
+  [[gnu::always_inline]] Floats Unpack(size_t col, int j, int lanes) const {
+    return Nibble(Load<Words>(reinterpret_cast<const uint32_t*>(elements_ + col / 2), lanes), j);
+  }
+
+  // A block is four words, and its scale is the exponent of an FP32. So 2^-127 is read as 0.
+  [[gnu::always_inline]] Floats Scales(size_t col, int lanes) const {
+    const uint8_t* scales = scales_ + col / kMxfp4BlockSize;
+    uint32_t packed = 0;
+    if (lanes == kLanes) {
+      std::memcpy(&packed, scales, kLanes / 4);
+    } else {
+      for (int i = 0; i < lanes / 4; ++i) packed |= uint32_t{scales[i]} << 8 * i;
+    }
+    const auto shifts = reinterpret_cast<Words>(LaneIndices() / 4 * 8);
+    return reinterpret_cast<Floats>((packed >> shifts & 0xFF) << 23);
+  }
+
+  static float row_scale() { return 1 / kNibbleUnit; }
+
+ private:
+  const uint8_t* elements_;
+  const uint8_t* scales_;
+};
+
+template <class Format>
+constexpr bool kIsRagged = std::is_same_v<Format, Mxfp4>;
 
 template <class Format>
 concept Quantised = std::is_constructible_v<Format, Record, size_t>;
@@ -175,6 +226,8 @@ inline void WithFormat(WeightFormat format, const Body& body) {
       return body(Fp8Block{});
     case WeightFormat::kNvfp4:
       return body(Nvfp4{});
+    case WeightFormat::kMxfp4:
+      return body(Mxfp4{});
   }
 }
 

@@ -16,6 +16,9 @@
 #include <immintrin.h>
 #endif
 
+// For a lambda, where the standard spelling would apply to its type.
+#define SLUICE_INLINE __attribute__((always_inline))
+
 namespace sluice::SLUICE_SIMD {
 
 #if defined(__AVX512F__)
@@ -61,6 +64,8 @@ inline Vector Load(const Element* from, int count = sizeof(Vector) / sizeof(Elem
 #elif defined(__AVX2__)
     return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(LaneIndices() < count));
 #endif
+  } else if constexpr (std::is_same_v<Vector, Words> && sizeof(Element) == sizeof(float)) {
+    return reinterpret_cast<Words>(Load(reinterpret_cast<const float*>(from), count));
   }
   Vector part{};
   std::memcpy(&part, from, count * sizeof(Element));
