@@ -4,9 +4,9 @@
     synth_checkpoint.py SHAPES OUT_DIR
 
 SHAPES is a name from synth_shapes.py, such as qwen3-4b, or a folder that holds a real config.json:
-Llama, Mistral, Qwen2, Qwen3 or Qwen3.5, in ModelOpt mixed FP8/NVFP4, block FP8, or BF16. Any engine
-loads the result as it would the original, so speeds compare; the text it writes is noise.
-The tokenizer maps one ASCII character to one token.
+Llama, Mistral, Qwen2, Qwen3 or Qwen3.5, in ModelOpt mixed FP8/NVFP4, block FP8, or BF16, or gpt-oss
+in MXFP4 or BF16. Any engine loads the result as it would the original, so speeds compare; the text
+it writes is noise. The tokenizer maps one ASCII character to one token.
 """
 
 import json
@@ -18,6 +18,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import synth_dense
+import synth_gpt_oss
 import synth_qwen3_5
 import torch
 from safetensors.torch import save_file
@@ -28,6 +29,7 @@ from synth_weights import Config, Tensors
 FAMILIES = {
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"], synth_dense),
     **dict.fromkeys(["qwen3_5", "qwen3_5_moe"], synth_qwen3_5),
+    "gpt_oss": synth_gpt_oss,
 }
 # Filling fresh pages of a file is the slow part, and it scales with threads.
 WRITERS = 8

@@ -1,12 +1,6 @@
-"""The tensors of the Qwen3.5 family, without the vision tower and the MTP head.
+"""The tensors of the Qwen3.5 family, without the vision tower and the MTP head."""
 
-Router rows get log-normal lengths, so an LRU cache of a quarter of the experts hits about three
-times in four, near what is reported for the trained model.
-"""
-
-from synth_weights import Config, Tensors, linear, mlp, normal, plain
-
-ROUTER_SKEW = 0.6
+from synth_weights import Config, Tensors, linear, mlp, normal, plain, router
 
 
 def attention(c: Config, quant: Config, at: str) -> Tensors:
@@ -42,9 +36,8 @@ def delta_net(c: Config, quant: Config, at: str) -> Tensors:
 
 def mixture(c: Config, quant: Config, at: str) -> Tensors:
     hidden, experts = c["hidden_size"], c["num_experts"]
-    lengths = normal(experts, 1, std=ROUTER_SKEW).exp()
     tensors = {
-        f"{at}.gate.weight": (plain(experts, hidden, 0.5) * lengths).bfloat16(),
+        f"{at}.gate.weight": router(experts, hidden),
         f"{at}.shared_expert_gate.weight": plain(1, hidden),
     } | mlp(quant, f"{at}.shared_expert", hidden, c["shared_expert_intermediate_size"], 0.4)
     for expert in range(experts):

@@ -1,5 +1,6 @@
 """Random weights in each number format's on-disk layout."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import torch
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 FP8 = torch.float8_e4m3fn
 E2M1_RMS = 2.93
+ROUTER_SKEW = 0.6
 Config = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
 
@@ -17,6 +19,23 @@ def normal(*shape: int, std: float = 1.0) -> torch.Tensor:
 
 def plain(rows: int, cols: int, gain: float = 1.0) -> torch.Tensor:
     return normal(rows, cols, std=gain / cols**0.5).bfloat16()
+
+
+def router(experts: int, hidden: int) -> torch.Tensor:
+    """Its rows get log-normal lengths, so an LRU cache of a quarter of Qwen3.5's experts hits about
+    three times in four, near what is reported for the trained model."""
+    lengths = normal(experts, 1, std=ROUTER_SKEW).exp()
+    return (plain(experts, hidden, 0.5) * lengths).bfloat16()
+
+
+def mxfp4(count: int, rows: int, cols: int, gain: float) -> tuple[torch.Tensor, torch.Tensor]:
+    """The blocks and the scales of `count` matrices."""
+    shape = (count, rows, cols // 32)
+    # Eight bytes a draw.
+    words = torch.empty(*shape, 2, dtype=torch.int64, device=DEVICE).random_(-(2**63), None)
+    least = 127 + math.floor(math.log2(gain / cols**0.5 / E2M1_RMS))
+    scales = torch.randint(least, least + 2, shape, dtype=torch.uint8, device=DEVICE)
+    return words.view(torch.uint8), scales
 
 
 def scalar(value: float) -> torch.Tensor:
