@@ -49,6 +49,12 @@ struct LinearOp {
   Activations output;
 };
 
+// Two products of one input with one norm, which may share a kernel. Their outputs differ.
+struct LinearPairOp {
+  LinearOp large;
+  LinearOp small;
+};
+
 // Rotates elements i and i + dim / 2 of a head, for i < dim / 2, by the angle
 // float(position) * frequencies[i], and multiplies both by `scale`.
 struct Rope {
@@ -158,6 +164,10 @@ struct ExpertsOp {
   SLUICE_HOST_DEVICE size_t record_bytes() const {
     return down_bias_offset() + (biased ? PartBytes(down.rows * sizeof(float)) : 0);
   }
+  // Numbered through all tokens.
+  SLUICE_HOST_DEVICE const ExpertChoice& choice(int number) const {
+    return choices[number / num_choices * choice_stride + number % num_choices];
+  }
 
   Activations input;  // FP32
   RmsNorm norm;
@@ -198,7 +208,7 @@ struct SampleOp {
   SampleResult* results = nullptr;   // [rows]
 };
 
-using Op = std::variant<EmbedOp, GatherOp, LinearOp, AttentionOp, DeltaNetOp, RouteOp, ExpertsOp,
+using Op = std::variant<EmbedOp, GatherOp, LinearOp, LinearPairOp, AttentionOp, DeltaNetOp, RouteOp, ExpertsOp,
                         SampleOp>;
 
 }  // namespace sluice

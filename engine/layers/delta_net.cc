@@ -54,9 +54,11 @@ void DeltaNet::Forward(const Pass& pass, Activations residual) const {
   delta.states = reinterpret_cast<float*>(pass.caches.states.At(state_offset_));
   delta.output = pass.Temporary(output_.weight.cols);
 
-  // The small one first: a GPU fetches the large one's weights meanwhile.
-  pass.Linear(ba_, residual, delta.ba);
-  pass.Linear(qkvz_, residual, delta.qkvz);
+  LinearPairOp projections{qkvz_, ba_};
+  projections.large.input = projections.small.input = residual;
+  projections.large.output = delta.qkvz;
+  projections.small.output = delta.ba;
+  pass.Run(projections);
   pass.Run(delta);
   pass.Linear(output_, delta.output, residual);
 }

@@ -37,6 +37,13 @@ struct Accountant {
             FlopsPerToken(op.weight) * op.input.rows * (backend.QuantisesInput(op) ? 0.5 : 1)};
   }
 
+  OpCost operator()(const LinearPairOp& op) const {
+    const OpCost large = (*this)(op.large);
+    const OpCost small = (*this)(op.small);
+    return {fmt::format("{} + {}", large.label, op.small.weight.rows), large.bytes + small.bytes,
+            large.flops + small.flops};
+  }
+
   OpCost operator()(const AttentionOp& op) const {
     OpCost cost{op.window > 0 ? "windowed attention" : "attention",
                 BytesOf(op.qkv) + BytesOf(op.output)};

@@ -1,6 +1,7 @@
 // The ops of the CPU back end. Each divides its work among the threads, in calls of SimdKernels.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "kernels/cpu/simd_kernels.h"
@@ -68,5 +69,13 @@ void Run(const Cores& cores, const DeltaNetOp& op, std::byte* scratch);
 void Run(const Cores& cores, const RouteOp& op, std::byte* scratch);
 void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch);
 void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);
+
+inline size_t ScratchBytes(const Cores& cores, const LinearPairOp& op) {
+  return std::max(ScratchBytes(cores, op.large), ScratchBytes(cores, op.small));
+}
+inline void Run(const Cores& cores, const LinearPairOp& op, std::byte* scratch) {
+  Run(cores, op.large, scratch);
+  Run(cores, op.small, scratch);
+}
 
 }  // namespace sluice::cpu

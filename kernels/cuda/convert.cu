@@ -3,22 +3,28 @@
 #include "kernels/cuda/formats.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/linear.h"
+#include "kernels/cuda/tiled_product.h"
 
 namespace sluice::cuda {
 namespace {
 
 constexpr int kThreads = 256;
 
+// With one block.
+__device__ float InverseRms(const float* x, int cols, const RmsNorm& norm) {
+  float squares = 0;
+#pragma unroll 4
+  for (int i = 4 * threadIdx.x; i < cols; i += 4 * kThreads)
+    squares += Dot(As<float4>(x + i), As<float4>(x + i));
+  return rsqrtf(BlockSum(squares) / cols + norm.epsilon);
+}
+
 // With a block for each row, calls body(col, norm(x)[col .. col + 3]). The second pass hits L1.
 template <class Body>
 __device__ void ForEachNormed(const Activations& input, const RmsNorm& norm, Body body) {
   const float* x =
       static_cast<const float*>(input.data) + static_cast<size_t>(blockIdx.x) * input.cols;
-  float squares = 0;
-#pragma unroll 4
-  for (int i = 4 * threadIdx.x; i < input.cols; i += 4 * kThreads)
-    squares += Dot(As<float4>(x + i), As<float4>(x + i));
-  const float inverse = rsqrtf(BlockSum(squares) / input.cols + norm.epsilon);
+  const float inverse = InverseRms(x, input.cols, norm);
 #pragma unroll 2
   for (int i = 4 * threadIdx.x; i < input.cols; i += 4 * kThreads) {
     body(i, As<float4>(x + i) * inverse * As<float4>(norm.scale + i));
@@ -31,6 +37,36 @@ __global__ void Normalize(Activations input, RmsNorm norm, Bf16* output) {
   AwaitEarlierKernels();
   output += static_cast<size_t>(blockIdx.x) * input.cols;
   ForEachNormed(input, norm, [&](int col, float4 y) { As<uint2>(output + col) = Pack(y); });
+}
+
+// A thread takes a piece. The four that a quad takes interleave in the output.
+template <class Format>
+__global__ void Arrange(Activations input, RmsNorm norm, Bf16* output) {
+  LetNextKernelStart();
+  if (blockIdx.x == 0 && norm.scale != nullptr) PrefetchFloats(norm.scale, input.cols);
+  AwaitEarlierKernels();
+  const size_t start = static_cast<size_t>(blockIdx.x) * input.cols;
+  const float* x = static_cast<const float*>(input.data) + start;
+  const float inverse = norm.scale != nullptr ? InverseRms(x, input.cols, norm) : 0;
+  const int padded = ArrangedCols(input.cols);
+  uint32_t* pairs = reinterpret_cast<uint32_t*>(output + static_cast<size_t>(blockIdx.x) * padded);
+#pragma unroll 2
+  for (int i = threadIdx.x; i < padded / 8; i += kThreads) {
+    const int piece = i / 4;
+    const int col = piece / Format::kPieces * kChunkCols<Format> + i % 4 * kLaneCols<Format> +
+                    piece % Format::kPieces * 8;
+    const auto normed = [&](int at) {
+      return As<float4>(x + at) * inverse * As<float4>(norm.scale + at);
+    };
+    uint4 y = {};
+    if (col < input.cols) {
+      y = Format::Arrange(norm.scale != nullptr
+                              ? Pack(normed(col), normed(col + 4))
+                              : As<uint4>(static_cast<const Bf16*>(input.data) + start + col));
+    }
+#pragma unroll
+    for (int j = 0; j < 4; ++j) pairs[16 * piece + 4 * j + i % 4] = (&y.x)[j];
+  }
 }
 
 // A warp's 128 columns are one run.
@@ -67,7 +103,7 @@ __global__ void Widen(Weight weight, Bf16* output) {
   const size_t at = (static_cast<size_t>(blockIdx.x) * kThreads + threadIdx.x) * kLaneCols<Format>;
   const int row = at / weight.cols;
   if (row >= weight.rows) return;
-  const PackedChunk chunk = Format::Load(weight, row, at % weight.cols);
+  const PackedChunk chunk = PackedRow<Format>(weight, row).Load(at % weight.cols / kLaneCols<Format>);
   const float scale = Format::RowScale(weight, row);
   AwaitEarlierKernels();
 #pragma unroll
@@ -82,6 +118,20 @@ __global__ void Widen(Weight weight, Bf16* output) {
 
 void RunNormalize(const Queue& queue, const Activations& input, const RmsNorm& norm, void* output) {
   Launch(queue, Normalize, {input.rows, kThreads}, input, norm, static_cast<Bf16*>(output));
+}
+
+const void* PrepareTiledInput(const Queue& queue, const Activations& input, const RmsNorm& norm,
+                              WeightFormat format, void* buffer) {
+  if (queue.warpgroup_mma) {
+    WithFormat(format, [&]<class Format>(Format) {
+      Launch(queue, Arrange<Format>, {input.rows, kThreads}, input, norm, static_cast<Bf16*>(buffer));
+    });
+  } else if (norm.scale != nullptr) {
+    RunNormalize(queue, input, norm, buffer);
+  } else {
+    return input.data;
+  }
+  return buffer;
 }
 
 void RunQuantise(const Queue& queue, const Activations& input, const RmsNorm& norm, void* output,

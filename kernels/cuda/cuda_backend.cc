@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
+#include <string_view>
 #include <unordered_map>
 
 #include "common/error.h"
@@ -55,11 +57,7 @@ class CudaBackend final : public Backend {
       throw Error("cuBLASLt does not start");
     blas_.reset(queue_.blas);
     queue_.num_multiprocessors = properties_.multiProcessorCount;
-    queue_.dependent_launch = properties_.major >= 9;
-    queue_.warpgroup_mma = properties_.major == 9 &&
-        std::string_view(SLUICE_CUDA_ARCHITECTURES).find("90a") != std::string_view::npos;
-    queue_.block_fp8 =
-        properties_.major == 9 && CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900;
+    if (std::getenv("SLUICE_PORTABLE_KERNELS") == nullptr) UseNewerInstructions();
     counters_ = Allocate(Queue::kNumCounters * sizeof(int));
     queue_.counters = reinterpret_cast<int*>(counters_.get());
     Check(cudaMemsetAsync(queue_.counters, 0, Queue::kNumCounters * sizeof(int), queue_.stream),
@@ -143,6 +141,14 @@ class CudaBackend final : public Backend {
 
  private:
   using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  void UseNewerInstructions() {
+    const bool hopper = properties_.major == 9;
+    queue_.dependent_launch = properties_.major >= 9;
+    queue_.warpgroup_mma =
+        hopper && std::string_view(SLUICE_CUDA_ARCHITECTURES).find("90a") != std::string_view::npos;
+    queue_.block_fp8 = hopper && CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900;
+  }
 
   Graph Record(const std::function<void()>& ops) const {
     Check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeRelaxed), "recording a graph");

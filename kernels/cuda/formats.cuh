@@ -3,7 +3,8 @@
 //
 // A chunk is 64 bytes of a row, 16 for each of four lanes. A lane's bytes are kPieces pieces of
 // eight consecutive columns. Decode gives a piece, divided by RowScale, in an order of the format's
-// choosing. Arrange puts eight inputs in that order, and Restore undoes it.
+// choosing: element e of its pair j is column ColumnOf(j, e). Arrange puts eight inputs in that
+// order, and Restore undoes it. A Scale serves kScaleCols columns of a row.
 #pragma once
 
 #include "kernels/cuda/warp.cuh"
@@ -39,16 +40,17 @@ __device__ inline uint4 WidenE4M3(uint2 bytes, uint32_t factor) {
 }
 
 struct NaturalOrder {
+  __device__ static int ColumnOf(int pair, int element) { return 2 * pair + element; }
   __device__ static uint4 Arrange(uint4 inputs) { return inputs; }
   __device__ static uint4 Restore(uint4 piece) { return piece; }
 };
 
 struct Bf16Format : NaturalOrder {
   static constexpr int kPieces = 1;
+  using Scale = uint32_t;
+  static constexpr int kScaleCols = 128;
 
-  __device__ static PackedChunk Load(const Weight& weight, int row, int col) {
-    return {LoadStreaming(PartOf<Bf16>(weight, 0) + static_cast<size_t>(row) * weight.cols + col)};
-  }
+  __device__ static const Scale* ScalesOf(const Weight&, int) { return nullptr; }
   __device__ static uint4 Decode(const PackedChunk& chunk, int) { return chunk.data; }
   __device__ static float RowScale(const Weight&, int) { return 1; }
 };
@@ -57,14 +59,13 @@ struct Bf16Format : NaturalOrder {
 // checkpoints store it.
 struct Fp8Format : NaturalOrder {
   static constexpr int kPieces = 2;
+  using Scale = uint32_t;
+  static constexpr int kScaleCols = kFp8BlockSize;
 
-  __device__ static PackedChunk Load(const Weight& weight, int row, int col) {
-    const size_t cols = weight.cols;
-    const uint32_t* scale = PartOf<uint32_t>(weight, PartBytes(weight.rows * cols)) +
-                            row / kFp8BlockSize * (weight.cols / kFp8BlockSize) +
-                            col / kFp8BlockSize;
-    return {LoadStreaming(PartOf<uint8_t>(weight, row * cols + col)),
-            weight.format == WeightFormat::kFp8Block ? __ldg(scale) : __float_as_uint(1)};
+  __device__ static const Scale* ScalesOf(const Weight& weight, int row) {
+    if (weight.format != WeightFormat::kFp8Block) return nullptr;
+    return PartOf<Scale>(weight, PartBytes(static_cast<size_t>(weight.rows) * weight.cols)) +
+           row / kFp8BlockSize * (weight.cols / kScaleCols);
   }
   __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
     const float factor = __uint_as_float(chunk.scales) * 0x1p112F;
@@ -78,33 +79,28 @@ struct Fp8Format : NaturalOrder {
   }
 };
 
-// Nibbles four apart share a register, since one mask then picks both. The product with the block's
-// scale has six significant bits, so it is exact.
-struct Nvfp4Format {
+// Nibbles four apart share a register, since one mask then picks both. A Scale is all that a lane's
+// part of a chunk needs.
+template <class ScaleType>
+struct Fp4Elements {
   static constexpr int kPieces = 4;
+  using Scale = ScaleType;
+  static constexpr int kScaleCols = 32;
 
-  __device__ static PackedChunk Load(const Weight& weight, int row, int col) {
-    const size_t at = static_cast<size_t>(row) * weight.cols + col;
-    const size_t scales = PartBytes(static_cast<size_t>(weight.rows) * weight.cols / 2);
-    return {LoadStreaming(PartOf<uint8_t>(weight, at / 2)),
-            __ldg(PartOf<uint16_t>(weight, scales + at / kNvfp4BlockSize))};
+  __device__ static const Scale* ScalesOf(const Weight& weight, int row) {
+    return PartOf<Scale>(weight, PartBytes(static_cast<size_t>(weight.rows) * weight.cols / 2)) +
+           static_cast<size_t>(row) * (weight.cols / kScaleCols);
   }
-  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
-    const uint32_t scale_bits = (piece < 2 ? chunk.scales << 20 : chunk.scales << 12) & 0x07F00000;
-    const float scale = __uint_as_float(scale_bits) * 0x1p120F * 0x1p118F;
-    const uint32_t factor = __byte_perm(__float_as_uint(scale), 0, 0x3232);
-    // The product copies a nibble to two places: one has the sign and one the other bits where a
-    // BF16 of 2^-126 times the value has them.
+  // Eight E2M1 numbers times 2^-126 times the BF16 pair `factor`. The integer product copies a
+  // nibble to two places: one has the sign and one the other bits where such a BF16 has them.
+  __device__ static uint4 Widen(uint32_t word, uint32_t factor) {
     const auto pair = [&](uint32_t nibbles, uint32_t spread) {
       return MultiplyPairs(nibbles * spread & 0x81C081C0, factor);
     };
-    const uint32_t word = (&chunk.data.x)[piece];
     return {pair(word & 0x000F000F, 0x1040), pair(word & 0x00F000F0, 0x104),
             pair(word >> 8 & 0x000F000F, 0x1040), pair(word >> 8 & 0x00F000F0, 0x104)};
   }
-  __device__ static float RowScale(const Weight& weight, int row) {
-    return 0x1p8F * __ldg(PartOf<float>(weight, RowScalesOffset(weight)) + row);
-  }
+  __device__ static int ColumnOf(int pair, int element) { return pair + 4 * element; }
   __device__ static uint4 Arrange(uint4 v) {
     return {Lows(v.x, v.z), Highs(v.x, v.z), Lows(v.y, v.w), Highs(v.y, v.w)};
   }
@@ -113,10 +109,51 @@ struct Nvfp4Format {
   }
 };
 
+// The product with the block's scale has six significant bits, so it is exact.
+struct Nvfp4Format : Fp4Elements<uint16_t> {
+  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
+    const uint32_t scale_bits = (piece < 2 ? chunk.scales << 20 : chunk.scales << 12) & 0x07F00000;
+    const float scale = __uint_as_float(scale_bits) * 0x1p120F * 0x1p118F;
+    return Widen((&chunk.data.x)[piece], __byte_perm(__float_as_uint(scale), 0, 0x3232));
+  }
+  __device__ static float RowScale(const Weight& weight, int row) {
+    return 0x1p8F * __ldg(PartOf<float>(weight, RowScalesOffset(weight)) + row);
+  }
+};
+
+// A scale above 2^27 becomes infinite, which fails the request.
+struct Mxfp4Format : Fp4Elements<uint8_t> {
+  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
+    return Widen((&chunk.data.x)[piece], min(chunk.scales + 100, 255U) * 0x00800080);
+  }
+  __device__ static float RowScale(const Weight&, int) { return 0x1p26F; }
+};
+
 template <class Format>
 constexpr int kLaneCols = 8 * Format::kPieces;
 template <class Format>
 constexpr int kChunkCols = 4 * kLaneCols<Format>;
+
+constexpr uint32_t kNoScale = 0x3F800000;  // 1 as a float.
+
+// One row of a weight.
+template <class Format>
+struct PackedRow {
+  PackedRow() = default;
+  __device__ PackedRow(const Weight& weight, int row)
+      : data(PartOf<uint4>(weight, 0) + static_cast<size_t>(row) * (weight.cols / kLaneCols<Format>)),
+        scales(Format::ScalesOf(weight, row)) {}
+
+  // A lane's part of a chunk. Parts are numbered along the row.
+  __device__ PackedChunk Load(unsigned part) const {
+    const bool scaled = Format::kPieces == 4 || (Format::kPieces == 2 && scales != nullptr);
+    return {LoadStreaming(data + part),
+            scaled ? __ldg(scales + part / (Format::kScaleCols / kLaneCols<Format>)) : kNoScale};
+  }
+
+  const uint4* data;
+  const typename Format::Scale* scales;
+};
 
 // sums += two rows' pieces times a token's arranged inputs.
 __device__ inline void MmaPiece(float4& sums, uint4 upper, uint4 lower, uint4 inputs) {
@@ -128,6 +165,7 @@ __device__ inline void MmaPiece(float4& sums, uint4 upper, uint4 lower, uint4 in
 template <class Function>
 void WithFormat(WeightFormat format, Function function) {
   if (format == WeightFormat::kNvfp4) return function(Nvfp4Format());
+  if (format == WeightFormat::kMxfp4) return function(Mxfp4Format());
   if (IsQuantised(format)) return function(Fp8Format());
   return function(Bf16Format());
 }

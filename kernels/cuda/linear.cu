@@ -3,6 +3,7 @@
 // BF16, with a quantised weight unpacked into scratch first.
 
 #include <algorithm>
+#include <climits>
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/linear.h"
@@ -60,8 +61,16 @@ struct WideBuffers {
   Bf16* widened = nullptr;
 };
 
-bool IsWide(const LinearOp& op) {
-  return op.input.rows > (IsQuantised(op.weight.format) ? kMaxTiledTokens : kMaxSkinnyTokens);
+// With more tokens than this, cuBLASLt is faster than our tiled product, even if the weight must be
+// unpacked for it. It is slow on rows that are not aligned, as a router's may be.
+int MaxTiledTokens(const Queue& queue, const Weight& weight) {
+  if (weight.rows % 8 != 0 && weight.rows <= kMaxExperts) return INT_MAX;
+  if (!IsQuantised(weight.format)) return 0;
+  return queue.warpgroup_mma && weight.format != WeightFormat::kFp8Block ? 512 : 256;
+}
+
+bool IsWide(const Queue& queue, const LinearOp& op) {
+  return !IsSkinny(op) && op.input.rows > MaxTiledTokens(queue, op.weight);
 }
 
 size_t NormedSize(const LinearOp& op) {
@@ -110,17 +119,19 @@ void RunWide(const Queue& queue, const LinearOp& op, const WideBuffers& buffers)
 
 // cuBLASLt wants whole blocks, and the scales of a row of blocks at a multiple of 16 bytes.
 bool QuantisesInput(const Queue& queue, const LinearOp& op) {
-  return queue.block_fp8 && op.weight.format == WeightFormat::kFp8Block && IsWide(op) &&
+  return queue.block_fp8 && op.weight.format == WeightFormat::kFp8Block && IsWide(queue, op) &&
          op.weight.rows % kFp8BlockSize == 0 && op.weight.cols % (4 * kFp8BlockSize) == 0;
 }
 
 size_t ScratchBytes(const Queue& queue, const LinearOp& op) {
   Scratch scratch;
-  scratch.Take<Bf16>(NormedSize(op));
-  const size_t tiled =
-      scratch.used() + (IsQuantised(op.weight.format) ? TiledLinearScratchBytes(queue, op) : 0);
-  if (IsWide(op)) WideBuffers(queue, op, scratch);
-  return std::max(tiled, scratch.used());
+  if (IsWide(queue, op)) {
+    scratch.Take<Bf16>(NormedSize(op));
+    WideBuffers(queue, op, scratch);
+  }
+  const int tiled = std::min(op.input.rows, MaxTiledTokens(queue, op.weight));
+  if (tiled == 0) return scratch.used();
+  return std::max(scratch.used(), TiledLinearScratchBytes(queue, Slice(op, 0, tiled)));
 }
 
 void Run(const Queue& queue, const LinearOp& whole, Scratch scratch) {
@@ -130,19 +141,26 @@ void Run(const Queue& queue, const LinearOp& whole, Scratch scratch) {
     if (rows < op.input.rows) Run(queue, Slice(op, rows, op.input.rows - rows), scratch);
     return RunWide(queue, Slice(op, 0, rows), WideBuffers(queue, op, scratch));
   }
-  if (op.norm.scale != nullptr && !SkinnyLinearFusesNorm(op)) {
+  if (IsSkinny(op)) return RunSkinnyLinear(queue, op);
+  if (!IsWide(queue, op)) return RunTiledLinear(queue, op, scratch);
+  if (op.norm.scale != nullptr) {
     Bf16* normed = scratch.Take<Bf16>(NormedSize(op));
     RunNormalize(queue, op.input, op.norm, normed);
     op.input = {normed, FloatType::kBF16, op.input.rows, op.input.cols};
     op.norm = {};
   }
-  if (IsWide(op)) {
-    RunWide(queue, op, WideBuffers(queue, op, scratch));
-  } else if (op.input.rows > kMaxSkinnyTokens) {
-    RunTiledLinear(queue, op, scratch);
-  } else {
-    RunSkinnyLinear(queue, op);
-  }
+  RunWide(queue, op, WideBuffers(queue, op, scratch));
+}
+
+size_t ScratchBytes(const Queue& queue, const LinearPairOp& op) {
+  return std::max(ScratchBytes(queue, op.large), ScratchBytes(queue, op.small));
+}
+
+void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch) {
+  if (IsSkinny(op.large) && op.small.weight.format == WeightFormat::kBF16)
+    return RunSkinnyLinear(queue, op.large, &op.small);
+  Run(queue, op.small, scratch);
+  Run(queue, op.large, scratch);
 }
 
 }  // namespace sluice::cuda

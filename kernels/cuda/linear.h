@@ -9,14 +9,11 @@ namespace sluice::cuda {
 // Writes norm(input) as BF16.
 void RunNormalize(const Queue& queue, const Activations& input, const RmsNorm& norm, void* output);
 
-// The whole op in one kernel, for a few tokens.
-constexpr int kMaxSkinnyTokens = 16;
-bool SkinnyLinearFusesNorm(const LinearOp& op);
-void RunSkinnyLinear(const Queue& queue, const LinearOp& op);
+// The whole op in one kernel, for a few tokens. `beside`, if given, is a small BF16 product of the
+// same input, which more blocks of that kernel compute.
+bool IsSkinny(const LinearOp& op);
+void RunSkinnyLinear(const Queue& queue, const LinearOp& op, const LinearOp* beside = nullptr);
 
-// The op without its norm, for a quantised weight. With more tokens than this, it is faster to
-// unpack the weight for cuBLASLt.
-constexpr int kMaxTiledTokens = 256;
 size_t TiledLinearScratchBytes(const Queue& queue, const LinearOp& op);
 void RunTiledLinear(const Queue& queue, const LinearOp& op, Scratch scratch);
 

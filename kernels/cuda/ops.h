@@ -9,6 +9,7 @@ namespace sluice::cuda {
 void Run(const Queue& queue, const EmbedOp& op, Scratch scratch);
 void Run(const Queue& queue, const GatherOp& op, Scratch scratch);
 void Run(const Queue& queue, const LinearOp& op, Scratch scratch);
+void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch);
 void Run(const Queue& queue, const AttentionOp& op, Scratch scratch);
 void Run(const Queue& queue, const DeltaNetOp& op, Scratch scratch);
 void Run(const Queue& queue, const RouteOp& op, Scratch scratch);
@@ -16,6 +17,7 @@ void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch);
 void Run(const Queue& queue, const SampleOp& op, Scratch scratch);
 
 size_t ScratchBytes(const Queue& queue, const LinearOp& op);
+size_t ScratchBytes(const Queue& queue, const LinearPairOp& op);
 size_t ScratchBytes(const Queue& queue, const AttentionOp& op);
 size_t ScratchBytes(const Queue& queue, const DeltaNetOp& op);
 size_t ScratchBytes(const Queue& queue, const ExpertsOp& op);

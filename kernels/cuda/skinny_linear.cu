@@ -7,87 +7,83 @@
 namespace sluice::cuda {
 namespace {
 
-constexpr int kMaxFusedTokens = 2;
-constexpr size_t kMaxFusedBytes = 40 << 10;
-// Shifts each token's row to other banks.
-constexpr int kStagePadding = 32;
+constexpr int kMaxTokens = 16;
 
-size_t StageBytes(const LinearOp& op) {
-  return op.input.rows * (op.input.cols + kStagePadding) * sizeof(Bf16);
-}
+__host__ __device__ int TilesOf(const LinearOp& op) { return CeilDiv(op.weight.rows, kTileRows); }
 
-// `upper` and `lower` are a token's products with this lane's two weight rows.
-__device__ void Finish(const LinearOp& op, int token, int2 rows, float upper, float lower) {
-  const bool has_lower = rows.y < op.weight.rows;
-  if (rows.x >= op.output.cols) return;
-  if (op.bias != nullptr) {
-    upper += op.bias[rows.x];
-    if (has_lower) lower += op.bias[rows.y];
-  }
-  if (op.result == LinearOp::Result::kGated) {
-    WriteResult(op, token, rows.x, Silu(upper) * lower);
-  } else {
-    WriteResult(op, token, rows.x, upper);
-    if (has_lower) WriteResult(op, token, rows.y, lower);
+template <class Format, int kTokenTiles>
+__device__ void MultiplyRange(const LinearOp& op, TileRange range, int ahead) {
+  extern __shared__ uint4 shared[];
+  const int tokens = op.input.rows;
+  const int cols = op.weight.cols;
+  const bool gated = op.result == LinearOp::Result::kGated;
+  const auto tiles = [&](int i) { return StreamedTile{op.weight, range.first + i, gated, 0}; };
+  float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(tokens, cols) / 4;
+  TileStream<Format, kTokenTiles, decltype(tiles)> stream(tiles, range.size, cols, tokens, partials,
+                                                         ahead);
+  if (op.norm.scale != nullptr && blockIdx.x == 0) PrefetchFloats(op.norm.scale, cols);
+  if (op.bias != nullptr && blockIdx.x == 0) PrefetchFloats(op.bias, op.weight.rows);
+  AwaitEarlierKernels();
+  StagedInputs inputs(shared, tokens, cols);
+  inputs.Fill<Format>(op.input.data, op.norm);
+  __syncthreads();
+  stream.Multiply(inputs);
+
+  const int shift = gated ? 3 : 4;  // The outputs of a tile, as a power of two.
+  for (int i = threadIdx.x; i < (range.size << shift) * tokens; i += kStreamThreads) {
+    const int token = i / (range.size << shift);
+    const int output = i - token * (range.size << shift);
+    const int tile = output >> shift;
+    const int col = (range.first << shift) + output;
+    if (col >= op.output.cols) continue;
+    const float inverse = op.norm.scale != nullptr ? inputs.InverseRms(token, op.norm) : 1;
+    const auto result = [&](int row) {
+      const float bias =
+          op.bias != nullptr ? op.bias[RowOfTile(op.weight, range.first + tile, row, gated)] : 0;
+      return stream.Sum(tile, token, row) * inverse + bias;
+    };
+    const int row = output - (tile << shift);
+    WriteResult(op, token, col, gated ? Silu(result(row)) * result(row + 8) : result(row));
   }
 }
 
 template <class Format, int kTokenTiles>
-__global__ void __launch_bounds__(kStreamThreads, Format::kPieces* kTokenTiles == 1 ? 3 : 2)
-    SkinnyLinear(LinearOp op, int splits) {
-  extern __shared__ uint4 shared[];
-  __shared__ StagedNorm norms[kMaxFusedTokens];
+__global__ void __launch_bounds__(kStreamThreads, kTokenTiles == 1 ? K_BLOCKS : 1)
+    SkinnyLinear(const __grid_constant__ LinearPairOp op, int small_blocks, int ahead) {
   LetNextKernelStart();
-  const int cols = op.weight.cols;
-  const bool normed = op.norm.scale != nullptr;
-  const int2 rows = RowsOfTile(op.weight, (blockIdx.x * kStreamWarps + Warp()) / splits,
-                               op.result == LinearOp::Result::kGated);
-  if (normed && blockIdx.x == 0) PrefetchFloats(op.norm.scale, cols);
-  TileStream<Format> stream(op.weight, rows, Warp() % splits, splits);
-  AwaitEarlierKernels();
-
-  Bf16* x = static_cast<Bf16*>(normed ? shared : op.input.data);
-  const int stride = cols + (normed ? kStagePadding : 0);
-  if (normed) {
-    for (int token = 0; token < op.input.rows; ++token) {
-      norms[token].Stage(static_cast<const float*>(op.input.data) + token * cols, cols, op.norm,
-                         x + token * stride);
-    }
-    __syncthreads();
-  }
-  const Bf16* inputs[kTokenTiles];
-#pragma unroll
-  for (int j = 0; j < kTokenTiles; ++j) {
-    const int token = 8 * j + Lane() / 4;
-    inputs[j] = token < op.input.rows ? x + token * stride : nullptr;
-  }
-  float4 sums[kTokenTiles] = {};
-  stream.Multiply(inputs, sums);
-  if (!SumOverWarps<kStreamWarps>(sums, splits)) return;
-
-#pragma unroll
-  for (int i = 0; i < 2 * kTokenTiles; ++i) {
-    const int token = i / 2 * 8 + Lane() % 4 * 2 + i % 2;
-    if (token >= op.input.rows) continue;
-    const float4 y = sums[i / 2] * (normed ? norms[token].Inverse(cols, op.norm) : 1);
-    Finish(op, token, rows, i % 2 ? y.y : y.x, i % 2 ? y.w : y.z);
+  const int block = blockIdx.x;
+  if (block < small_blocks) {
+    MultiplyRange<Bf16Format, kTokenTiles>(op.small, {TilesOf(op.small), block, small_blocks}, ahead);
+  } else {
+    const int blocks = gridDim.x - small_blocks;
+    MultiplyRange<Format, kTokenTiles>(op.large, {TilesOf(op.large), block - small_blocks, blocks},
+                                       ahead);
   }
 }
 
 }  // namespace
 
-bool SkinnyLinearFusesNorm(const LinearOp& op) {
-  return op.input.rows <= kMaxFusedTokens && StageBytes(op) <= kMaxFusedBytes;
+bool IsSkinny(const LinearOp& op) {
+  static const int most = Knob("K_SKINNY", kMaxTokens);
+  return op.input.rows <= most &&
+         StagedInputs::Bytes(op.input.rows, op.input.cols) <= StagedInputs::kMaxBytes;
 }
 
-void RunSkinnyLinear(const Queue& queue, const LinearOp& op) {
-  const int tiles = CeilDiv(op.weight.rows, kTileRows);
-  const int splits = SplitsFor(queue, tiles);
-  const Grid grid{CeilDiv(tiles * splits, kStreamWarps), kStreamThreads,
-                  op.norm.scale != nullptr ? StageBytes(op) : 0};
+void RunSkinnyLinear(const Queue& queue, const LinearOp& op, const LinearOp* beside) {
+  static const int ahead = Knob("K_AHEAD", 6);
+  static const size_t large = Knob("K_LARGE", 200);
+  const int tokens = op.input.rows;
+  const int small_blocks = beside != nullptr ? TilesOf(*beside) : 0;
+  // A large weight gains more from a second block than from the next kernel's early start.
+  const int each = WeightBytes(op.weight) > large << 20 ? 2 : 1;
+  const int wanted = std::max(each * queue.num_multiprocessors - small_blocks, queue.num_multiprocessors / 2);
+  const int blocks = BlocksFor(TilesOf(op), wanted, tokens);
+  const Grid grid{small_blocks + blocks, kStreamThreads,
+                  StagedInputs::Bytes(tokens, op.input.cols) +
+                      PartialBytes(CeilDiv(TilesOf(op), blocks), tokens)};
   WithFormat(op.weight.format, [&]<class Format>(Format) {
-    Launch(queue, op.input.rows <= 8 ? SkinnyLinear<Format, 1> : SkinnyLinear<Format, 2>, grid, op,
-           splits);
+    Launch(queue, tokens <= 8 ? SkinnyLinear<Format, 1> : SkinnyLinear<Format, 2>, grid,
+           LinearPairOp{op, beside != nullptr ? *beside : LinearOp{}}, small_blocks, ahead);
   });
 }
 

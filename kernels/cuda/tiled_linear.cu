@@ -1,7 +1,8 @@
-// LinearOp for a quantised weight and tens of tokens. The weight's columns are split until there
+// LinearOp by our tiled product. The weight's columns are split until there
 // are blocks for the whole GPU, and a second kernel adds the partial sums in a fixed order.
 
 #include <algorithm>
+#include <climits>
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/linear.h"
@@ -14,7 +15,6 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kMinSplitCols = 256;
 
-int WantedBlocks(const Queue& queue) { return 2 * queue.num_multiprocessors; }
 int PaddedRows(const Weight& weight) { return CeilDiv(weight.rows, 8) * 8; }
 
 // A thread takes one output.
@@ -37,25 +37,34 @@ __global__ void Finish(LinearOp op, const float* partials, int stride, int split
 }  // namespace
 
 size_t TiledLinearScratchBytes(const Queue& queue, const LinearOp& op) {
-  const size_t unsplit =
-      static_cast<size_t>(std::min(op.input.rows, kMaxTiledTokens)) * PaddedRows(op.weight);
-  return std::max<size_t>(unsplit, WantedBlocks(queue) * 64 * RowsPerBlock(64)) * sizeof(float);
+  const TileShape largest = TileShapeFor(queue, INT_MAX);
+  const size_t tokens = op.input.rows;
+  Scratch scratch;
+  scratch.Take<Bf16>(tokens * ArrangedCols(op.input.cols));
+  scratch.Take<float>(
+      std::max<size_t>(tokens * PaddedRows(op.weight), largest.blocks * largest.tokens * largest.rows));
+  return scratch.used();
 }
 
 void RunTiledLinear(const Queue& queue, const LinearOp& op, Scratch scratch) {
   const int tokens = op.input.rows;
+  const void* input =
+      PrepareTiledInput(queue, op.input, op.norm, op.weight.format,
+                        scratch.Take<Bf16>(static_cast<size_t>(tokens) * ArrangedCols(op.input.cols)));
+  const int most_splits = CeilDiv(op.weight.cols, kMinSplitCols);
+  TileShape shape = TileShapeFor(queue, tokens);
+  const auto count_blocks = [&] {
+    return CeilDiv(tokens, shape.tokens) * CeilDiv(op.weight.rows, shape.rows);
+  };
   // Few rows cannot fill the GPU with large tiles, however they are split.
-  const int tile_tokens = tokens <= 32 || op.weight.rows < 8192 ? 32 : 64;
-  const int num_tiles = CeilDiv(tokens, tile_tokens);
-  const int blocks = num_tiles * CeilDiv(op.weight.rows, RowsPerBlock(tile_tokens));
-  const int splits =
-      std::clamp(WantedBlocks(queue) / blocks, 1, CeilDiv(op.weight.cols, kMinSplitCols));
+  if (2 * count_blocks() * most_splits < shape.blocks) shape = TileShapeFor(queue, std::min(tokens, 32));
+  const int splits = std::clamp(shape.blocks / count_blocks(), 1, most_splits);
   const int stride = PaddedRows(op.weight);
   float* partials = scratch.Take<float>(static_cast<size_t>(splits) * tokens * stride);
   Run(queue, TiledProduct{.weight = op.weight,
-                          .tile_tokens = tile_tokens,
-                          .num_tiles = num_tiles,
-                          .input = op.input.data,
+                          .shape = shape,
+                          .num_tiles = CeilDiv(tokens, shape.tokens),
+                          .input = input,
                           .output = partials,
                           .output_cols = stride,
                           .num_tokens = tokens,

@@ -1,3 +1,5 @@
+// The tiled product for GPUs without warpgroups.
+//
 // A block takes one tile of tokens and 128 or 256 rows of the weight. The tokens go through shared
 // memory. Each warp has rows of its own, which go from global memory through registers, and are
 // unpacked once for the whole tile. Small tiles are bound by memory, and large ones by tensor
@@ -51,7 +53,7 @@ struct Tile {
     const int col = start + Lane() % 4 * kLaneCols<Format>;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      chunks[slot][i] = col < end ? Format::Load(weight, RowOf(i), col) : PackedChunk{};
+      chunks[slot][i] = col < end ? PackedRow<Format>(weight, RowOf(i)).Load(col / kLaneCols<Format>) : PackedChunk{};
     }
   }
 
@@ -85,8 +87,13 @@ struct Tile {
   __device__ void Store(const TiledProduct& product, const int* output_rows) const {
     if (first_output >= product.output_cols) return;
     float scales[kRows];
+    float biases[kRows] = {};
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) scales[i] = Format::RowScale(weight, RowOf(i));
+    for (int i = 0; i < kRows; ++i) {
+      scales[i] = Format::RowScale(weight, RowOf(i));
+      if (product.bias_offset != 0)
+        biases[i] = PartOf<float>(weight, product.bias_offset - product.record_offset)[RowOf(i)];
+    }
 #pragma unroll
     for (int j = 0; j < kTokens / 4; ++j) {
       const int token = j / 2 * 8 + Lane() % 4 * 2 + j % 2;
@@ -94,14 +101,14 @@ struct Tile {
       float y[kRows];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        y[i] = scales[i] * (&sums[i % (kRows / 2)][j / 2].x)[i / (kRows / 2) * 2 + j % 2];
+        y[i] = biases[i] + scales[i] * (&sums[i % (kRows / 2)][j / 2].x)[i / (kRows / 2) * 2 + j % 2];
       }
       const size_t at =
           static_cast<size_t>(output_rows[token]) * product.output_cols + first_output;
       if (gated) {
         float products[kRows / 2];
 #pragma unroll
-        for (int i = 0; i < kRows / 2; ++i) products[i] = Silu(y[i]) * y[i + kRows / 2];
+        for (int i = 0; i < kRows / 2; ++i) products[i] = Activate(y[i], y[i + kRows / 2], product.limit);
         StoreRun(static_cast<Bf16*>(product.output) + at, products);
       } else if (product.tiles != nullptr) {
         StoreRun(static_cast<Bf16*>(product.output) + at, y);
@@ -181,9 +188,18 @@ __global__ void __launch_bounds__(kThreads, kTokens == 64 ? 2 : 3)
 
 }  // namespace
 
+TileShape TileShapeFor(const Queue& queue, int tokens) {
+  const int processors = queue.num_multiprocessors;
+  if (queue.warpgroup_mma)
+    return tokens <= 32 ? TileShape{32, 256, 2 * processors} : TileShape{128, 256, processors};
+  if (tokens > 48) return {64, 256, 2 * processors};
+  return {tokens <= 16 ? 16 : 32, 128, 3 * processors};
+}
+
 void Run(const Queue& queue, const TiledProduct& product) {
-  const int tokens = product.tile_tokens;
-  const dim3 blocks(CeilDiv(product.weight.rows, RowsPerBlock(tokens)), product.num_tiles,
+  if (queue.warpgroup_mma) return RunWithWarpgroups(queue, product);
+  const int tokens = product.shape.tokens;
+  const dim3 blocks(CeilDiv(product.weight.rows, product.shape.rows), product.num_tiles,
                     product.splits);
   WithFormat(product.weight.format, [&]<class Format>(Format) {
     Launch(queue,

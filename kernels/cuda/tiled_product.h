@@ -13,14 +13,29 @@ struct ExpertTile {
   int count;  // 0 for a tile that is not needed.
 };
 
-// Tiles have 16, 32 or 64 tokens.
-constexpr int RowsPerBlock(int tile_tokens) { return tile_tokens == 64 ? 256 : 128; }
+// How a GPU's kernel divides the work.
+struct TileShape {
+  int tokens;
+  int rows;    // Of the weight, at a time.
+  int blocks;  // That the GPU runs at once.
+};
+
+// The shape that suits about this many tokens. None has fewer than kMinTileTokens.
+TileShape TileShapeFor(const Queue& queue, int tokens);
+constexpr int kMinTileTokens = 16;
+
+// The input is BF16. For warpgroups, it is in the order in which they unpack the weight, and padded
+// with zeros to this many columns.
+SLUICE_HOST_DEVICE constexpr int ArrangedCols(int cols) { return (cols + 127) / 128 * 128; }
+// Returns norm(input) in that form, which is in `buffer` unless it is the input itself.
+const void* PrepareTiledInput(const Queue& queue, const Activations& input, const RmsNorm& norm,
+                              WeightFormat format, void* buffer);
 
 struct TiledProduct {
   Weight weight;
-  int tile_tokens = 0;
+  TileShape shape;
   int num_tiles = 0;
-  const void* input = nullptr;  // BF16
+  const void* input = nullptr;
   void* output = nullptr;
   int output_cols = 0;  // A multiple of 8.
 
@@ -35,9 +50,12 @@ struct TiledProduct {
   size_t record_offset = 0;
   const int* input_rows = nullptr;
   const int* output_rows = nullptr;
-  bool gated = false;
+  size_t bias_offset = 0;  // Into the record. 0 for none.
+  bool gated = false;      // Then the output has the form of an input.
+  float limit = 0;         // As in ExpertsOp.
 };
 
 void Run(const Queue& queue, const TiledProduct& product);
+void RunWithWarpgroups(const Queue& queue, const TiledProduct& product);
 
 }  // namespace sluice::cuda

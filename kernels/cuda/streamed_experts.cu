@@ -1,0 +1,140 @@
+// Each choice streams its expert's weights: one kernel does the norm, the gate and the up
+// projection, and one the down projection and the sum.
+
+#include "kernels/cuda/streamed_experts.h"
+#include "kernels/cuda/tile_stream.cuh"
+
+namespace sluice::cuda {
+namespace {
+
+constexpr int kMaxTokens = 4;
+
+__device__ const float* BiasesOf(const std::byte* record, size_t offset) {
+  return reinterpret_cast<const float*>(record + offset);
+}
+
+// A block takes some tiles of one choice.
+template <class Format>
+__global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
+    StreamGateUp(const __grid_constant__ ExpertsOp op, Bf16* inner, int ahead) {
+  extern __shared__ uint4 shared[];
+  const int cols = op.input.cols;
+  if (blockIdx.x == 0) {
+    PrefetchFloats(op.norm.scale, cols);
+    PrefetchFloats(reinterpret_cast<const float*>(op.records), 2 * op.num_experts);
+  }
+  const TileRange range(op.gate_up.rows / kTileRows, blockIdx.x, gridDim.x);
+  const ExpertChoice* choice = &op.choice(blockIdx.y);
+  // In this order, so that the next kernel may read the choices and the experts as soon as it starts.
+  AwaitEarlierKernels();
+  LetNextKernelStart();
+
+  const std::byte* record = op.records[choice->expert];
+  if (record == nullptr) return;
+  const auto tiles = [&](int i) {
+    return StreamedTile{{record, op.gate_up.format, op.gate_up.rows, cols}, range.first + i, true, 0};
+  };
+  float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(1, cols) / 4;
+  TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size, cols, 1, partials, ahead);
+  const float* biases = BiasesOf(record, op.gate_up_bias_offset());
+  if (op.biased && blockIdx.x == 0) PrefetchFloats(biases, op.gate_up.rows + op.down.rows);
+  StagedInputs inputs(shared, 1, cols);
+  inputs.Fill<Format>(static_cast<const float*>(op.input.data) + blockIdx.y / op.num_choices * cols,
+                      op.norm);
+  __syncthreads();
+  stream.Multiply(inputs);
+
+  for (int i = threadIdx.x; i < 8 * range.size; i += kStreamThreads) {
+    const int col = 8 * range.first + i;
+    const float2 bias = op.biased ? float2{biases[col], biases[op.down.cols + col]} : float2{};
+    const float inverse = inputs.InverseRms(0, op.norm);
+    inner[blockIdx.y * op.down.cols + col] =
+        Activate(stream.Sum(i / 8, 0, i % 8) * inverse + bias.x,
+                 stream.Sum(i / 8, 0, i % 8 + 8) * inverse + bias.y, op.limit);
+  }
+}
+
+// A block takes the same tiles of each choice of one token.
+template <class Format>
+__global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
+    StreamDown(const __grid_constant__ ExpertsOp op, const Bf16* inner, int ahead, int late) {
+  extern __shared__ uint4 shared[];
+  __shared__ const std::byte* records[kMaxChoices];
+  __shared__ float shares[kMaxChoices];
+  if (!late) LetNextKernelStart();
+  const int choices = op.num_choices;
+  const int cols = op.down.cols;
+  if (threadIdx.x < choices) {
+    const ExpertChoice& choice = op.choices[blockIdx.y * op.choice_stride + threadIdx.x];
+    shares[threadIdx.x] = __ldcg(&choice.weight);
+    records[threadIdx.x] = reinterpret_cast<const std::byte*>(
+        __ldcg(reinterpret_cast<const uint64_t*>(op.records) + __ldcg(&choice.expert)));
+  }
+  __syncthreads();
+  const TileRange range(CeilDiv(op.down.rows, kTileRows), blockIdx.x, gridDim.x);
+  const auto tiles = [&](int i) {
+    const std::byte* record = records[i % choices];
+    return StreamedTile{
+        {record != nullptr ? record + op.down_offset() : nullptr, op.down.format, op.down.rows, cols},
+        range.first + i / choices, false, i % choices};
+  };
+  float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(choices, cols) / 4;
+  TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size * choices, cols, 1, partials, ahead);
+  AwaitEarlierKernels();
+  if (late) LetNextKernelStart();
+  StagedInputs inputs(shared, choices, cols);
+  inputs.Fill<Format>(inner + blockIdx.y * choices * cols, {});
+  __syncthreads();
+  stream.Multiply(inputs);
+
+  // Half a warp takes a row, with a lane for each choice.
+  static_assert(kMaxChoices == 16);
+  const int choice = threadIdx.x % kMaxChoices;
+  const std::byte* record = choice < choices ? records[choice] : nullptr;
+  for (int i = threadIdx.x / kMaxChoices; i < range.size * kTileRows; i += kStreamThreads / kMaxChoices) {
+    const int row = range.first * kTileRows + i;
+    float y = 0;
+    if (record != nullptr && row < op.down.rows) {
+      const float bias = op.biased ? BiasesOf(record, op.down_bias_offset())[row] : 0;
+      y = shares[choice] * (stream.Sum(i / kTileRows * choices + choice, 0, i % kTileRows) + bias);
+    }
+    y = WarpSum<kMaxChoices>(y);
+    if (choice == 0 && row < op.down.rows)
+      atomicAdd(static_cast<float*>(op.output.data) + blockIdx.y * op.down.rows + row, y);
+  }
+}
+
+}  // namespace
+
+bool CanStream(const ExpertsOp& op) {
+  static const int most = Knob("K_STREAMED", kMaxTokens);
+  return op.input.rows <= most &&
+         std::max(StagedInputs::Bytes(1, op.input.cols),
+                  StagedInputs::Bytes(op.num_choices, op.down.cols)) <= StagedInputs::kMaxBytes;
+}
+
+void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner) {
+  static const int ahead = Knob("K_EAHEAD", 8);
+  static const int each = Knob("K_EACH", 1);
+  static const int late = Knob("K_LATE", 0);
+  const int tokens = op.input.rows;
+  const int choices = tokens * op.num_choices;
+  const int wanted = (tokens > 1 ? 2 : 1) * queue.num_multiprocessors;
+  const int up_tiles = op.gate_up.rows / kTileRows;
+  const int up_blocks = BlocksFor(up_tiles, std::max((tokens > 1 ? 1 : each) * wanted / choices, 1), 1);
+  const int down_tiles = CeilDiv(op.down.rows, kTileRows);
+  const int down_blocks = BlocksFor(down_tiles, std::max(wanted / tokens, 1), 1, op.num_choices);
+  WithFormat(op.gate_up.format, [&]<class Format>(Format) {
+    Launch(queue, StreamGateUp<Format>,
+           {dim3(up_blocks, choices), kStreamThreads,
+            StagedInputs::Bytes(1, op.input.cols) + PartialBytes(CeilDiv(up_tiles, up_blocks), 1)},
+           op, static_cast<Bf16*>(inner), ahead);
+    Launch(queue, StreamDown<Format>,
+           {dim3(down_blocks, tokens), kStreamThreads,
+            StagedInputs::Bytes(op.num_choices, op.down.cols) +
+                PartialBytes(CeilDiv(down_tiles, down_blocks) * op.num_choices, 1)},
+           op, static_cast<const Bf16*>(inner), ahead, late);
+  });
+}
+
+}  // namespace sluice::cuda

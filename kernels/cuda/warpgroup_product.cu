@@ -1,0 +1,320 @@
+// The tiled product on Hopper.
+//
+// A block takes one tile of tokens, and one slab of 256 rows of the weight after another. Both come
+// through a ring of stages in shared memory. Each lane unpacks four rows into the register operands
+// of two warpgroup products, one while the other runs, and the tensor cores read the tokens
+// themselves. Small tiles are bound by memory and by the unpacking, and large ones by tensor cores.
+
+#include <algorithm>
+
+#include "kernels/cuda/formats.cuh"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/tiled_product.h"
+#include "kernels/cuda/warpgroup.cuh"
+
+namespace sluice::cuda {
+namespace {
+
+constexpr int kThreads = 2 * kWarpgroupSize;
+constexpr int kLaneRows = 4;
+constexpr int kSlabRows = kThreads / 4 * kLaneRows;
+constexpr int kStages = 4;
+// A stage is still being multiplied when the next one begins, so two are free to fill.
+constexpr int kStagesAhead = kStages - 2;
+
+template <class Format>
+constexpr int kStageCols = kChunkCols<Format> < 64 ? 64 : kChunkCols<Format>;
+
+template <class Format, int kTokens>
+struct alignas(1024) Stage {
+  static constexpr int kChunks = kStageCols<Format> / kChunkCols<Format>;
+
+  uint4 inputs[kStageCols<Format> / 64][kTokens * 8];
+  uint4 weights[kChunks][kLaneRows][kThreads];  // Each thread copies what it will read.
+  uint2 scales[kSlabRows];                      // From the start of an aligned word.
+};
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+
+// A block's share of the product.
+struct Work {
+  Weight weight;
+  int first;  // Entry.
+  int count;
+  int first_slab;
+  int end_slab;
+  int begin;  // Of the columns.
+  int end;
+};
+
+// kTiles * 8 of the stage's tokens are multiplied.
+template <class Format, int kTokens, int kTiles>
+class Pipeline {
+ public:
+  using MyStage = Stage<Format, kTokens>;
+  using Scale = typename Format::Scale;
+
+  __device__ Pipeline(const TiledProduct& product, const Work& work, MyStage* stages,
+                      const int* output_rows)
+      : product_(product), work_(work), stages_(stages), output_rows_(output_rows) {}
+
+  __device__ void Run() {
+    PointAt(work_.first_slab);
+    AwaitEarlierKernels();
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      const int entry = work_.first + min(32 * i + static_cast<int>(threadIdx.x) / 8, work_.count - 1);
+      inputs_[i] = product_.input_rows != nullptr ? product_.input_rows[entry] : entry;
+    }
+    for (int i = 0; i < kStagesAhead; ++i) Fetch(stages_[i]);
+    int turn = 0;
+    for (int slab = work_.first_slab; slab < work_.end_slab; ++slab) {
+      BeginSlab(slab);
+      for (int col = work_.begin; col < work_.end; col += kStageCols<Format>, ++turn) {
+        AwaitCopies<kStagesAhead - 1>();
+        PublishOperands();
+        __syncthreads();
+        // Unrolled, the compiler would make each product wait for the one before.
+#pragma unroll 1
+        for (int half = 0; half < kStageCols<Format> / 64; ++half)
+        Multiply(stages_[turn % kStages], half, stages_[(turn + kStagesAhead) % kStages]);
+      }
+      AwaitProducts<0>();
+      Pin(sums_[0]);
+      Pin(sums_[1]);
+      Store(slab);
+    }
+    AwaitCopies<0>();
+  }
+
+ private:
+  static constexpr int kCopies = CeilDiv(kTiles, 4);  // Of 32 tokens.
+
+  // The weight's row for this lane's row i, or -1. Those are consecutive outputs, or the gates and
+  // then the ups of two, which lie where the next product's inputs will.
+  __device__ int RowOf(int slab, int i) const {
+    const int rows = work_.weight.rows;
+    if (!product_.gated) {
+      const int row = slab * kSlabRows + threadIdx.x / 4 * kLaneRows + i;
+      return row < rows ? row : -1;
+    }
+    const int pair = slab * (kSlabRows / 4) + threadIdx.x / 4;
+    const int piece = pair / 16;
+    const int col = piece / Format::kPieces * kChunkCols<Format> + pair % 4 * kLaneCols<Format> +
+                    piece % Format::kPieces * 8 + Format::ColumnOf(pair / 4 % 4, i % 2);
+    return col < rows / 2 ? i / 2 * (rows / 2) + col : -1;
+  }
+
+  __device__ void PointAt(int slab) {
+    next_slab_ = slab;
+    next_col_ = work_.begin;
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i)
+      rows_[i] = max(RowOf(slab, i), 0) * (work_.weight.cols / kLaneCols<Format>) + threadIdx.x % 4;
+    scales_ = Format::ScalesOf(work_.weight, max(RowOf(slab, threadIdx.x % 4), 0));
+  }
+
+  __device__ void Fetch(MyStage& stage) {
+    if (next_slab_ < work_.end_slab) {
+      FetchWeights(stage);
+      FetchInputs(stage);
+      next_col_ += kStageCols<Format>;
+      if (next_col_ >= work_.end) PointAt(next_slab_ + 1);
+    }
+    CommitCopies();
+  }
+
+  __device__ void FetchWeights(MyStage& stage) const {
+    const int cols = work_.weight.cols;
+#pragma unroll
+    for (int chunk = 0; chunk < MyStage::kChunks; ++chunk) {
+      const int col = next_col_ + chunk * kChunkCols<Format>;
+      const bool valid = col + threadIdx.x % 4 * kLaneCols<Format> < cols;
+      const uint4* start = PartOf<uint4>(work_.weight, 0) + col / kLaneCols<Format>;
+#pragma unroll
+      for (int i = 0; i < kLaneRows; ++i)
+        CopyStreaming(SharedAddress(&stage.weights[chunk][i][threadIdx.x]), start + rows_[i], valid);
+    }
+    if (scales_ == nullptr) return;
+    const auto* words = reinterpret_cast<const uint32_t*>(
+        reinterpret_cast<uintptr_t>(scales_ + next_col_ / Format::kScaleCols) / 4 * 4);
+    const uint32_t to = SharedAddress(&stage.scales[threadIdx.x]);
+    const void* end = scales_ + cols / Format::kScaleCols;
+    CopyWordAsync(to, words, end);
+    if (Format::kPieces == 4) CopyWordAsync(to + 4, words + 1, end);
+  }
+
+  __device__ void FetchInputs(MyStage& stage) const {
+    const int token = threadIdx.x / 8;
+    if (token >= 8 * kTiles) return;
+    const size_t stride = ArrangedCols(work_.weight.cols);
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      const Bf16* from = static_cast<const Bf16*>(product_.input) + inputs_[i] * stride + next_col_ +
+                         threadIdx.x % 8 * 8;
+#pragma unroll
+      for (int half = 0; half < kStageCols<Format> / 64; ++half) {
+        CopyAsync(SharedAddress(stage.inputs[half]) + SwizzledOffset(32 * i + token, threadIdx.x % 8),
+                  from + 64 * half, true);
+      }
+    }
+  }
+
+  __device__ void BeginSlab(int slab) {
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      const int row = RowOf(slab, i);
+      row_scales_[i] = row >= 0 ? Format::RowScale(work_.weight, row) : 0;
+      biases_[i] = row >= 0 && product_.bias_offset != 0
+                       ? PartOf<float>(work_.weight, product_.bias_offset - product_.record_offset)[row]
+                       : 0;
+      // Only rows of one-byte scales can start inside a word.
+      skews_[i] = sizeof(Scale) > 1 ? 0 : max(row, 0) * (work_.weight.cols / Format::kScaleCols) % 4;
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) sums_[i % 2][i / 2] = {};
+  }
+
+  // One of the two pieces that this lane's row i has in the stage's 64 columns number `half`.
+  __device__ uint4 Decode(const MyStage& stage, int half, int i, int piece) const {
+    const uint4& data = stage.weights[piece / Format::kPieces][i][threadIdx.x];
+    const auto* scales = reinterpret_cast<const uint8_t*>(&stage.scales[threadIdx.x / 4 * 4 + i]);
+    if constexpr (Format::kPieces == 4) {
+      const uint2 words = reinterpret_cast<const uint2*>(&data)[half];
+      const int at = skews_[i] + threadIdx.x % 4 * sizeof(Scale) + half * (sizeof(Scale) - 1);
+      return Format::Decode({{words.x, words.y}, scales[at]}, piece);
+    } else {
+      const bool scaled = work_.weight.format == WeightFormat::kFp8Block;
+      return Format::Decode({data, scaled ? As<uint32_t>(scales) : kNoScale}, piece);
+    }
+  }
+
+  __device__ void Multiply(const MyStage& stage, int half, MyStage& free) {
+    const uint64_t inputs = DescribeOperand(SharedAddress(stage.inputs[half]));
+#pragma unroll
+    for (int m = 0; m < 2; ++m) {
+#pragma unroll
+      for (int piece = 0; piece < 2; ++piece) {
+        const uint4 upper = Decode(stage, half, 2 * m, piece);
+        const uint4 lower = Decode(stage, half, 2 * m + 1, piece);
+        operands_[m][2 * piece] = {upper.x, lower.x, upper.y, lower.y};
+        operands_[m][2 * piece + 1] = {upper.z, lower.z, upper.w, lower.w};
+      }
+      Pin(operands_[m]);
+      BeginProducts();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) WarpgroupMma<kTiles>(sums_[m], operands_[m][i], inputs + 2 * i);
+      CommitProducts();
+      if (m == 0 && half == 0) Fetch(free);
+      AwaitProducts<1>();
+    }
+  }
+
+  __device__ void Store(int slab) const {
+    const bool gated = product_.gated;
+    const int cols = gated ? ArrangedCols(product_.output_cols) : product_.output_cols;
+    const int col = (slab * kSlabRows + threadIdx.x / 4 * kLaneRows) / (gated ? 2 : 1);
+    if (col >= cols) return;
+#pragma unroll
+    for (int j = 0; j < 2 * kTiles; ++j) {
+      const int token = j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2;
+      if (token >= work_.count) continue;
+      float y[kLaneRows];
+#pragma unroll
+      for (int i = 0; i < kLaneRows; ++i)
+        y[i] = (&sums_[i / 2][j / 2].x)[i % 2 * 2 + j % 2] * row_scales_[i] + biases_[i];
+      const size_t at = static_cast<size_t>(output_rows_[token]) * cols + col;
+      if (gated) {
+        As<uint32_t>(static_cast<Bf16*>(product_.output) + at) =
+            Pack(Activate(y[0], y[2], product_.limit), Activate(y[1], y[3], product_.limit));
+      } else if (product_.tiles != nullptr) {
+        As<uint2>(static_cast<Bf16*>(product_.output) + at) = Pack(float4{y[0], y[1], y[2], y[3]});
+      } else {
+        As<float4>(static_cast<float*>(product_.output) + at) = {y[0], y[1], y[2], y[3]};
+      }
+    }
+  }
+
+  const TiledProduct& product_;
+  const Work& work_;
+  MyStage* stages_;
+  const int* output_rows_;
+
+  // What to fetch next.
+  int next_slab_;
+  int next_col_;
+  uint32_t rows_[kLaneRows];  // In 16 bytes.
+  const Scale* scales_;
+  uint32_t inputs_[kCopies];
+
+  float row_scales_[kLaneRows];
+  float biases_[kLaneRows];
+  int skews_[kLaneRows];
+  uint4 operands_[2][4];
+  float4 sums_[2][kTiles];
+};
+
+#endif
+
+template <class Format, int kTokens>
+__global__ void __launch_bounds__(kThreads, kTokens <= 32 ? 2 : 1)
+    MultiplyWithWarpgroups([[maybe_unused]] const __grid_constant__ TiledProduct product,
+                           [[maybe_unused]] int slabs_per_block) {
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+  extern __shared__ __align__(1024) uint4 aligned_shared[];
+  auto* stages = reinterpret_cast<Stage<Format, kTokens>*>(aligned_shared);
+  int* output_rows = reinterpret_cast<int*>(stages + kStages);
+  LetNextKernelStart();
+
+  Work work = {product.weight, static_cast<int>(blockIdx.y) * kTokens};
+  work.count = min(kTokens, product.num_tokens - work.first);
+  if (product.tiles != nullptr) {
+    AwaitEarlierKernels();
+    const ExpertTile expert = product.tiles[blockIdx.y];
+    if (expert.count == 0) return;
+    work.weight.data = expert.record + product.record_offset;
+    work.first = expert.first;
+    work.count = expert.count;
+  }
+  work.first_slab = blockIdx.x * slabs_per_block;
+  work.end_slab = min(work.first_slab + slabs_per_block, CeilDiv(work.weight.rows, kSlabRows));
+  const int num_stages = CeilDiv(work.weight.cols, kStageCols<Format>);
+  work.begin = num_stages * blockIdx.z / product.splits * kStageCols<Format>;
+  work.end = num_stages * (blockIdx.z + 1) / product.splits * kStageCols<Format>;
+  if (threadIdx.x < work.count) {
+    const int entry = work.first + threadIdx.x;
+    output_rows[threadIdx.x] = product.output_rows != nullptr ? product.output_rows[entry]
+                                                              : blockIdx.z * product.num_tokens + entry;
+  }
+
+  const auto run = [&]<int kTiles>() {
+    Pipeline<Format, kTokens, kTiles>(product, work, stages, output_rows).Run();
+  };
+  if constexpr (kTokens > 32) {
+    if (work.count <= kTokens / 4) return run.template operator()<kTokens / 32>();
+  }
+  if (work.count <= kTokens / 2) return run.template operator()<kTokens / 16>();
+  run.template operator()<kTokens / 8>();
+#endif
+}
+
+}  // namespace
+
+void RunWithWarpgroups(const Queue& queue, const TiledProduct& product) {
+  // A block goes on to further slabs where they are short, as long as the GPU has blocks enough.
+  const int slabs = CeilDiv(product.weight.rows, kSlabRows);
+  const int slabs_per_block =
+      std::max(std::min(2048 / product.weight.cols, slabs * product.num_tiles / product.shape.blocks), 1);
+  const dim3 blocks(CeilDiv(slabs, slabs_per_block), product.num_tiles, product.splits);
+  WithFormat(product.weight.format, [&]<class Format>(Format) {
+    const auto launch = [&]<int kTokens>() {
+      Launch(queue, MultiplyWithWarpgroups<Format, kTokens>,
+             {blocks, kThreads, kStages * sizeof(Stage<Format, kTokens>) + kTokens * sizeof(int)},
+             product, slabs_per_block);
+    };
+    if (product.shape.tokens == 32) return launch.template operator()<32>();
+    launch.template operator()<128>();
+  });
+}
+
+}  // namespace sluice::cuda
