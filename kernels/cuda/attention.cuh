@@ -10,7 +10,8 @@
 namespace sluice::cuda {
 
 // The spans after the decodes.
-void RunPrefillAttention(const Queue& queue, const AttentionOp& op);
+size_t PrefillAttentionScratchBytes(const Queue& queue, const AttentionOp& op);
+void RunPrefillAttention(const Queue& queue, const AttentionOp& op, Scratch scratch);
 
 // An element of the cache is a Bf16 or this.
 using E4M3 = uint8_t;

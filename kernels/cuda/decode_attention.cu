@@ -367,12 +367,12 @@ size_t ScratchBytes(const Queue& queue, const AttentionOp& op) {
   const size_t partials = std::max(WantedBlocks(queue), Divide(queue, op).groups * kMinSplits);
   size_t bytes = 0;
   WithHeadType(op, [&]<int kDim, class>() { bytes = partials * sizeof(Partial<kDim>); });
-  return bytes;
+  return std::max(bytes, PrefillAttentionScratchBytes(queue, op));
 }
 
 void Run(const Queue& queue, const AttentionOp& op, Scratch scratch) {
   // Decodes may read pages that the other spans write, so they come second.
-  if (op.batch.num_spans > op.batch.num_decodes) RunPrefillAttention(queue, op);
+  if (op.batch.num_spans > op.batch.num_decodes) RunPrefillAttention(queue, op, scratch);
   if (op.batch.num_decodes == 0) return;
   const Division division = Divide(queue, op);
   WithHeadType(op, [&]<int kDim, class Cell>() {

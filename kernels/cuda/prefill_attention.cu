@@ -1,10 +1,9 @@
 // AttentionOp for spans of several tokens, which is bound by the tensor cores.
 //
-// One kernel prepares the heads and fills the cache. In the second, a block takes a tile of query
-// rows that share a KV head, and walks the context with an online softmax. A row is one head of one
-// token, with a token's heads side by side, so that even a short span fills its tiles.
+// One kernel prepares the heads and fills the cache. In the second, a block walks the context of a
+// tile of query rows with an online softmax. Hopper has a second kernel of its own.
 
-#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/prefill_attention.cuh"
 
 namespace sluice::cuda {
 namespace {
@@ -54,6 +53,9 @@ __device__ void CopyCells(uint32_t to, const E4M3* from, bool valid) {
 // Each size takes 64 kB of shared memory at most, and all the registers that a thread can have.
 template <int kDim>
 struct Tiling {
+  static constexpr int kThreads = cuda::kThreads;
+  static constexpr int kResident = 2;
+  static constexpr int kColumns = kDim;
   static constexpr int kRowTiles = kDim <= 128 ? 2 : 1;  // Of 16 rows, for each warp.
   static constexpr int kRows = kWarps * kRowTiles * 16;
   static constexpr int kKeys = kDim <= 128 ? 64 : 32;
@@ -100,24 +102,9 @@ struct RowState {
   __device__ void Soften(Scores& scores, float scale) {
 #pragma unroll
     for (int m = 0; m < T::kRowTiles; ++m) {
-      float2 best = {-INFINITY, -INFINITY};
+      const float4 shrink = softmax[m].Soften(scores[m], scale);
 #pragma unroll
-      for (const float4& s : scores[m]) {
-        best = {fmaxf(best.x, fmaxf(s.x, s.y)), fmaxf(best.y, fmaxf(s.z, s.w))};
-      }
-      best = {fmaxf(top[m].x, WarpMax<4>(best.x) * scale),
-              fmaxf(top[m].y, WarpMax<4>(best.y) * scale)};
-      const float2 shrink = {Exp2(top[m].x - best.x), Exp2(top[m].y - best.y)};
-      top[m] = best;
-      weight[m] = {weight[m].x * shrink.x, weight[m].y * shrink.y};
-#pragma unroll
-      for (float4& s : scores[m]) {
-        s = {Exp2(s.x * scale - best.x), Exp2(s.y * scale - best.x), Exp2(s.z * scale - best.y),
-             Exp2(s.w * scale - best.y)};
-        weight[m] = {weight[m].x + s.x + s.y, weight[m].y + s.z + s.w};
-      }
-#pragma unroll
-      for (float4& sum : sums[m]) sum = sum * float4{shrink.x, shrink.x, shrink.y, shrink.y};
+      for (float4& sum : sums[m]) sum = sum * shrink;
     }
   }
 
@@ -143,26 +130,17 @@ struct RowState {
   }
 
   float4 sums[T::kRowTiles][kDim / 8] = {};
-  float2 top[T::kRowTiles];
-  float2 weight[T::kRowTiles] = {};
+  RowSoftmax softmax[T::kRowTiles];
 };
 
 template <int kDim, class Cell>
-__global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) {
+__global__ void __launch_bounds__(kThreads, 2)
+    PrefillAttention(AttentionOp op, PrefillPlan<Tiling<kDim>> plan) {
   using T = Tiling<kDim>;
   extern __shared__ uint4 shared[];
   LetNextKernelStart();
-  const SequenceSpan span = op.batch.spans[op.batch.num_decodes + blockIdx.z];
-  const int kv_head = blockIdx.x;
-  const int group = op.num_heads / op.num_kv_heads;
-  const int num_rows = span.length * group;
-  // The last rows see the most keys, so they start first.
-  const int first_row = (gridDim.y - 1 - blockIdx.y) * T::kRows;
-  if (first_row >= num_rows) return;
-  const auto position_of = [&](int row) { return span.position + min(row, num_rows - 1) / group; };
-  const int first_position = position_of(first_row);
-  const int last_position = position_of(first_row + T::kRows - 1);
-  const int begin = FirstVisible(op, first_position);
+  const QueryTile<T> tile(op, plan);
+  if (blockIdx.z >= tile.num_splits) return;
   AwaitEarlierKernels();
 
   const uint32_t queries = SharedAddress(shared);
@@ -172,9 +150,7 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
   const int copy_row = threadIdx.x / T::kChunks;
   const bool in_head = 8 * chunk < op.head_dim;
   for (int i = copy_row; i < T::kRows; i += T::kRowsPerCopy) {
-    const int row = min(first_row + i, num_rows - 1);
-    CopyAsync(T::At(queries, i, chunk),
-              HeadOf(op, span.first_row + row / group, kv_head * group + row % group) + 8 * chunk,
+    CopyAsync(T::At(queries, i, chunk), HeadOf(op, tile.Token(i), tile.Head(i)) + 8 * chunk,
               in_head);
   }
 
@@ -182,33 +158,28 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
   int blocks[T::kKeys / kPageTokens];
   const auto look_up = [&](int start) {
 #pragma unroll
-    for (int i = 0; i < T::kKeys / kPageTokens; ++i) {
-      blocks[i] =
-          op.batch
-              .blocks[span.first_page + min(start / kPageTokens + i, last_position / kPageTokens)];
-    }
+    for (int i = 0; i < T::kKeys / kPageTokens; ++i)
+      blocks[i] = tile.BlockAt(op, start + i * kPageTokens);
   };
-  const auto copy_tile = [&](uint32_t tile, int start, int first_cache_row) {
+  const auto copy_tile = [&](uint32_t to, int start, int first_cache_row) {
 #pragma unroll
     for (int i = 0; i < T::kKeys; i += T::kRowsPerCopy) {
       const int position = start + i + copy_row;
-      const Cell* from = KeysOf<Cell>(op, blocks[i / kPageTokens], kv_head) +
+      const Cell* from = KeysOf<Cell>(op, blocks[i / kPageTokens], blockIdx.x) +
                          (first_cache_row + i % kPageTokens + copy_row) * op.head_dim + 8 * chunk;
-      CopyCells(T::At(tile, i + copy_row, chunk), from,
-                in_head && position >= begin && position <= last_position);
+      CopyCells(T::At(to, i + copy_row, chunk), from,
+                in_head && position >= tile.begin && position <= tile.last_position);
     }
     CommitCopies();
   };
 
   RowState<kDim> state;
-#pragma unroll
-  for (float2& top : state.top) top = {kNoScore, kNoScore};
   const int warp_row = Warp() * T::kRowTiles * 16;
-  const int lane_row = first_row + warp_row + Lane() / 4;
-  int start = begin / kPageTokens * kPageTokens;
-  look_up(start);
-  copy_tile(keys, start, 0);
-  for (; start <= last_position; start += T::kKeys) {
+  const int lane_row = warp_row + Lane() / 4;
+  const int end = tile.start + tile.num_steps * T::kKeys;
+  look_up(tile.start);
+  copy_tile(keys, tile.start, 0);
+  for (int start = tile.start; start < end; start += T::kKeys) {
     AwaitCopies<0>();
     __syncthreads();
     copy_tile(values, start, kPageTokens);
@@ -218,19 +189,10 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
 
     AwaitCopies<0>();
     __syncthreads();
-    if (start + T::kKeys <= last_position) copy_tile(keys, start + T::kKeys, 0);
-    if (start + T::kKeys - 1 > first_position || start < FirstVisible(op, last_position)) {
+    if (start + T::kKeys < end) copy_tile(keys, start + T::kKeys, 0);
+    if (tile.NeedsMask(op, start)) {
 #pragma unroll
-      for (int m = 0; m < 2 * T::kRowTiles; ++m) {
-        const int last = position_of(lane_row + 8 * m);
-        const int first = FirstVisible(op, last);
-#pragma unroll
-        for (int n = 0; n < T::kKeys / 4; ++n) {
-          const int position = start + n / 2 * 8 + Lane() % 4 * 2 + n % 2;
-          if (position < first || position > last)
-            (&scores[m / 2][n / 2].x)[m % 2 * 2 + n % 2] = -INFINITY;
-        }
-      }
+      for (int m = 0; m < T::kRowTiles; ++m) tile.Mask(op, start, lane_row + 16 * m, scores[m]);
     }
     state.Soften(scores, op.scale * kLog2E);
     state.Accumulate(scores, values);
@@ -239,19 +201,28 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
 #pragma unroll
   for (int m = 0; m < 2 * T::kRowTiles; ++m) {
     const int row = lane_row + 8 * m;
-    const float weight = WarpSum<4>(m % 2 ? state.weight[m / 2].y : state.weight[m / 2].x);
-    if (row >= num_rows) continue;
-    const int token = span.first_row + row / group;
-    const int head = kv_head * group + row % group;
-    const float top = m % 2 ? state.top[m / 2].y : state.top[m / 2].x;
+    const float top = state.softmax[m / 2].Top(m % 2);
+    const float weight = state.softmax[m / 2].Weight(m % 2);
+    if (row >= tile.num_rows) continue;
+    if (tile.num_splits > 1) {
+      plan.StorePartial(row, m % 2, state.sums[m / 2], top, weight);
+      continue;
+    }
+    const int token = tile.Token(row);
+    const int head = tile.Head(row);
+    uint32_t gates[kDim / 8] = {};
+#pragma unroll
+    for (int n = 0; n < kDim / 8; ++n) {
+      if (8 * n < op.head_dim)
+        gates[n] = LoadGates<uint32_t>(op, token, head, 8 * n + Lane() % 4 * 2);
+    }
     const float inverse = 1 / (weight + Exp2(SinkOf(op, head) - top));
 #pragma unroll
     for (int n = 0; n < kDim / 8; ++n) {
       const float4 y = state.sums[m / 2][n] * inverse;
       if (8 * n >= op.head_dim) continue;
       const int col = 8 * n + Lane() % 4 * 2;
-      const float4 pair = Gated(op, m % 2 ? float4{y.z, y.w} : float4{y.x, y.y},
-                                {LoadGates<uint32_t>(op, token, head, col), 0});
+      const float4 pair = Gated(op, m % 2 ? float4{y.z, y.w} : float4{y.x, y.y}, {gates[n], 0});
       StorePair(OutputOf(op, token, head) + col, pair.x, pair.y);
     }
   }
@@ -259,14 +230,20 @@ __global__ void __launch_bounds__(kThreads, 2) PrefillAttention(AttentionOp op) 
 
 }  // namespace
 
-void RunPrefillAttention(const Queue& queue, const AttentionOp& op) {
+size_t PrefillAttentionScratchBytes(const Queue& queue, const AttentionOp& op) {
+  if (TakesWarpgroups(queue, op)) return WarpgroupAttentionScratchBytes(queue, op);
+  size_t bytes = 0;
+  WithHeadType(
+      op, [&]<int kDim, class>() { bytes = PrefillPlan<Tiling<kDim>>::ScratchBytes(queue, op); });
+  return bytes;
+}
+
+void RunPrefillAttention(const Queue& queue, const AttentionOp& op, Scratch scratch) {
   const Batch& batch = op.batch;
   WithHeadType(op, [&]<int kDim, class Cell>() {
-    using T = Tiling<kDim>;
     Launch(queue, PrepareHeads<kDim, Cell>, {batch.num_tokens - batch.num_decodes, kThreads}, op);
-    const int tiles = CeilDiv(batch.max_length * (op.num_heads / op.num_kv_heads), T::kRows);
-    const dim3 blocks(op.num_kv_heads, tiles, batch.num_spans - batch.num_decodes);
-    Launch(queue, PrefillAttention<kDim, Cell>, {blocks, kThreads, T::kSharedBytes}, op);
+    if (TakesWarpgroups(queue, op)) return RunWarpgroupAttention(queue, op, scratch);
+    LaunchPrefill(queue, PrefillAttention<kDim, Cell>, op, scratch);
   });
 }
 
