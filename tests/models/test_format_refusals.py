@@ -6,8 +6,7 @@ import pytest
 import torch
 from quantisers import E4M3
 from recipes import quantised_oracle
-from refusals import assert_refused, change_config
-from safetensors.torch import load_file, save
+from refusals import assert_refused, change_config, change_tensors
 
 pytestmark = [pytest.mark.usefixtures("cpu_only"), pytest.mark.xdist_group("format-refusals")]
 
@@ -26,19 +25,12 @@ def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "model")
 
 
-def change_tensors(folder, changes):
-    """None removes a tensor."""
-    path = folder / "model.safetensors"
-    tensors = load_file(path) | changes
-    path.write_bytes(save({name: t for name, t in tensors.items() if t is not None}))
-
-
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
         ({"quant_method": "awq", "bits": 4, "group_size": 128}, "awq"),
         ({"quant_method": "gptq", "bits": 4, "group_size": 128}, "gptq"),
-        ({"quant_method": "mxfp4"}, "mxfp4"),
+        ({"quant_method": "bitsandbytes"}, "bitsandbytes"),
         ({"quant_method": "compressed-tensors", "format": "pack-quantized"}, "pack-quantized"),
         ({"quant_method": "modelopt", "quant_algo": "INT4_AWQ"}, "INT4_AWQ"),
         ({"quant_method": "fp8", "fmt": "e5m2"}, "e5m2"),

@@ -10,7 +10,7 @@ Quantiser = Callable[[torch.Tensor], Quantised]
 
 E4M3, E4M3_MAX = torch.float8_e4m3fn, 448.0
 E2M1_VALUES = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]
-FP8_BLOCK, NVFP4_BLOCK = 128, 16
+FP8_BLOCK, NVFP4_BLOCK, MXFP4_BLOCK = 128, 16, 32
 
 
 def with_headroom(largest: torch.Tensor) -> torch.Tensor:
@@ -45,6 +45,17 @@ def nvfp4(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tenso
     codes = (nearest + 8 * (weight < 0)).to(torch.uint8)
     packed = codes[:, 0::2] | codes[:, 1::2] << 4
     return packed, scales, factor, table[nearest].copysign(weight) * spread
+
+
+def mxfp4(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """gpt-oss's blocks and scales. What they mean is left to transformers."""
+    table = torch.tensor(E2M1_VALUES, device=weight.device)
+    blocks = weight.reshape(len(weight), -1, MXFP4_BLOCK)
+    exponents = (with_headroom(blocks.abs().amax(-1)) / E2M1_VALUES[-1]).log2().floor()
+    scaled = (blocks.abs() / exponents.exp2()[..., None]).contiguous()
+    nearest = torch.bucketize(scaled, (table[1:] + table[:-1]) / 2)
+    codes = (nearest + 8 * (blocks < 0)).to(torch.uint8)
+    return codes[..., 0::2] | codes[..., 1::2] << 4, (exponents + 127).to(torch.uint8)
 
 
 def qwen_fp8(weight: torch.Tensor, scale_type: torch.dtype = torch.bfloat16) -> Quantised:

@@ -15,6 +15,10 @@ GAINS = {"q_proj": 1.4, "k_proj": 1.4, "embed_tokens": 2.0, "lm_head": 2.0}
 # Rounding now and then changes a router's last choice. That one has to count for little, or the
 # yardstick would be so long as to hide faults.
 GAINS |= {"gate": 2.0, "experts": 0.8}
+GAINS |= {"router": 5.0}  # gpt-oss's, whose last choice is only the fourth.
+# gpt-oss's products have to reach its limit of 7, and its sinks to compete with the best keys.
+GPT_OSS_GAINS = {"gate_up_proj": 4.0, "down_proj": 0.025}
+GPT_OSS_SINKS = (3.0, 7.0)
 # What a delta net's heads forget in a token, as powers of e. With transformers' own rates a state
 # lasts a few tokens, and restoring the wrong one would hardly show.
 LOG_DECAY_RATES = (-6.0, -2.0)
@@ -44,7 +48,14 @@ def randomize(model: PreTrainedModel) -> None:
         module, kind = name.split(".")[-2:]
         if kind == "A_log":
             parameter.data.copy_(torch.linspace(*LOG_DECAY_RATES, len(parameter)))
-        elif parameter.dim() > 1:
+        elif kind == "sinks":
+            parameter.data.uniform_(*GPT_OSS_SINKS, generator=generator)
+        elif model.config.model_type == "gpt_oss" and kind in GPT_OSS_GAINS:
+            std = GPT_OSS_GAINS[kind] / parameter.shape[1] ** 0.5  # These are transposed.
+            parameter.data.normal_(0.0, std, generator=generator)
+        elif kind == "gate_up_proj_bias":
+            parameter.data.normal_(0.0, 2.0, generator=generator)
+        elif parameter.dim() > 1 and not kind.endswith("bias"):
             std = GAINS.get(module, 1.0) / parameter.shape[-1] ** 0.5
             parameter.data.normal_(0.0, std, generator=generator)
         else:

@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import torch
+from safetensors.torch import load_file, save
 from server import SLUICE, Server
 
 
@@ -29,3 +31,10 @@ def assert_refused(folder: Path, *patterns: str) -> str:
 def change_config(folder: Path, **changes: object) -> None:
     path = folder / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def change_tensors(folder: Path, changes: dict[str, torch.Tensor | None]) -> None:
+    """None removes a tensor."""
+    path = folder / "model.safetensors"
+    tensors = load_file(path) | changes
+    path.write_bytes(save({name: t for name, t in tensors.items() if t is not None}))

@@ -35,6 +35,15 @@ HYBRID = {
     "linear_num_value_heads": 3,
     "rope_theta": 1e7,
 }
+# As in the published ones, the widths are not multiples of 128, or even of 64.
+GPT_OSS = {
+    "hidden_size": 288,
+    "intermediate_size": 160,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 1,
+    "num_local_experts": 12,
+    "rope_scaling": YARN | {"rope_type": "yarn", "truncate": False},
+}
 
 
 @dataclass(frozen=True)
@@ -184,6 +193,24 @@ VARIANTS = {
             "rope_scaling": YARN | {"rope_type": "yarn"},
         },
         misreading={"rope_scaling": None},
+        dtype="float32",
+    ),
+    "gpt-oss": Variant(
+        "gpt_oss",
+        GPT_OSS | {"sliding_window": 24},
+        misreading={"sliding_window": 25},
+        sharded=True,
+    ),
+    "gpt-oss-odd-sizes": Variant(
+        "gpt_oss",
+        GPT_OSS
+        | {
+            "hidden_size": 200,
+            "intermediate_size": 72,
+            "num_experts_per_tok": 3,
+            "layer_types": ["full_attention", "sliding_attention"],
+        },
+        misreading={"layer_types": ["sliding_attention", "full_attention"]},
         dtype="float32",
     ),
 }
