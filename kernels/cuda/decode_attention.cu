@@ -8,6 +8,7 @@
 // finish merges them.
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/ops.h"
@@ -330,27 +331,33 @@ __global__ void __launch_bounds__(kWarps<kDim>* kWarpSize, 2)
          counters + blockIdx.x);
 }
 
-// A block takes one head, and eight lanes share the splits of four of its elements.
+constexpr int kMergeWarps = 4;
+
+// A warp takes `width` runs of four elements. Its lanes beyond that share the runs' splits.
 template <int kDim>
-__global__ void __launch_bounds__(2 * kDim, 2)
-    MergeDecodes(AttentionOp op, Division division, const Partial<kDim>* partials) {
-  static_assert(kMaxSplits == 8 * kMinSplits);
+__global__ void __launch_bounds__(kMergeWarps* kWarpSize, 6)
+    MergeDecodes(AttentionOp op, Division division, const Partial<kDim>* partials, int width) {
   LetNextKernelStart();
   const Group<kDim> group(op, division, blockIdx.x);
-  if (blockIdx.y >= group.num_heads) return;
+  const int element = 4 * ((blockIdx.y * kMergeWarps + Warp()) * width + Lane() % width);
+  const int in_group = min(element / kDim, group.num_heads - 1);
   const int row = group.span.first_row;
-  const int head = group.first_head + blockIdx.y;
-  const int first_split = Lane() / 4;
-  const int col = 16 * Warp() + Lane() % 4 * 4;
-  const bool writes = first_split == 0 && col < op.head_dim;
+  const int head = group.first_head + in_group;
+  const int col = element % kDim;
+  const int first_split = Lane() / width;
+  const int lanes = kWarpSize / width;
+  const bool inside = element / kDim < group.num_heads && col < op.head_dim;
+  const bool writes = inside && first_split == 0;
+  const int count = inside ? group.num_splits - first_split : 0;
+  // The branch also keeps the divisions behind `count` ahead of the wait.
+  if (!__any_sync(kAllLanes, count > 0)) return;
   const float sink = SinkOf(op, head);
   AwaitEarlierKernels();
 
   const uint2 gates = writes ? LoadGates<uint2>(op, row, head, col) : uint2{};
-  Merged merged = MergeSplits(partials + blockIdx.x * division.splits + first_split,
-                              group.num_splits - first_split, 8, blockIdx.y, col);
-#pragma unroll
-  for (int step = 4; step < kWarpSize; step *= 2) {
+  Merged merged = MergeSplits(partials + blockIdx.x * division.splits + first_split, count, lanes,
+                              in_group, col);
+  for (int step = width; step < kWarpSize; step *= 2) {
     const auto other = [&](float x) { return __shfl_xor_sync(kAllLanes, x, step); };
     const float4 sum = merged.sum;
     merged.Add({other(merged.top),
@@ -382,8 +389,10 @@ void Run(const Queue& queue, const AttentionOp& op, Scratch scratch) {
            partials, queue.counters);
     if (!division.merges_apart()) return;
     const int heads = std::min(kHeads, op.num_heads / op.num_kv_heads);
-    Launch(queue, MergeDecodes<kDim>, {dim3(division.groups, heads), 2 * kDim}, op, division,
-           partials);
+    const int width = kWarpSize / std::bit_ceil<unsigned>(CeilDiv(division.splits, kMinSplits));
+    const dim3 blocks(division.groups, CeilDiv(heads * kDim / 4, kMergeWarps * width));
+    Launch(queue, MergeDecodes<kDim>, {blocks, kMergeWarps * kWarpSize}, op, division, partials,
+           width);
   });
 }
 
