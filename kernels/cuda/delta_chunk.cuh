@@ -14,19 +14,35 @@ namespace sluice::cuda {
 
 constexpr int kChunkTokens = 32;
 
-// Both are copied to shared memory as they are, so their rows are padded to spread over the banks.
-// Tokens past a segment's end are zeros that do not decay.
-struct alignas(16) KeyChunk {
-  Bf16 q[kChunkTokens][kDeltaDim + 8];
-  Bf16 k[kChunkTokens][kDeltaDim + 8];
+constexpr int kPanelColumns = 64;
+
+// A matrix as warpgroup products take it: panels of columns, in whose rows the pieces of 16 bytes
+// are permuted. That also spreads a column over the banks.
+template <int kRows, int kColumns>
+struct alignas(16) Swizzled {
+  __device__ Bf16& operator()(unsigned row, unsigned col) {
+    return panels[col / kPanelColumns][row][col % kPanelColumns ^ row % 8 * 8];
+  }
+  __device__ uint32_t AddressOf(int row, int col) const {
+    return SharedAddress(&const_cast<Swizzled&>(*this)(row, col));
+  }
+
+  Bf16 panels[kColumns / kPanelColumns][kRows][kPanelColumns];
 };
 
-struct alignas(16) ValueChunk {
-  Bf16 v[kChunkTokens][kDeltaDim + 8];
-  Bf16 solve[kChunkTokens][kChunkTokens + 8];
-  Bf16 attend[kChunkTokens][kChunkTokens + 8];
+// Chunks are copied to shared memory as they are. Tokens past a segment's end are zeros that do not
+// decay.
+using KeyChunk = Swizzled<2 * kChunkTokens, kDeltaDim>;  // The rows of k, then those of q.
+
+struct Mixing {
+  Swizzled<kChunkTokens, 2 * kChunkTokens> matrices;  // The columns of solve, then those of attend.
   float decay_from_start[kChunkTokens];
   float decay_to_end[kChunkTokens];
+};
+
+struct ValueChunk {
+  Swizzled<kChunkTokens, kDeltaDim> v;
+  Mixing mixing;
 };
 
 struct Chunks {
@@ -46,20 +62,14 @@ __device__ inline int FirstChunkOf(const Batch& batch, int segment) {
          batch.num_decodes;
 }
 
-// The B operands for 16 rows of a matrix as columns of the product, over 16 of its columns.
-template <int kStride>
-__device__ uint4 LoadRows(const Bf16 (*matrix)[kStride], int row, int col) {
-  return LoadMatrices(
-      SharedAddress(&matrix[row + Lane() / 16 * 8 + Lane() % 8][col + Lane() / 8 % 2 * 8]));
-}
-
-// sums += a * (32 rows of the matrix, from column `col`)^T
-template <int kStride>
-__device__ void MmaRows(float4 (&sums)[kChunkTokens / 8], uint4 a, const Bf16 (*matrix)[kStride],
+// sums += a * (32 rows of the matrix from `row`, over 16 columns from `col`)^T
+template <class Matrix>
+__device__ void MmaRows(float4 (&sums)[kChunkTokens / 8], uint4 a, const Matrix& matrix, int row,
                         int col) {
 #pragma unroll
   for (int n = 0; n < kChunkTokens / 16; ++n) {
-    const uint4 b = LoadRows(matrix, 16 * n, col);
+    const uint4 b = LoadMatrices(
+        matrix.AddressOf(row + 16 * n + Lane() / 16 * 8 + Lane() % 8, col + Lane() / 8 % 2 * 8));
     Mma(sums[2 * n], a, b.x, b.y);
     Mma(sums[2 * n + 1], a, b.z, b.w);
   }

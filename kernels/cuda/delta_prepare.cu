@@ -29,8 +29,9 @@ __device__ Place Locate(const Batch& batch, int chunk) {
 }
 
 // With one warp, writes q (part 0), k or v (part 2) for the chunk. A lane takes four channels.
+// `panel` is where the rows start in the lane's panel of a Swizzled.
 __device__ void Convolve(const DeltaHead& head, const Place& place, int part,
-                         Bf16 (*out)[kDeltaDim + 8]) {
+                         Bf16 (*panel)[kPanelColumns]) {
   const DeltaNetOp& op = head.op;
   const bool inside = 4 * Lane() < (part < 2 ? op.key_dim : op.value_dim);
   const int channel = part * op.key_dim + (inside ? 4 * Lane() : 0);
@@ -70,7 +71,7 @@ __device__ void Convolve(const DeltaHead& head, const Place& place, int part,
                                             : float4{};
       if (part < 2)
         y = y * rsqrtf((WarpSum(Dot(y, y)) + kL2Epsilon) * (part == 0 ? op.key_dim : 1));
-      As<uint2>(&out[base + i][4 * Lane()]) = Pack(y);
+      As<uint2>(&panel[base + i][4 * Lane() % kPanelColumns ^ i % 8 * 8]) = Pack(y);
     }
   }
 }
@@ -79,7 +80,7 @@ using Square = float[kChunkTokens][kChunkTokens];
 
 // With one warp, and a lane for each token: first as a row, then as a column.
 __device__ void Solve(const DeltaHead& head, const Place& place, const Square& kk, const Square& qk,
-                      Square& a, ValueChunk& out) {
+                      Square& a, Mixing& out) {
   const int j = Lane();
   const float beta = j < place.length ? head.Beta(place.first_row + j) : 0;
   // A decay of exp(-100) is as good as none, and a larger sum would cost its differences their
@@ -97,7 +98,7 @@ __device__ void Solve(const DeltaHead& head, const Place& place, const Square& k
     const float exponent = __shfl_sync(kAllLanes, sum, i) - sum;
     const float decay = j <= i ? __expf(exponent) : 0;
     a[i][j] = __shfl_sync(kAllLanes, beta, i) * kk[i][j] * decay;
-    out.attend[i][j] = qk[i][j] * decay;
+    out.matrices(i, kChunkTokens + j) = qk[i][j] * decay;
   }
   __syncwarp();
   float column[kChunkTokens];
@@ -106,7 +107,7 @@ __device__ void Solve(const DeltaHead& head, const Place& place, const Square& k
     column[i] = i == j ? beta : 0;
 #pragma unroll
     for (int m = 0; m < i; ++m) column[i] -= a[i][m] * column[m];
-    out.solve[i][j] = column[i];
+    out.matrices(i, j) = column[i];
   }
   __syncwarp();
 }
@@ -126,8 +127,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
 
   for (int task = Warp(); task < 2 + group; task += kWarps) {
     const int head = first_head + max(task - 2, 0);
-    Convolve({op, head}, place, min(task, 2),
-             task == 0 ? keys.q : (task == 1 ? keys.k : values[head].v));
+    const int panel = 4 * Lane() / kPanelColumns;
+    Convolve(
+        {op, head}, place, min(task, 2),
+        task < 2 ? keys.panels[panel] + (1 - task) * kChunkTokens : values[head].v.panels[panel]);
   }
   __syncthreads();
   uint4* copy = reinterpret_cast<uint4*>(
@@ -135,22 +138,22 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   for (int i = threadIdx.x; i < sizeof(KeyChunk) / 16; i += blockDim.x)
     copy[i] = reinterpret_cast<uint4*>(&keys)[i];
 
-  const int first = Warp() % 2 * 16;
   float4 sums[kChunkTokens / 8] = {};
 #pragma unroll
   for (int col = 0; col < kDeltaDim; col += 16) {
-    const Bf16* left = &(Warp() < 2 ? keys.k : keys.q)[first + Lane() % 16][col + Lane() / 16 * 8];
-    MmaRows(sums, LoadMatrices(SharedAddress(left)), keys.k, col);
+    const uint4 left =
+        LoadMatrices(keys.AddressOf(16 * Warp() + Lane() % 16, col + Lane() / 16 * 8));
+    MmaRows(sums, left, keys, 0, col);
   }
 #pragma unroll
   for (int n = 0; n < kChunkTokens / 8; ++n) {
-    float* at = &products[Warp() / 2][first + Lane() / 4][8 * n + Lane() % 4 * 2];
+    float* at = &products[Warp() / 2][Warp() % 2 * 16 + Lane() / 4][8 * n + Lane() % 4 * 2];
     As<float2>(at) = {sums[n].x, sums[n].y};
     As<float2>(at + 8 * kChunkTokens) = {sums[n].z, sums[n].w};
   }
   __syncthreads();
   for (int head = first_head + Warp(); head < first_head + group; head += kWarps) {
-    Solve({op, head}, place, products[0], products[1], of_warp[Warp()], values[head]);
+    Solve({op, head}, place, products[0], products[1], of_warp[Warp()], values[head].mixing);
   }
 }
 

@@ -246,8 +246,8 @@ class Rows {
     MultiplyShared<false>(scores, queries, keys);
 #pragma unroll
     for (int k = 1; k < kDim / 16; ++k) {
-      MultiplyShared<true>(scores, Advance(queries, k / 4 * T::kRows * 128 + k % 4 * 32),
-                           Advance(keys, k / 4 * T::kKeys * 128 + k % 4 * 32));
+      MultiplyShared<true>(scores, Further(queries, k / 4 * T::kRows * 128 + k % 4 * 32),
+                           Further(keys, k / 4 * T::kKeys * 128 + k % 4 * 32));
     }
     CommitProducts();
   }
@@ -273,7 +273,7 @@ class Rows {
     BeginProducts();
 #pragma unroll
     for (int k = 0; k < T::kKeys / 16; ++k)
-      MultiplyTransposed(sums, weights[k], Advance(values, k * 16 * 128));
+      MultiplyTransposed(sums, weights[k], Further(values, k * 16 * 128));
     CommitProducts();
   }
 

@@ -1,4 +1,4 @@
-// The Hopper instructions that attention takes beyond those of warpgroup.cuh.
+// The Hopper instructions that attention and the delta net take beyond those of warpgroup.cuh.
 #pragma once
 
 #include "kernels/cuda/warpgroup.cuh"
@@ -14,6 +14,19 @@ struct PhaseBarrier {
   }
   __device__ void Arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  // Arrives, and makes the phase also wait for this many bytes from Copy.
+  __device__ void Expect(uint32_t bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+  // Starts copying a multiple of 16 bytes to shared memory.
+  __device__ void Copy(uint32_t to, const void* from, uint32_t bytes) const {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(to),
+        "l"(from), "r"(bytes), "r"(address)
+        : "memory");
   }
   __device__ void Await(int parity) const {
     asm volatile(
@@ -43,7 +56,7 @@ __device__ inline uint64_t DescribeTransposed(uint32_t address, uint32_t panel_b
 }
 
 // The same operand, `bytes` further on.
-__device__ inline uint64_t Advance(uint64_t operand, uint32_t bytes) {
+__device__ inline uint64_t Further(uint64_t operand, uint32_t bytes) {
   return operand >> 32 << 32 | (static_cast<uint32_t>(operand) + (bytes >> 4));
 }
 
