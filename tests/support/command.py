@@ -7,13 +7,13 @@ from pathlib import Path
 from server import BUILD, SLUICE
 
 
-def run(*arguments, executable=SLUICE, **env):
+def run(*arguments, executable=SLUICE, timeout=600, **env):
     return subprocess.run(
         [executable, *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=timeout,
         env=os.environ | {name: str(value) for name, value in env.items()},
     )
 

@@ -83,7 +83,7 @@ def test_an_unusable_gpu_fails_the_doctor_and_the_server_alike(machine, tiny_mod
         build = run("--version").stdout.split()[1].encode()
         machine.module.write_bytes(machine.module.read_bytes().replace(build, build[:-1] + b"x"))
     for arguments in [("doctor", *FEW), ("serve", tiny_model, "--port", 0)]:
-        result = machine.run(*arguments, FAKE_GPU="unusable")
+        result = machine.run(*arguments, timeout=30, FAKE_GPU="unusable")
         assert result.returncode == 1
         assert re.search(f"sluice: error: .*{cause}", result.stderr)
     assert machine.run("doctor", *FEW, "--device", "cpu", FAKE_GPU="unusable").returncode == 0

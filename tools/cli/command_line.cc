@@ -19,9 +19,8 @@ constexpr double kDaySeconds = 24 * 60 * 60;
 
 template <class Number>
 bool ParseNumber(std::string_view text, Number& number) {
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  return error == std::errc() && stop == end;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && stop == text.data() + text.size();
 }
 
 // CLI11's own range lets NaN through, and it reads 010 as octal. This rewrites what it accepts.
