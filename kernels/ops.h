@@ -208,7 +208,7 @@ struct SampleOp {
   SampleResult* results = nullptr;   // [rows]
 };
 
-using Op = std::variant<EmbedOp, GatherOp, LinearOp, LinearPairOp, AttentionOp, DeltaNetOp, RouteOp, ExpertsOp,
-                        SampleOp>;
+using Op = std::variant<EmbedOp, GatherOp, LinearOp, LinearPairOp, AttentionOp, DeltaNetOp, RouteOp,
+                        ExpertsOp, SampleOp>;
 
 }  // namespace sluice

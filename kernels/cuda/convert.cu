@@ -103,7 +103,8 @@ __global__ void Widen(Weight weight, Bf16* output) {
   const size_t at = (static_cast<size_t>(blockIdx.x) * kThreads + threadIdx.x) * kLaneCols<Format>;
   const int row = at / weight.cols;
   if (row >= weight.rows) return;
-  const PackedChunk chunk = PackedRow<Format>(weight, row).Load(at % weight.cols / kLaneCols<Format>);
+  const PackedChunk chunk =
+      PackedRow<Format>(weight, row).Load(weight, at % weight.cols / kLaneCols<Format>);
   const float scale = Format::RowScale(weight, row);
   AwaitEarlierKernels();
 #pragma unroll
@@ -124,7 +125,8 @@ const void* PrepareTiledInput(const Queue& queue, const Activations& input, cons
                               WeightFormat format, void* buffer) {
   if (queue.warpgroup_mma) {
     WithFormat(format, [&]<class Format>(Format) {
-      Launch(queue, Arrange<Format>, {input.rows, kThreads}, input, norm, static_cast<Bf16*>(buffer));
+      Launch(queue, Arrange<Format>, {input.rows, kThreads}, input, norm,
+             static_cast<Bf16*>(buffer));
     });
   } else if (norm.scale != nullptr) {
     RunNormalize(queue, input, norm, buffer);

@@ -101,9 +101,11 @@ __global__ void AddChoices(ExpertsOp op, const Bf16* outputs) {
 
 void RunSorted(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) {
   const int choices = op.input.rows * op.num_choices;
-  const TileShape shape = TileShapeFor(queue, std::min(2 * choices / op.num_experts, op.input.rows));
+  const TileShape shape =
+      TileShapeFor(queue, std::min(2 * choices / op.num_experts, op.input.rows));
   const int max_tiles = std::min(choices / shape.tokens + op.num_experts, choices);
-  const void* input = PrepareTiledInput(queue, op.input, op.norm, op.gate_up.format, buffers.normed);
+  const void* input =
+      PrepareTiledInput(queue, op.input, op.norm, op.gate_up.format, buffers.normed);
   Launch(queue, SortChoices, {1, kMaxExperts}, op, buffers, shape.tokens, max_tiles);
   Run(queue, TiledProduct{.weight = op.gate_up,
                           .shape = shape,
@@ -113,7 +115,9 @@ void RunSorted(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) 
                           .output_cols = op.down.cols,
                           .tiles = buffers.tiles,
                           .input_rows = buffers.sorted_tokens,
-                          .bias_offset = op.biased ? op.gate_up_bias_offset() : 0, .gated = true, .limit = op.limit});
+                          .bias_offset = op.biased ? op.gate_up_bias_offset() : 0,
+                          .gated = true,
+                          .limit = op.limit});
   Run(queue, TiledProduct{.weight = op.down,
                           .shape = shape,
                           .num_tiles = max_tiles,
@@ -122,7 +126,8 @@ void RunSorted(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) 
                           .output_cols = op.down.rows,
                           .tiles = buffers.tiles,
                           .record_offset = op.down_offset(),
-                          .output_rows = buffers.sorted_choices, .bias_offset = op.biased ? op.down_bias_offset() : 0});
+                          .output_rows = buffers.sorted_choices,
+                          .bias_offset = op.biased ? op.down_bias_offset() : 0});
   constexpr int kThreads = 256;
   Launch(queue, AddChoices, {dim3(op.input.rows, CeilDiv(op.input.cols, 4 * kThreads)), kThreads},
          op, buffers.outputs);

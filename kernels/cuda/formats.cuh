@@ -4,7 +4,8 @@
 // A chunk is 64 bytes of a row, 16 for each of four lanes. A lane's bytes are kPieces pieces of
 // eight consecutive columns. Decode gives a piece, divided by RowScale, in an order of the format's
 // choosing: element e of its pair j is column ColumnOf(j, e). Arrange puts eight inputs in that
-// order, and Restore undoes it. A Scale serves kScaleCols columns of a row.
+// order, and Restore undoes it. If a format has block scales, one Scale is all that a lane's part
+// of a chunk needs.
 #pragma once
 
 #include "kernels/cuda/warp.cuh"
@@ -47,50 +48,51 @@ struct NaturalOrder {
 
 struct Bf16Format : NaturalOrder {
   static constexpr int kPieces = 1;
-  using Scale = uint32_t;
-  static constexpr int kScaleCols = 128;
 
-  __device__ static const Scale* ScalesOf(const Weight&, int) { return nullptr; }
   __device__ static uint4 Decode(const PackedChunk& chunk, int) { return chunk.data; }
   __device__ static float RowScale(const Weight&, int) { return 1; }
 };
 
-// With row scales or with block scales. A block's scale is multiplied in as a BF16, which is how
-// checkpoints store it.
-struct Fp8Format : NaturalOrder {
+struct Fp8Elements : NaturalOrder {
   static constexpr int kPieces = 2;
-  using Scale = uint32_t;
-  static constexpr int kScaleCols = kFp8BlockSize;
 
-  __device__ static const Scale* ScalesOf(const Weight& weight, int row) {
-    if (weight.format != WeightFormat::kFp8Block) return nullptr;
-    return PartOf<Scale>(weight, PartBytes(static_cast<size_t>(weight.rows) * weight.cols)) +
-           row / kFp8BlockSize * (weight.cols / kScaleCols);
-  }
-  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
-    const float factor = __uint_as_float(chunk.scales) * 0x1p112F;
-    const uint4& data = chunk.data;
+  // Times 2^-8.
+  __device__ static uint4 Widen(uint4 data, int piece, float scale) {
+    const float factor = scale * 0x1p112F;
     return WidenE4M3(piece == 0 ? uint2{data.x, data.y} : uint2{data.z, data.w},
                      Pack(factor, factor));
   }
+};
+
+struct Fp8Format : Fp8Elements {
+  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
+    return Widen(chunk.data, piece, 1);
+  }
   __device__ static float RowScale(const Weight& weight, int row) {
-    if (weight.format == WeightFormat::kFp8Block) return 0x1p8F;
     return 0x1p8F * __ldg(PartOf<float>(weight, RowScalesOffset(weight)) + row);
   }
 };
 
-// Nibbles four apart share a register, since one mask then picks both. A Scale is all that a lane's
-// part of a chunk needs.
+// A block's scale is multiplied in as a BF16, which is how checkpoints store it.
+struct Fp8BlockFormat : Fp8Elements {
+  using Scale = uint32_t;
+  static constexpr int kPartsPerScale = kFp8BlockSize / 16;
+  static constexpr int kRowsPerScale = kFp8BlockSize;
+
+  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
+    return Widen(chunk.data, piece, __uint_as_float(chunk.scales));
+  }
+  __device__ static float RowScale(const Weight&, int) { return 0x1p8F; }
+};
+
+// Nibbles four apart share a register, since one mask then picks both.
 template <class ScaleType>
 struct Fp4Elements {
   static constexpr int kPieces = 4;
   using Scale = ScaleType;
-  static constexpr int kScaleCols = 32;
+  static constexpr int kPartsPerScale = 1;
+  static constexpr int kRowsPerScale = 1;
 
-  __device__ static const Scale* ScalesOf(const Weight& weight, int row) {
-    return PartOf<Scale>(weight, PartBytes(static_cast<size_t>(weight.rows) * weight.cols / 2)) +
-           static_cast<size_t>(row) * (weight.cols / kScaleCols);
-  }
   // Eight E2M1 numbers times 2^-126 times the BF16 pair `factor`. The integer product copies a
   // nibble to two places: one has the sign and one the other bits where such a BF16 has them.
   __device__ static uint4 Widen(uint32_t word, uint32_t factor) {
@@ -134,25 +136,39 @@ constexpr int kLaneCols = 8 * Format::kPieces;
 template <class Format>
 constexpr int kChunkCols = 4 * kLaneCols<Format>;
 
-constexpr uint32_t kNoScale = 0x3F800000;  // 1 as a float.
-
-// One row of a weight.
+// Where a row is in a weight. Lanes' parts of chunks are numbered along it.
 template <class Format>
-struct PackedRow {
+class PackedRow {
+ public:
   PackedRow() = default;
-  __device__ PackedRow(const Weight& weight, int row)
-      : data(PartOf<uint4>(weight, 0) + static_cast<size_t>(row) * (weight.cols / kLaneCols<Format>)),
-        scales(Format::ScalesOf(weight, row)) {}
-
-  // A lane's part of a chunk. Parts are numbered along the row.
-  __device__ PackedChunk Load(unsigned part) const {
-    const bool scaled = Format::kPieces == 4 || (Format::kPieces == 2 && scales != nullptr);
-    return {LoadStreaming(data + part),
-            scaled ? __ldg(scales + part / (Format::kScaleCols / kLaneCols<Format>)) : kNoScale};
+  __device__ PackedRow(const Weight& weight, int row) {
+    const unsigned parts = weight.cols / kLaneCols<Format>;
+    first_part_ = row * parts;
+    if constexpr (kScaled)
+      first_scale_ = row / Format::kRowsPerScale * (parts / Format::kPartsPerScale);
   }
 
-  const uint4* data;
-  const typename Format::Scale* scales;
+  __device__ const uint4* Part(const Weight& weight, unsigned part) const {
+    return PartOf<uint4>(weight, 0) + (first_part_ + part);
+  }
+  __device__ uint32_t LoadScale(const Weight& weight, unsigned part) const {
+    if constexpr (kScaled) {
+      const size_t elements = static_cast<size_t>(weight.rows) * weight.cols;
+      return __ldg(
+          PartOf<typename Format::Scale>(weight, PartBytes(2 * elements / Format::kPieces)) +
+          (first_scale_ + part / Format::kPartsPerScale));
+    }
+    return 0;
+  }
+  __device__ PackedChunk Load(const Weight& weight, unsigned part) const {
+    return {LoadStreaming(Part(weight, part)), LoadScale(weight, part)};
+  }
+
+ private:
+  static constexpr bool kScaled = requires { typename Format::Scale; };
+
+  unsigned first_part_;
+  unsigned first_scale_;
 };
 
 // sums += two rows' pieces times a token's arranged inputs.
@@ -166,7 +182,8 @@ template <class Function>
 void WithFormat(WeightFormat format, Function function) {
   if (format == WeightFormat::kNvfp4) return function(Nvfp4Format());
   if (format == WeightFormat::kMxfp4) return function(Mxfp4Format());
-  if (IsQuantised(format)) return function(Fp8Format());
+  if (format == WeightFormat::kFp8Block) return function(Fp8BlockFormat());
+  if (format == WeightFormat::kFp8) return function(Fp8Format());
   return function(Bf16Format());
 }
 

@@ -48,11 +48,6 @@ __device__ inline bool IsLastToArrive(int* counter, int num_blocks) {
   return __syncthreads_or(last);
 }
 
-inline int Knob(const char* name, int usual) {  // TEMPORARY
-  const char* value = getenv(name);
-  return value ? atoi(value) : usual;
-}
-
 struct Grid {
   dim3 blocks;
   int threads;
@@ -66,8 +61,6 @@ void Launch(const Queue& queue, void (*kernel)(Parameters...), Grid grid, Argume
                                static_cast<int>(grid.shared_bytes)),
           "reserving shared memory");
   }
-  static const int carve = Knob("K_CARVE", -1);
-  if (carve >= 0) cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carve);
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;

@@ -8,22 +8,25 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kMaxTokens = 16;
+constexpr int kSmallTiles = 2;  // For each block of the smaller product of a pair.
 
 __host__ __device__ int TilesOf(const LinearOp& op) { return CeilDiv(op.weight.rows, kTileRows); }
 
 template <class Format, int kTokenTiles>
-__device__ void MultiplyRange(const LinearOp& op, TileRange range, int ahead) {
+__device__ void MultiplyRange(const LinearOp& op, TileRange range) {
   extern __shared__ uint4 shared[];
   const int tokens = op.input.rows;
   const int cols = op.weight.cols;
   const bool gated = op.result == LinearOp::Result::kGated;
   const auto tiles = [&](int i) { return StreamedTile{op.weight, range.first + i, gated, 0}; };
   float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(tokens, cols) / 4;
-  TileStream<Format, kTokenTiles, decltype(tiles)> stream(tiles, range.size, cols, tokens, partials,
-                                                         ahead);
+  TileStream<Format, kTokenTiles, decltype(tiles)> stream(tiles, range.size, cols, tokens,
+                                                          partials);
+  stream.Begin();
   if (op.norm.scale != nullptr && blockIdx.x == 0) PrefetchFloats(op.norm.scale, cols);
   if (op.bias != nullptr && blockIdx.x == 0) PrefetchFloats(op.bias, op.weight.rows);
   AwaitEarlierKernels();
+  LetNextKernelStart();
   StagedInputs inputs(shared, tokens, cols);
   inputs.Fill<Format>(op.input.data, op.norm);
   __syncthreads();
@@ -48,42 +51,36 @@ __device__ void MultiplyRange(const LinearOp& op, TileRange range, int ahead) {
 }
 
 template <class Format, int kTokenTiles>
-__global__ void __launch_bounds__(kStreamThreads, kTokenTiles == 1 ? K_BLOCKS : 1)
-    SkinnyLinear(const __grid_constant__ LinearPairOp op, int small_blocks, int ahead) {
-  LetNextKernelStart();
+__global__ void __launch_bounds__(kStreamThreads, 1)
+    SkinnyLinear(const __grid_constant__ LinearPairOp op, int small_blocks) {
   const int block = blockIdx.x;
   if (block < small_blocks) {
-    MultiplyRange<Bf16Format, kTokenTiles>(op.small, {TilesOf(op.small), block, small_blocks}, ahead);
+    MultiplyRange<Bf16Format, kTokenTiles>(op.small, {TilesOf(op.small), block, small_blocks});
   } else {
     const int blocks = gridDim.x - small_blocks;
-    MultiplyRange<Format, kTokenTiles>(op.large, {TilesOf(op.large), block - small_blocks, blocks},
-                                       ahead);
+    MultiplyRange<Format, kTokenTiles>(op.large, {TilesOf(op.large), block - small_blocks, blocks});
   }
 }
 
 }  // namespace
 
 bool IsSkinny(const LinearOp& op) {
-  static const int most = Knob("K_SKINNY", kMaxTokens);
-  return op.input.rows <= most &&
+  return op.input.rows <= kMaxTokens &&
          StagedInputs::Bytes(op.input.rows, op.input.cols) <= StagedInputs::kMaxBytes;
 }
 
 void RunSkinnyLinear(const Queue& queue, const LinearOp& op, const LinearOp* beside) {
-  static const int ahead = Knob("K_AHEAD", 6);
-  static const size_t large = Knob("K_LARGE", 200);
   const int tokens = op.input.rows;
-  const int small_blocks = beside != nullptr ? TilesOf(*beside) : 0;
-  // A large weight gains more from a second block than from the next kernel's early start.
-  const int each = WeightBytes(op.weight) > large << 20 ? 2 : 1;
-  const int wanted = std::max(each * queue.num_multiprocessors - small_blocks, queue.num_multiprocessors / 2);
+  const int small_blocks = beside != nullptr ? CeilDiv(TilesOf(*beside), kSmallTiles) : 0;
+  const int processors = queue.num_multiprocessors;
+  const int wanted = std::max(processors - small_blocks, CeilDiv(processors, 2));
   const int blocks = BlocksFor(TilesOf(op), wanted, tokens);
   const Grid grid{small_blocks + blocks, kStreamThreads,
                   StagedInputs::Bytes(tokens, op.input.cols) +
-                      PartialBytes(CeilDiv(TilesOf(op), blocks), tokens)};
+                      PartialBytes(std::max(CeilDiv(TilesOf(op), blocks), kSmallTiles), tokens)};
   WithFormat(op.weight.format, [&]<class Format>(Format) {
     Launch(queue, tokens <= 8 ? SkinnyLinear<Format, 1> : SkinnyLinear<Format, 2>, grid,
-           LinearPairOp{op, beside != nullptr ? *beside : LinearOp{}}, small_blocks, ahead);
+           LinearPairOp{op, beside != nullptr ? *beside : LinearOp{}}, small_blocks);
   });
 }
 

@@ -15,8 +15,8 @@ __device__ const float* BiasesOf(const std::byte* record, size_t offset) {
 
 // A block takes some tiles of one choice.
 template <class Format>
-__global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
-    StreamGateUp(const __grid_constant__ ExpertsOp op, Bf16* inner, int ahead) {
+__global__ void __launch_bounds__(kStreamThreads, 1)
+    StreamGateUp(const __grid_constant__ ExpertsOp op, Bf16* inner) {
   extern __shared__ uint4 shared[];
   const int cols = op.input.cols;
   if (blockIdx.x == 0) {
@@ -25,22 +25,26 @@ __global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
   }
   const TileRange range(op.gate_up.rows / kTileRows, blockIdx.x, gridDim.x);
   const ExpertChoice* choice = &op.choice(blockIdx.y);
-  // In this order, so that the next kernel may read the choices and the experts as soon as it starts.
+  const float* x = static_cast<const float*>(op.input.data) + blockIdx.y / op.num_choices * cols;
+  const std::byte* record = nullptr;
+  const auto tiles = [&](int i) {
+    return StreamedTile{
+        {record, op.gate_up.format, op.gate_up.rows, cols}, range.first + i, true, 0};
+  };
+  float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(1, cols) / 4;
+  TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size, cols, 1, partials);
   AwaitEarlierKernels();
   LetNextKernelStart();
 
-  const std::byte* record = op.records[choice->expert];
+  // The inputs come first, as they would otherwise queue behind the weights.
+  const int expert = __ldcg(&choice->expert);
+  StagedInputs inputs(shared, 1, cols);
+  inputs.Fill<Format>(x, op.norm);
+  record = op.records[expert];
   if (record == nullptr) return;
-  const auto tiles = [&](int i) {
-    return StreamedTile{{record, op.gate_up.format, op.gate_up.rows, cols}, range.first + i, true, 0};
-  };
-  float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(1, cols) / 4;
-  TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size, cols, 1, partials, ahead);
+  stream.Begin();
   const float* biases = BiasesOf(record, op.gate_up_bias_offset());
   if (op.biased && blockIdx.x == 0) PrefetchFloats(biases, op.gate_up.rows + op.down.rows);
-  StagedInputs inputs(shared, 1, cols);
-  inputs.Fill<Format>(static_cast<const float*>(op.input.data) + blockIdx.y / op.num_choices * cols,
-                      op.norm);
   __syncthreads();
   stream.Multiply(inputs);
 
@@ -56,12 +60,11 @@ __global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
 
 // A block takes the same tiles of each choice of one token.
 template <class Format>
-__global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
-    StreamDown(const __grid_constant__ ExpertsOp op, const Bf16* inner, int ahead, int late) {
+__global__ void __launch_bounds__(kStreamThreads, 1)
+    StreamDown(const __grid_constant__ ExpertsOp op, const Bf16* inner) {
   extern __shared__ uint4 shared[];
   __shared__ const std::byte* records[kMaxChoices];
   __shared__ float shares[kMaxChoices];
-  if (!late) LetNextKernelStart();
   const int choices = op.num_choices;
   const int cols = op.down.cols;
   if (threadIdx.x < choices) {
@@ -74,14 +77,17 @@ __global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
   const TileRange range(CeilDiv(op.down.rows, kTileRows), blockIdx.x, gridDim.x);
   const auto tiles = [&](int i) {
     const std::byte* record = records[i % choices];
-    return StreamedTile{
-        {record != nullptr ? record + op.down_offset() : nullptr, op.down.format, op.down.rows, cols},
-        range.first + i / choices, false, i % choices};
+    return StreamedTile{{record != nullptr ? record + op.down_offset() : nullptr, op.down.format,
+                         op.down.rows, cols},
+                        range.first + i / choices,
+                        false,
+                        i % choices};
   };
   float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(choices, cols) / 4;
-  TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size * choices, cols, 1, partials, ahead);
+  TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size * choices, cols, 1, partials);
+  stream.Begin();
   AwaitEarlierKernels();
-  if (late) LetNextKernelStart();
+  LetNextKernelStart();
   StagedInputs inputs(shared, choices, cols);
   inputs.Fill<Format>(inner + blockIdx.y * choices * cols, {});
   __syncthreads();
@@ -91,7 +97,8 @@ __global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
   static_assert(kMaxChoices == 16);
   const int choice = threadIdx.x % kMaxChoices;
   const std::byte* record = choice < choices ? records[choice] : nullptr;
-  for (int i = threadIdx.x / kMaxChoices; i < range.size * kTileRows; i += kStreamThreads / kMaxChoices) {
+  for (int i = threadIdx.x / kMaxChoices; i < range.size * kTileRows;
+       i += kStreamThreads / kMaxChoices) {
     const int row = range.first * kTileRows + i;
     float y = 0;
     if (record != nullptr && row < op.down.rows) {
@@ -107,33 +114,29 @@ __global__ void __launch_bounds__(kStreamThreads, K_BLOCKS)
 }  // namespace
 
 bool CanStream(const ExpertsOp& op) {
-  static const int most = Knob("K_STREAMED", kMaxTokens);
-  return op.input.rows <= most &&
+  return op.input.rows <= kMaxTokens &&
          std::max(StagedInputs::Bytes(1, op.input.cols),
                   StagedInputs::Bytes(op.num_choices, op.down.cols)) <= StagedInputs::kMaxBytes;
 }
 
 void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner) {
-  static const int ahead = Knob("K_EAHEAD", 8);
-  static const int each = Knob("K_EACH", 1);
-  static const int late = Knob("K_LATE", 0);
   const int tokens = op.input.rows;
   const int choices = tokens * op.num_choices;
-  const int wanted = (tokens > 1 ? 2 : 1) * queue.num_multiprocessors;
+  const int wanted = queue.num_multiprocessors;
   const int up_tiles = op.gate_up.rows / kTileRows;
-  const int up_blocks = BlocksFor(up_tiles, std::max((tokens > 1 ? 1 : each) * wanted / choices, 1), 1);
+  const int up_blocks = BlocksFor(up_tiles, std::max(wanted / choices, 1), 1);
   const int down_tiles = CeilDiv(op.down.rows, kTileRows);
   const int down_blocks = BlocksFor(down_tiles, std::max(wanted / tokens, 1), 1, op.num_choices);
   WithFormat(op.gate_up.format, [&]<class Format>(Format) {
     Launch(queue, StreamGateUp<Format>,
            {dim3(up_blocks, choices), kStreamThreads,
             StagedInputs::Bytes(1, op.input.cols) + PartialBytes(CeilDiv(up_tiles, up_blocks), 1)},
-           op, static_cast<Bf16*>(inner), ahead);
+           op, static_cast<Bf16*>(inner));
     Launch(queue, StreamDown<Format>,
            {dim3(down_blocks, tokens), kStreamThreads,
             StagedInputs::Bytes(op.num_choices, op.down.cols) +
                 PartialBytes(CeilDiv(down_tiles, down_blocks) * op.num_choices, 1)},
-           op, static_cast<const Bf16*>(inner), ahead, late);
+           op, static_cast<const Bf16*>(inner));
   });
 }
 

@@ -2,8 +2,8 @@
 //
 // A block has some tiles of 16 rows. Its warps share their columns, laid end to end, in equal runs,
 // and stream them from global memory straight into tensor-core operands, with the tokens as the
-// product's columns. A block takes half of a multiprocessor, which leaves the other half for the
-// next kernel to start fetching in.
+// product's columns. A block fills a multiprocessor: on an H100, half-size blocks that let the next
+// kernel start beside them were 10 to 20% slower, as two of a kind often landed together.
 #pragma once
 
 #include <algorithm>
@@ -11,17 +11,10 @@
 #include "kernels/cuda/formats.cuh"
 #include "kernels/cuda/launch.cuh"
 
-#ifndef K_WARPS
-#define K_WARPS 12
-#define K_BLOCKS 2
-#define K_DEPTH 3
-#define K_RING
-#endif
-
 namespace sluice::cuda {
 
 constexpr int kTileRows = 16;
-constexpr int kStreamWarps = K_WARPS;
+constexpr int kStreamWarps = 16;
 constexpr int kStreamThreads = kStreamWarps * kWarpSize;
 
 // Row i of a tile. A gated tile has eight gate rows, then their up rows.
@@ -98,7 +91,8 @@ class StagedInputs {
     constexpr int kPieces = Format::kPieces;
     constexpr int kAtOnce = kNormed ? 2 : 4;
     const int runs = RunsOf(cols_);
-    const int place = Lane() / (4 * kPieces) * 4 * kPieces + Lane() % kPieces * 4 + Lane() / kPieces % 4;
+    const int place =
+        Lane() / (4 * kPieces) * 4 * kPieces + Lane() % kPieces * 4 + Lane() / kPieces % 4;
     for (int base = Warp(); base < rows_ * runs; base += kAtOnce * kStreamWarps) {
       Loaded loaded[kAtOnce];
 #pragma unroll
@@ -132,221 +126,24 @@ struct StreamedTile {
   int input_row;  // Of its first token.
 };
 
-// One cache line of each row of a tile.
-struct LinesOfTile {
-  uint4 parts[2][2][kWarpSize];   // [chunk][upper, lower rows][lane]
-  uint32_t scales[kTileRows][4];  // From the start of an aligned word.
-};
-#ifdef K_RING
-constexpr int kRingDepth = K_DEPTH;
-#else
-constexpr int kRingDepth = 0;
-#endif
-constexpr size_t kRingBytes = kStreamWarps * kRingDepth * sizeof(LinesOfTile);
-
 // The shared memory that the partial sums of a block's tiles take.
 __host__ __device__ constexpr size_t PartialBytes(int tiles, int tokens) {
-  return kRingBytes + (tiles + kStreamWarps) * tokens * kTileRows * sizeof(float);
+  return (tiles + kStreamWarps) * tokens * kTileRows * sizeof(float);
 }
 
-// How many blocks share `tiles`: `wanted`, or a multiple if each could not hold its sums. A tile
-// counts `copies` times.
+// How many blocks share `tiles`: `wanted`, or a multiple if each could not hold its sums, less
+// those that would not lower the largest share. A tile counts `copies` times.
 inline int BlocksFor(int tiles, int wanted, int tokens, int copies = 1) {
   constexpr int kMaxPartialBytes = 28 << 10;
   const int most = (kMaxPartialBytes / (tokens * kTileRows * 4) - kStreamWarps) / copies;
-  return std::min(tiles, CeilDiv(tiles, most * wanted) * wanted);
+  return CeilDiv(tiles, CeilDiv(tiles, CeilDiv(tiles, most * wanted) * wanted));
 }
 
-#ifdef K_RING
 // `Tiles` maps the number of one of the block's tiles to a StreamedTile.
 template <class Format, int kTokenTiles, class Tiles>
 class TileStream {
  public:
-  // Starts the first loads. `memory` is shared, and has StreamBytes.
-  __device__ TileStream(Tiles tiles, int num_tiles, int cols, int tokens, float* memory, int ahead)
-      : tiles_(tiles),
-        tokens_(tokens),
-        ring_(reinterpret_cast<LinesOfTile*>(memory) + Warp() * kRingDepth),
-        partials_(memory + kRingBytes / sizeof(float)),
-        parts_(cols / kLaneCols<Format>),
-        lines_(CeilDiv(parts_, kLineParts)),
-        run_(CeilDiv(num_tiles * lines_, kStreamWarps)),
-        count_(min(run_, num_tiles * lines_ - Warp() * run_)),
-        next_tile_(Warp() * run_ / lines_),
-        next_line_(Warp() * run_ % lines_),
-        unfetched_(count_) {
-    if (count_ <= 0) return;
-    PointAtTile();
-    LoadRowScales(next_tile_);
-    for (int i = 0; i < kRingDepth; ++i) Fetch(ring_[i]);
-    Prefetch(min(unfetched_, ahead));
-  }
-
-  // Ends by synchronising the block.
-  __device__ void Multiply(const StagedInputs& inputs) {
-    int slot = 0;
-    int line = Warp() * run_ % lines_;
-    for (int tile = Warp() * run_ / lines_, left = count_; left > 0; ++tile, line = 0) {
-      const StreamedTile source = tiles_(tile);
-      const uint4* x[kTokenTiles];
-#pragma unroll
-      for (int j = 0; j < kTokenTiles; ++j)
-        x[j] = inputs.Row(source.input_row + min(8 * j + Lane() / 4, tokens_ - 1)) + Lane() % 4;
-      // Only rows of one-byte scales can start inside a word.
-      const auto skew = [&](int i) { return sizeof(Scale) > 1 ? 0 : RowOf(source, i) * parts_ % 4; };
-      const int2 skews = {skew(Lane() / 4), skew(Lane() / 4 + 8)};
-      float4 sums[kTokenTiles] = {};
-      const int end = min(line + left, lines_);
-      for (left -= end - line; line < end; ++line) {
-        AwaitCopies<kRingDepth - 1>();
-        __syncwarp();
-        if (source.weight.data != nullptr) Accumulate(ring_[slot], line, skews, x, sums);
-        __syncwarp();
-        Fetch(ring_[slot]);
-        slot = slot + 1 == kRingDepth ? 0 : slot + 1;
-      }
-#pragma unroll
-      for (int i = 0; i < 2 * kTokenTiles; ++i) {
-        const int token = i / 2 * 8 + Lane() % 4 * 2 + i % 2;
-        if (token >= tokens_) continue;
-        float* at = partials_ + ((tile + Warp()) * tokens_ + token) * kTileRows + Lane() / 4;
-        at[0] = (i % 2 ? sums[i / 2].y : sums[i / 2].x) * row_scales_.x;
-        at[8] = (i % 2 ? sums[i / 2].w : sums[i / 2].z) * row_scales_.y;
-      }
-      if (left > 0) LoadRowScales(tile + 1);
-    }
-    __syncthreads();
-  }
-
-  __device__ float Sum(int tile, int token, int row) const {
-    float sum = 0;
-    for (int warp = tile * lines_ / run_; warp * run_ < (tile + 1) * lines_; ++warp)
-      sum += partials_[((tile + warp) * tokens_ + token) * kTileRows + row];
-    return sum;
-  }
-
- private:
-  using Scale = typename Format::Scale;
-  static constexpr int kLineParts = 8;  // Lanes' parts in a cache line, which is two chunks.
-
-  __device__ static int RowOf(const StreamedTile& tile, int i) {
-    return min(RowOfTile(tile.weight, tile.tile, i, tile.gated), tile.weight.rows - 1);
-  }
-
-  __device__ void LoadRowScales(int number) {
-    const StreamedTile tile = tiles_(number);
-    row_scales_ = {};
-    if (tile.weight.data == nullptr) return;
-    row_scales_ = {Format::RowScale(tile.weight, RowOf(tile, Lane() / 4)),
-                   Format::RowScale(tile.weight, RowOf(tile, Lane() / 4 + 8))};
-  }
-
-  __device__ void PointAtTile() {
-    const StreamedTile tile = tiles_(next_tile_);
-    upper_ = nullptr;
-    if (tile.weight.data == nullptr) return;
-    upper_ = PackedRow<Format>(tile.weight, RowOf(tile, Lane() / 4)).data;
-    lower_ = PackedRow<Format>(tile.weight, RowOf(tile, Lane() / 4 + 8)).data;
-    scales_ = Format::ScalesOf(tile.weight, RowOf(tile, Lane() / 2));
-  }
-
-  __device__ void Fetch(LinesOfTile& to) {
-    if (unfetched_ > 0) {
-      if (upper_ != nullptr) FetchLines(to);
-      if (--unfetched_ > 0 && ++next_line_ == lines_) {
-        next_line_ = 0;
-        ++next_tile_;
-        PointAtTile();
-      }
-    }
-    CommitCopies();
-  }
-
-  __device__ void FetchLines(LinesOfTile& to) const {
-#pragma unroll
-    for (int chunk = 0; chunk < 2; ++chunk) {
-      const int part = next_line_ * kLineParts + 4 * chunk + Lane() % 4;
-      CopyStreaming(SharedAddress(&to.parts[chunk][0][Lane()]), upper_ + part, part < parts_);
-      CopyStreaming(SharedAddress(&to.parts[chunk][1][Lane()]), lower_ + part, part < parts_);
-    }
-    const uint32_t scales = SharedAddress(&to.scales[0][0]) + 8 * Lane();
-    if constexpr (Format::kPieces == 4) {
-      const auto* words = reinterpret_cast<const uint32_t*>(
-          reinterpret_cast<uintptr_t>(scales_ + next_line_ * kLineParts) / 4 * 4) + Lane() % 2 * 2;
-      const void* end = scales_ + parts_;
-      CopyWordAsync(scales, words, end);
-      CopyWordAsync(scales + 4, words + 1, end);
-    } else if constexpr (Format::kPieces == 2) {
-      if (scales_ != nullptr) CopyWordAsync(scales, scales_ + next_line_, scales_ + next_line_ + 1);
-    }
-  }
-
-  // Has L2 fetch `count` more lines. Half of the lanes take a row's elements each, and the others
-  // its scales.
-  __device__ void Prefetch(int count) const {
-    for (int number = next_tile_, first = next_line_; count > 0; ++number, count -= lines_ - first, first = 0) {
-      const StreamedTile tile = tiles_(number);
-      if (tile.weight.data == nullptr) continue;
-      const PackedRow<Format> row(tile.weight, RowOf(tile, Lane() % kTileRows));
-      const int begin = first * kLineParts;
-      const int end = min((first + count) * kLineParts, parts_);
-      if (Lane() < kTileRows) {
-        PrefetchRange(row.data + begin, row.data + end);
-      } else if (Format::kPieces == 4) {
-        PrefetchRange(row.scales + begin, row.scales + end);
-      }
-    }
-  }
-
-  __device__ void Accumulate(const LinesOfTile& lines, int line, int2 skews,
-                             const uint4* const (&x)[kTokenTiles], float4 (&sums)[kTokenTiles]) const {
-#pragma unroll
-    for (int chunk = 0; chunk < 2; ++chunk) {
-      const auto read = [&](int half, int skew) {
-        const auto* scales = reinterpret_cast<const Scale*>(lines.scales[Lane() / 4 + 8 * half]);
-        const bool scaled = Format::kPieces == 4 || tiles_(0).weight.format == WeightFormat::kFp8Block;
-        return PackedChunk{lines.parts[chunk][half][Lane()],
-                           !scaled ? kNoScale
-                                   : scales[Format::kPieces == 4 ? skew + 4 * chunk + Lane() % 4 : 0]};
-      };
-      const PackedChunk upper = read(0, skews.x);
-      const PackedChunk lower = read(1, skews.y);
-#pragma unroll
-      for (int piece = 0; piece < Format::kPieces; ++piece) {
-        const uint4 a = Format::Decode(upper, piece);
-        const uint4 b = Format::Decode(lower, piece);
-#pragma unroll
-        for (int j = 0; j < kTokenTiles; ++j)
-          MmaPiece(sums[j], a, b, x[j][((2 * line + chunk) * Format::kPieces + piece) * 4]);
-      }
-    }
-  }
-
-  Tiles tiles_;
-  int tokens_;
-  LinesOfTile* ring_;
-  float* partials_;  // [tile + warp][token][row]
-  int parts_;        // Of a row.
-  int lines_;        // Of a row.
-  int run_;          // The lines of each warp.
-  int count_;        // Those of this one.
-  float2 row_scales_;
-
-  // What to fetch next.
-  int next_tile_;
-  int next_line_;
-  int unfetched_;
-  const uint4* upper_;
-  const uint4* lower_;
-  const Scale* scales_;
-};
-#else
-// `Tiles` maps the number of one of the block's tiles to a StreamedTile.
-template <class Format, int kTokenTiles, class Tiles>
-class TileStream {
- public:
-  // Starts the first loads, and has L2 fetch up to `ahead` more pairs of chunks for each warp.
-  __device__ TileStream(Tiles tiles, int num_tiles, int cols, int tokens, float* partials, int ahead)
+  __device__ TileStream(Tiles tiles, int num_tiles, int cols, int tokens, float* partials)
       : tiles_(tiles),
         tokens_(tokens),
         partials_(partials),
@@ -354,21 +151,19 @@ class TileStream {
         pairs_(CeilDiv(parts_, kPairParts)),
         run_(CeilDiv(num_tiles * pairs_, kStreamWarps)),
         left_(min(run_, num_tiles * pairs_ - Warp() * run_)),
-        tile_(Warp() * run_ / pairs_) {
-    if (left_ <= 0) return;
-    const int first = Warp() * run_ - tile_ * pairs_;
-    const int left = left_;
-    const int loaded = min(kDepth / 2, pairs_ - first);
-    Start(first);
-    Prefetch(first + loaded, min(left - loaded, ahead));
+        tile_(Warp() * run_ / pairs_) {}
+
+  // Starts the first loads.
+  __device__ void Begin() {
+    if (left_ > 0) Start(Warp() * run_ - tile_ * pairs_);
   }
 
   // Ends by synchronising the block.
   __device__ void Multiply(const StagedInputs& inputs) {
-    while (begin_ < end_ || left_ > 0) {
+    while (begin_ < end_) {
       float4 sums[kTokenTiles] = {};
       const int input_row = tiles_(tile_).input_row;
-      if (present_) Accumulate(inputs, input_row, sums);
+      if (weight_.data != nullptr) Accumulate(inputs, input_row, sums);
 #pragma unroll
       for (int i = 0; i < 2 * kTokenTiles; ++i) {
         const int token = i / 2 * 8 + Lane() % 4 * 2 + i % 2;
@@ -392,8 +187,8 @@ class TileStream {
   }
 
  private:
-  static constexpr int kDepth = K_DEPTH;  // Chunks in flight.
-  static constexpr int kPairParts = 8;    // Lanes' parts in two chunks, which fill a cache line.
+  static constexpr int kDepth = 4;      // Chunks in flight.
+  static constexpr int kPairParts = 8;  // Lanes' parts in two chunks, which fill a cache line.
 
   __device__ static int RowOf(const StreamedTile& tile, int i) {
     return min(RowOfTile(tile.weight, tile.tile, i, tile.gated), tile.weight.rows - 1);
@@ -406,9 +201,9 @@ class TileStream {
     begin_ = first * kPairParts;
     end_ = min((first + count) * kPairParts, parts_);
     const StreamedTile tile = tiles_(tile_);
-    present_ = tile.weight.data != nullptr;
+    weight_ = tile.weight;
     scales_ = {};
-    if (!present_) return;
+    if (weight_.data == nullptr) return;
     const int2 rows = {RowOf(tile, Lane() / 4), RowOf(tile, Lane() / 4 + 8)};
     rows_[0] = {tile.weight, rows.x};
     rows_[1] = {tile.weight, rows.y};
@@ -417,29 +212,14 @@ class TileStream {
     scales_ = {Format::RowScale(tile.weight, rows.x), Format::RowScale(tile.weight, rows.y)};
   }
 
-  // Half of the lanes take a row's elements each, and the others its scales.
-  __device__ void Prefetch(int first, int count) const {
-    for (int number = tile_; count > 0; ++number, count -= pairs_ - first, first = 0) {
-      const StreamedTile tile = tiles_(number);
-      if (tile.weight.data == nullptr) continue;
-      const PackedRow<Format> row(tile.weight, RowOf(tile, Lane() % kTileRows));
-      const int begin = first * kPairParts;
-      const int end = min((first + count) * kPairParts, parts_);
-      if (Lane() < kTileRows) {
-        PrefetchRange(row.data + begin, row.data + end);
-      } else if (Format::kPieces == 4) {
-        PrefetchRange(row.scales + begin, row.scales + end);
-      }
-    }
-  }
-
   __device__ void Fetch(int i, int base) {
     const int part = base + 4 * i + Lane() % 4;
-    upper_[i] = part < end_ ? rows_[0].Load(part) : PackedChunk{};
-    lower_[i] = part < end_ ? rows_[1].Load(part) : PackedChunk{};
+    upper_[i] = part < end_ ? rows_[0].Load(weight_, part) : PackedChunk{};
+    lower_[i] = part < end_ ? rows_[1].Load(weight_, part) : PackedChunk{};
   }
 
-  __device__ void Accumulate(const StagedInputs& inputs, int input_row, float4 (&sums)[kTokenTiles]) {
+  __device__ void Accumulate(const StagedInputs& inputs, int input_row,
+                             float4 (&sums)[kTokenTiles]) {
     const uint4* x[kTokenTiles];
 #pragma unroll
     for (int j = 0; j < kTokenTiles; ++j)
@@ -471,12 +251,11 @@ class TileStream {
   int tile_;
   int begin_ = 0;  // The parts of the current tile that it takes.
   int end_ = 0;
-  bool present_;
+  Weight weight_;
   float2 scales_;
   PackedRow<Format> rows_[2];
   PackedChunk upper_[kDepth];
   PackedChunk lower_[kDepth];
 };
-#endif
 
 }  // namespace sluice::cuda

@@ -41,23 +41,23 @@ size_t TiledLinearScratchBytes(const Queue& queue, const LinearOp& op) {
   const size_t tokens = op.input.rows;
   Scratch scratch;
   scratch.Take<Bf16>(tokens * ArrangedCols(op.input.cols));
-  scratch.Take<float>(
-      std::max<size_t>(tokens * PaddedRows(op.weight), largest.blocks * largest.tokens * largest.rows));
+  scratch.Take<float>(std::max<size_t>(tokens * PaddedRows(op.weight),
+                                       largest.blocks * largest.tokens * largest.rows));
   return scratch.used();
 }
 
 void RunTiledLinear(const Queue& queue, const LinearOp& op, Scratch scratch) {
   const int tokens = op.input.rows;
-  const void* input =
-      PrepareTiledInput(queue, op.input, op.norm, op.weight.format,
-                        scratch.Take<Bf16>(static_cast<size_t>(tokens) * ArrangedCols(op.input.cols)));
+  const void* input = PrepareTiledInput(
+      queue, op.input, op.norm, op.weight.format,
+      scratch.Take<Bf16>(static_cast<size_t>(tokens) * ArrangedCols(op.input.cols)));
   const int most_splits = CeilDiv(op.weight.cols, kMinSplitCols);
   TileShape shape = TileShapeFor(queue, tokens);
   const auto count_blocks = [&] {
     return CeilDiv(tokens, shape.tokens) * CeilDiv(op.weight.rows, shape.rows);
   };
   // Few rows cannot fill the GPU with large tiles, however they are split.
-  if (2 * count_blocks() * most_splits < shape.blocks) shape = TileShapeFor(queue, std::min(tokens, 32));
+  if (2 * count_blocks() * most_splits < shape.blocks) shape = TileShapeFor(queue, kMinTileTokens);
   const int splits = std::clamp(shape.blocks / count_blocks(), 1, most_splits);
   const int stride = PaddedRows(op.weight);
   float* partials = scratch.Take<float>(static_cast<size_t>(splits) * tokens * stride);

@@ -53,7 +53,9 @@ struct Tile {
     const int col = start + Lane() % 4 * kLaneCols<Format>;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      chunks[slot][i] = col < end ? PackedRow<Format>(weight, RowOf(i)).Load(col / kLaneCols<Format>) : PackedChunk{};
+      chunks[slot][i] =
+          col < end ? PackedRow<Format>(weight, RowOf(i)).Load(weight, col / kLaneCols<Format>)
+                    : PackedChunk{};
     }
   }
 
@@ -101,14 +103,16 @@ struct Tile {
       float y[kRows];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        y[i] = biases[i] + scales[i] * (&sums[i % (kRows / 2)][j / 2].x)[i / (kRows / 2) * 2 + j % 2];
+        y[i] =
+            biases[i] + scales[i] * (&sums[i % (kRows / 2)][j / 2].x)[i / (kRows / 2) * 2 + j % 2];
       }
       const size_t at =
           static_cast<size_t>(output_rows[token]) * product.output_cols + first_output;
       if (gated) {
         float products[kRows / 2];
 #pragma unroll
-        for (int i = 0; i < kRows / 2; ++i) products[i] = Activate(y[i], y[i + kRows / 2], product.limit);
+        for (int i = 0; i < kRows / 2; ++i)
+          products[i] = Activate(y[i], y[i + kRows / 2], product.limit);
         StoreRun(static_cast<Bf16*>(product.output) + at, products);
       } else if (product.tiles != nullptr) {
         StoreRun(static_cast<Bf16*>(product.output) + at, y);
@@ -190,8 +194,10 @@ __global__ void __launch_bounds__(kThreads, kTokens == 64 ? 2 : 3)
 
 TileShape TileShapeFor(const Queue& queue, int tokens) {
   const int processors = queue.num_multiprocessors;
-  if (queue.warpgroup_mma)
-    return tokens <= 32 ? TileShape{32, 256, 2 * processors} : TileShape{128, 256, processors};
+  if (queue.warpgroup_mma) {
+    if (tokens <= 16) return {16, 128, 4 * processors};
+    return tokens <= 32 ? TileShape{32, 128, 3 * processors} : TileShape{128, 256, processors};
+  }
   if (tokens > 48) return {64, 256, 2 * processors};
   return {tokens <= 16 ? 16 : 32, 128, 3 * processors};
 }

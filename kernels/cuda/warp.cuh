@@ -126,16 +126,6 @@ __device__ inline void PrefetchLine(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Starts fetching some bytes into L2, on GPUs where kernels start early enough to gain by it.
-__device__ inline void PrefetchRange([[maybe_unused]] const void* begin,
-                                     [[maybe_unused]] const void* end) {
-#if __CUDA_ARCH__ >= 900
-  const uintptr_t first = reinterpret_cast<uintptr_t>(begin) / 16 * 16;
-  const uint32_t bytes = (reinterpret_cast<uintptr_t>(end) + 15 - first) / 16 * 16;
-  if (begin < end) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
-#endif
-}
-
 // With one block. A small table that is read once a step has always left L2 by the next.
 __device__ inline void PrefetchFloats(const float* table, int size) {
   for (int i = 32 * threadIdx.x; i < size; i += 32 * blockDim.x) PrefetchLine(table + i);
@@ -155,13 +145,6 @@ __device__ inline void CopyAsync(uint32_t to, const void* from, bool valid) {
 __device__ inline void CopyStreaming(uint32_t to, const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                "r"(valid ? 16 : 0));
-}
-
-// Copies a word, with zeros for its bytes from `end` on.
-__device__ inline void CopyWordAsync(uint32_t to, const uint32_t* from, const void* end) {
-  const int left = reinterpret_cast<uintptr_t>(end) - reinterpret_cast<uintptr_t>(from);
-  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
-               "r"(max(min(left, 4), 0)));
 }
 
 __device__ inline void CommitCopies() { asm volatile("cp.async.commit_group;"); }

@@ -43,8 +43,7 @@ __device__ void Pin(float4 (&sums)[kCount]) {
 template <int kCount>
 __device__ void Pin(uint4 (&operands)[kCount]) {
 #pragma unroll
-  for (uint4& a : operands)
-    asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
+  for (uint4& a : operands) asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
 }
 
 #define SLUICE_SUMS_1(i) "+f"(c[i].x), "+f"(c[i].y), "+f"(c[i].z), "+f"(c[i].w)

@@ -1,6 +1,6 @@
 // The tiled product on Hopper.
 //
-// A block takes one tile of tokens, and one slab of 256 rows of the weight after another. Both come
+// A block takes one tile of tokens, and one slab of rows of the weight after another. Both come
 // through a ring of stages in shared memory. Each lane unpacks four rows into the register operands
 // of two warpgroup products, one while the other runs, and the tensor cores read the tokens
 // themselves. Small tiles are bound by memory and by the unpacking, and large ones by tensor cores.
@@ -15,12 +15,14 @@
 namespace sluice::cuda {
 namespace {
 
-constexpr int kThreads = 2 * kWarpgroupSize;
 constexpr int kLaneRows = 4;
-constexpr int kSlabRows = kThreads / 4 * kLaneRows;
 constexpr int kStages = 4;
 // A stage is still being multiplied when the next one begins, so two are free to fill.
 constexpr int kStagesAhead = kStages - 2;
+
+// Also the rows of a slab. Few tokens come with little work, which small blocks spread better.
+template <int kTokens>
+constexpr int kThreads = kTokens <= 32 ? kWarpgroupSize : 2 * kWarpgroupSize;
 
 template <class Format>
 constexpr int kStageCols = kChunkCols<Format> < 64 ? 64 : kChunkCols<Format>;
@@ -30,9 +32,14 @@ struct alignas(1024) Stage {
   static constexpr int kChunks = kStageCols<Format> / kChunkCols<Format>;
 
   uint4 inputs[kStageCols<Format> / 64][kTokens * 8];
-  uint4 weights[kChunks][kLaneRows][kThreads];  // Each thread copies what it will read.
-  uint2 scales[kSlabRows];                      // From the start of an aligned word.
+  uint4 weights[kChunks][kLaneRows][kThreads<kTokens>];  // Each thread copies what it will read.
 };
+
+// A gated product also writes its output's padding.
+__host__ __device__ int SlabsOf(const TiledProduct& product) {
+  return CeilDiv(product.gated ? 2 * ArrangedCols(product.output_cols) : product.weight.rows,
+                 product.shape.rows);
+}
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 
@@ -52,7 +59,6 @@ template <class Format, int kTokens, int kTiles>
 class Pipeline {
  public:
   using MyStage = Stage<Format, kTokens>;
-  using Scale = typename Format::Scale;
 
   __device__ Pipeline(const TiledProduct& product, const Work& work, MyStage* stages,
                       const int* output_rows)
@@ -63,10 +69,12 @@ class Pipeline {
     AwaitEarlierKernels();
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      const int entry = work_.first + min(32 * i + static_cast<int>(threadIdx.x) / 8, work_.count - 1);
+      const int entry =
+          work_.first + min(kCopyTokens * i + static_cast<int>(threadIdx.x) / 8, work_.count - 1);
       inputs_[i] = product_.input_rows != nullptr ? product_.input_rows[entry] : entry;
     }
-    for (int i = 0; i < kStagesAhead; ++i) Fetch(stages_[i]);
+    Fetch(stages_[0]);
+    Fetch(stages_[1]);
     int turn = 0;
     for (int slab = work_.first_slab; slab < work_.end_slab; ++slab) {
       BeginSlab(slab);
@@ -74,10 +82,11 @@ class Pipeline {
         AwaitCopies<kStagesAhead - 1>();
         PublishOperands();
         __syncthreads();
+        Read(stages_[turn % kStages]);
         // Unrolled, the compiler would make each product wait for the one before.
 #pragma unroll 1
         for (int half = 0; half < kStageCols<Format> / 64; ++half)
-        Multiply(stages_[turn % kStages], half, stages_[(turn + kStagesAhead) % kStages]);
+          Multiply(stages_[turn % kStages], half, stages_[(turn + kStagesAhead) % kStages]);
       }
       AwaitProducts<0>();
       Pin(sums_[0]);
@@ -88,7 +97,9 @@ class Pipeline {
   }
 
  private:
-  static constexpr int kCopies = CeilDiv(kTiles, 4);  // Of 32 tokens.
+  static constexpr int kSlabRows = kThreads<kTokens>;
+  static constexpr int kCopyTokens = kThreads<kTokens> / 8;
+  static constexpr int kCopies = CeilDiv(8 * kTiles, kCopyTokens);
 
   // The weight's row for this lane's row i, or -1. Those are consecutive outputs, or the gates and
   // then the ups of two, which lie where the next product's inputs will.
@@ -109,12 +120,14 @@ class Pipeline {
     next_slab_ = slab;
     next_col_ = work_.begin;
 #pragma unroll
-    for (int i = 0; i < kLaneRows; ++i)
-      rows_[i] = max(RowOf(slab, i), 0) * (work_.weight.cols / kLaneCols<Format>) + threadIdx.x % 4;
-    scales_ = Format::ScalesOf(work_.weight, max(RowOf(slab, threadIdx.x % 4), 0));
+    for (int i = 0; i < kLaneRows; ++i) rows_[i] = {work_.weight, max(RowOf(slab, i), 0)};
+    // Many copies of one row would queue at one slice of L2.
+    next_parts_ = RowOf(slab, 0) >= 0 ? work_.weight.cols / kLaneCols<Format> : 0;
   }
 
   __device__ void Fetch(MyStage& stage) {
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) scales_[0][i] = scales_[1][i];
     if (next_slab_ < work_.end_slab) {
       FetchWeights(stage);
       FetchInputs(stage);
@@ -124,24 +137,18 @@ class Pipeline {
     CommitCopies();
   }
 
-  __device__ void FetchWeights(MyStage& stage) const {
-    const int cols = work_.weight.cols;
+  __device__ void FetchWeights(MyStage& stage) {
+    const int part = next_col_ / kLaneCols<Format> + threadIdx.x % 4;
 #pragma unroll
-    for (int chunk = 0; chunk < MyStage::kChunks; ++chunk) {
-      const int col = next_col_ + chunk * kChunkCols<Format>;
-      const bool valid = col + threadIdx.x % 4 * kLaneCols<Format> < cols;
-      const uint4* start = PartOf<uint4>(work_.weight, 0) + col / kLaneCols<Format>;
+    for (int i = 0; i < kLaneRows; ++i) {
 #pragma unroll
-      for (int i = 0; i < kLaneRows; ++i)
-        CopyStreaming(SharedAddress(&stage.weights[chunk][i][threadIdx.x]), start + rows_[i], valid);
+      for (int chunk = 0; chunk < MyStage::kChunks; ++chunk) {
+        CopyStreaming(SharedAddress(&stage.weights[chunk][i][threadIdx.x]),
+                      rows_[i].Part(work_.weight, part + 4 * chunk),
+                      part + 4 * chunk < next_parts_);
+      }
+      scales_[1][i] = part < next_parts_ ? rows_[i].LoadScale(work_.weight, part) : 0;
     }
-    if (scales_ == nullptr) return;
-    const auto* words = reinterpret_cast<const uint32_t*>(
-        reinterpret_cast<uintptr_t>(scales_ + next_col_ / Format::kScaleCols) / 4 * 4);
-    const uint32_t to = SharedAddress(&stage.scales[threadIdx.x]);
-    const void* end = scales_ + cols / Format::kScaleCols;
-    CopyWordAsync(to, words, end);
-    if (Format::kPieces == 4) CopyWordAsync(to + 4, words + 1, end);
   }
 
   __device__ void FetchInputs(MyStage& stage) const {
@@ -150,11 +157,12 @@ class Pipeline {
     const size_t stride = ArrangedCols(work_.weight.cols);
 #pragma unroll
     for (int i = 0; i < kCopies; ++i) {
-      const Bf16* from = static_cast<const Bf16*>(product_.input) + inputs_[i] * stride + next_col_ +
-                         threadIdx.x % 8 * 8;
+      const Bf16* from = static_cast<const Bf16*>(product_.input) + inputs_[i] * stride +
+                         next_col_ + threadIdx.x % 8 * 8;
 #pragma unroll
       for (int half = 0; half < kStageCols<Format> / 64; ++half) {
-        CopyAsync(SharedAddress(stage.inputs[half]) + SwizzledOffset(32 * i + token, threadIdx.x % 8),
+        CopyAsync(SharedAddress(stage.inputs[half]) +
+                      SwizzledOffset(kCopyTokens * i + token, threadIdx.x % 8),
                   from + 64 * half, true);
       }
     }
@@ -165,38 +173,38 @@ class Pipeline {
     for (int i = 0; i < kLaneRows; ++i) {
       const int row = RowOf(slab, i);
       row_scales_[i] = row >= 0 ? Format::RowScale(work_.weight, row) : 0;
-      biases_[i] = row >= 0 && product_.bias_offset != 0
-                       ? PartOf<float>(work_.weight, product_.bias_offset - product_.record_offset)[row]
-                       : 0;
-      // Only rows of one-byte scales can start inside a word.
-      skews_[i] = sizeof(Scale) > 1 ? 0 : max(row, 0) * (work_.weight.cols / Format::kScaleCols) % 4;
+      biases_[i] =
+          row >= 0 && product_.bias_offset != 0
+              ? PartOf<float>(work_.weight, product_.bias_offset - product_.record_offset)[row]
+              : 0;
     }
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) sums_[i % 2][i / 2] = {};
   }
 
-  // One of the two pieces that this lane's row i has in the stage's 64 columns number `half`.
-  __device__ uint4 Decode(const MyStage& stage, int half, int i, int piece) const {
-    const uint4& data = stage.weights[piece / Format::kPieces][i][threadIdx.x];
-    const auto* scales = reinterpret_cast<const uint8_t*>(&stage.scales[threadIdx.x / 4 * 4 + i]);
-    if constexpr (Format::kPieces == 4) {
-      const uint2 words = reinterpret_cast<const uint2*>(&data)[half];
-      const int at = skews_[i] + threadIdx.x % 4 * sizeof(Scale) + half * (sizeof(Scale) - 1);
-      return Format::Decode({{words.x, words.y}, scales[at]}, piece);
-    } else {
-      const bool scaled = work_.weight.format == WeightFormat::kFp8Block;
-      return Format::Decode({data, scaled ? As<uint32_t>(scales) : kNoScale}, piece);
+  // All at once, since later reads would queue behind the next copies.
+  __device__ void Read(const MyStage& stage) {
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+#pragma unroll
+      for (int chunk = 0; chunk < MyStage::kChunks; ++chunk)
+        chunks_[chunk][i] = {stage.weights[chunk][i][threadIdx.x], scales_[0][i]};
     }
   }
 
+  __device__ uint4 Decode(int i, int piece) const {
+    return Format::Decode(chunks_[piece / Format::kPieces][i], piece % Format::kPieces);
+  }
+
+  // Takes 64 of the stage's columns, which are two pieces.
   __device__ void Multiply(const MyStage& stage, int half, MyStage& free) {
     const uint64_t inputs = DescribeOperand(SharedAddress(stage.inputs[half]));
 #pragma unroll
     for (int m = 0; m < 2; ++m) {
 #pragma unroll
       for (int piece = 0; piece < 2; ++piece) {
-        const uint4 upper = Decode(stage, half, 2 * m, piece);
-        const uint4 lower = Decode(stage, half, 2 * m + 1, piece);
+        const uint4 upper = Decode(2 * m, piece);
+        const uint4 lower = Decode(2 * m + 1, piece);
         operands_[m][2 * piece] = {upper.x, lower.x, upper.y, lower.y};
         operands_[m][2 * piece + 1] = {upper.z, lower.z, upper.w, lower.w};
       }
@@ -207,6 +215,13 @@ class Pipeline {
       CommitProducts();
       if (m == 0 && half == 0) Fetch(free);
       AwaitProducts<1>();
+    }
+    if constexpr (Format::kPieces == 4) {
+#pragma unroll
+      for (PackedChunk& chunk : chunks_[0]) {
+        chunk = {{chunk.data.z, chunk.data.w},
+                 chunk.scales >> 8 * (sizeof(typename Format::Scale) - 1)};
+      }
     }
   }
 
@@ -243,13 +258,14 @@ class Pipeline {
   // What to fetch next.
   int next_slab_;
   int next_col_;
-  uint32_t rows_[kLaneRows];  // In 16 bytes.
-  const Scale* scales_;
+  int next_parts_;  // Of a row.
+  PackedRow<Format> rows_[kLaneRows];
   uint32_t inputs_[kCopies];
 
   float row_scales_[kLaneRows];
   float biases_[kLaneRows];
-  int skews_[kLaneRows];
+  uint32_t scales_[kStagesAhead][kLaneRows] = {};  // They bypass shared memory.
+  PackedChunk chunks_[MyStage::kChunks][kLaneRows];
   uint4 operands_[2][4];
   float4 sums_[2][kTiles];
 };
@@ -257,7 +273,7 @@ class Pipeline {
 #endif
 
 template <class Format, int kTokens>
-__global__ void __launch_bounds__(kThreads, kTokens <= 32 ? 2 : 1)
+__global__ void __launch_bounds__(kThreads<kTokens>, kTokens == 16 ? 4 : (kTokens == 32 ? 3 : 1))
     MultiplyWithWarpgroups([[maybe_unused]] const __grid_constant__ TiledProduct product,
                            [[maybe_unused]] int slabs_per_block) {
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
@@ -277,14 +293,15 @@ __global__ void __launch_bounds__(kThreads, kTokens <= 32 ? 2 : 1)
     work.count = expert.count;
   }
   work.first_slab = blockIdx.x * slabs_per_block;
-  work.end_slab = min(work.first_slab + slabs_per_block, CeilDiv(work.weight.rows, kSlabRows));
+  work.end_slab = min(work.first_slab + slabs_per_block, SlabsOf(product));
   const int num_stages = CeilDiv(work.weight.cols, kStageCols<Format>);
   work.begin = num_stages * blockIdx.z / product.splits * kStageCols<Format>;
   work.end = num_stages * (blockIdx.z + 1) / product.splits * kStageCols<Format>;
   if (threadIdx.x < work.count) {
     const int entry = work.first + threadIdx.x;
-    output_rows[threadIdx.x] = product.output_rows != nullptr ? product.output_rows[entry]
-                                                              : blockIdx.z * product.num_tokens + entry;
+    output_rows[threadIdx.x] = product.output_rows != nullptr
+                                   ? product.output_rows[entry]
+                                   : blockIdx.z * product.num_tokens + entry;
   }
 
   const auto run = [&]<int kTiles>() {
@@ -293,7 +310,9 @@ __global__ void __launch_bounds__(kThreads, kTokens <= 32 ? 2 : 1)
   if constexpr (kTokens > 32) {
     if (work.count <= kTokens / 4) return run.template operator()<kTokens / 32>();
   }
-  if (work.count <= kTokens / 2) return run.template operator()<kTokens / 16>();
+  if constexpr (kTokens > 16) {
+    if (work.count <= kTokens / 2) return run.template operator()<kTokens / 16>();
+  }
   run.template operator()<kTokens / 8>();
 #endif
 }
@@ -302,16 +321,19 @@ __global__ void __launch_bounds__(kThreads, kTokens <= 32 ? 2 : 1)
 
 void RunWithWarpgroups(const Queue& queue, const TiledProduct& product) {
   // A block goes on to further slabs where they are short, as long as the GPU has blocks enough.
-  const int slabs = CeilDiv(product.weight.rows, kSlabRows);
-  const int slabs_per_block =
-      std::max(std::min(2048 / product.weight.cols, slabs * product.num_tiles / product.shape.blocks), 1);
+  const int slabs = SlabsOf(product);
+  const int slabs_per_block = std::max(
+      std::min(2048 / product.weight.cols, slabs * product.num_tiles / (2 * product.shape.blocks)),
+      1);
   const dim3 blocks(CeilDiv(slabs, slabs_per_block), product.num_tiles, product.splits);
   WithFormat(product.weight.format, [&]<class Format>(Format) {
     const auto launch = [&]<int kTokens>() {
       Launch(queue, MultiplyWithWarpgroups<Format, kTokens>,
-             {blocks, kThreads, kStages * sizeof(Stage<Format, kTokens>) + kTokens * sizeof(int)},
+             {blocks, kThreads<kTokens>,
+              kStages * sizeof(Stage<Format, kTokens>) + kTokens * sizeof(int)},
              product, slabs_per_block);
     };
+    if (product.shape.tokens == 16) return launch.template operator()<16>();
     if (product.shape.tokens == 32) return launch.template operator()<32>();
     launch.template operator()<128>();
   });
