@@ -1,7 +1,8 @@
 sluice_library(sluice_hub SOURCES hub/*.cc
   PUBLIC sluice_common
   PRIVATE CURL::libcurl OpenSSL::Crypto)
-sluice_library(sluice_command_line SOURCES cli/command_line.cc PRIVATE sluice_common CLI11::CLI11)
+sluice_library(sluice_command_line SOURCES cli/byte_size.cc cli/command_line.cc
+  PRIVATE sluice_common CLI11::CLI11)
 # It runs once, for microseconds, and compiles much faster this way.
 target_compile_options(sluice_command_line PRIVATE -O0)
 

@@ -9,6 +9,8 @@
 #include <map>
 
 #include "common/build_id.h"
+#include "common/error.h"
+#include "tools/cli/byte_size.h"
 
 namespace sluice {
 namespace {
@@ -58,6 +60,17 @@ CLI::Option* AddText(CLI::App& app, const char* names, std::string& value, const
   return app.add_option(names, value, help)->capture_default_str()->check(check);
 }
 
+void AddSize(CLI::App& app, const char* name, std::optional<uint64_t>& bytes, const char* help) {
+  const auto parse = [name, &bytes](const std::string& text) {
+    try {
+      bytes = ParseByteSize(text);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+  };
+  app.add_option_function<std::string>(name, parse, help)->type_name("SIZE");
+}
+
 void AddModelFlags(CLI::App& app, ModelFlags& flags) {
   app.option_defaults()->group("Model");
   AddText(app, "model,--model,--model-path", flags.model, "A folder or a Hugging Face id");
@@ -83,6 +96,33 @@ bool IsFp8(const std::string& kv_cache_dtype) {
   return found->second;
 }
 
+void AddOffloadingFlags(CLI::App& app, EngineFlags& flags) {
+  app.option_defaults()->group("Offloading");
+  AddText(app, "--moe-strategy,--moe-backend", flags.moe_strategy,
+          "An expert that is not on the GPU is fetched (offload), computed by the CPU (cpu) or "
+          "either (hybrid); fused keeps all on the GPU")
+      ->check(CLI::IsMember({"auto", "fused", "offload", "cpu", "hybrid"}));
+  CLI::Option* rate =
+      app.add_option("--moe-cache-rate", flags.moe_cache_rate,
+                     "The largest share of the experts on the GPU (default: all that fit)")
+          ->type_name("X")
+          ->transform(Between(0.0, 1.0, "a number"));
+  app.add_option("--moe-cache-size", flags.moe_cache_size,
+                 "The same as a number of experts, of all layers together")
+      ->type_name("N")
+      ->transform(Between(uint64_t{0}, kMaxCount, "a whole number"))
+      ->excludes(rate);
+  AddInteger(app, "--moe-cpu-threads", flags.moe_cpu_threads, 1, 4096,
+             "Threads that compute experts beside the GPU (default: chosen from the cores)");
+  AddSize(app, "--gpu-memory", flags.gpu_memory,
+          "The most that Sluice takes of the GPU's memory, such as 7.5G or 512M; G and M are "
+          "binary, as nvidia-smi counts, and GB and MB decimal");
+  AddSize(app, "--host-memory", flags.host_memory,
+          "The most host memory for experts (default: chosen from the free memory)");
+  AddSize(app, "--pinned-memory", flags.pinned_memory,
+          "The most of that which is pinned (default: all that the system allows)");
+}
+
 void AddEngineFlags(CLI::App& app, EngineFlags& flags) {
   app.option_defaults()->group("Engine");
   AddDeviceFlags(app, flags.device, "auto takes a GPU if there is one");
@@ -103,6 +143,7 @@ void AddEngineFlags(CLI::App& app, EngineFlags& flags) {
       ->type_name("auto|bf16|fp8");
   AddInteger(app, "--state-cache-size", flags.state_cache_size, 1, 1 << 20,
              "Recurrent states that a hybrid model keeps (default: chosen from the free memory)");
+  AddOffloadingFlags(app, flags);
 }
 
 void AddServerFlags(CLI::App& app, ServeCommand& serve) {

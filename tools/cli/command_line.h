@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -28,6 +29,13 @@ struct EngineFlags {
   uint64_t kv_cache_tokens = 0;
   bool fp8_kv_cache = false;
   uint32_t state_cache_size = 0;
+  std::string moe_strategy = "auto";
+  std::optional<double> moe_cache_rate;
+  std::optional<uint32_t> moe_cache_size;
+  uint32_t moe_cpu_threads = 0;
+  std::optional<uint64_t> gpu_memory;
+  std::optional<uint64_t> host_memory;
+  std::optional<uint64_t> pinned_memory;
 };
 
 struct ServeCommand {

@@ -4,6 +4,16 @@
 #include "tools/hub/locate_model.h"
 
 namespace sluice {
+namespace {
+
+proto::MoeStrategy ToMoeStrategy(std::string_view name) {
+  if (name == "fused") return proto::MOE_FUSED;
+  if (name == "offload") return proto::MOE_OFFLOAD;
+  if (name == "cpu") return proto::MOE_CPU;
+  return name == "hybrid" ? proto::MOE_HYBRID : proto::MOE_AUTO;
+}
+
+}  // namespace
 
 proto::EngineOptions ToEngineOptions(const EngineFlags& flags) {
   proto::EngineOptions options;
@@ -17,6 +27,13 @@ proto::EngineOptions ToEngineOptions(const EngineFlags& flags) {
   options.set_kv_cache_tokens(flags.kv_cache_tokens);
   options.set_fp8_kv_cache(flags.fp8_kv_cache);
   options.set_state_cache_size(flags.state_cache_size);
+  options.set_moe_strategy(ToMoeStrategy(flags.moe_strategy));
+  if (flags.moe_cache_rate) options.set_moe_cache_rate(*flags.moe_cache_rate);
+  if (flags.moe_cache_size) options.set_moe_cache_size(*flags.moe_cache_size);
+  options.set_moe_cpu_threads(flags.moe_cpu_threads);
+  if (flags.gpu_memory) options.set_gpu_memory(*flags.gpu_memory);
+  if (flags.host_memory) options.set_host_memory(*flags.host_memory);
+  if (flags.pinned_memory) options.set_pinned_memory(*flags.pinned_memory);
   return options;
 }
 
