@@ -192,9 +192,8 @@ void ProfileStep(const ProfiledStep& step, StepRunner& runner, const Ceilings& c
 
 }  // namespace
 
-void ProfileModel(const std::filesystem::path& model_directory, const proto::EngineOptions& options,
-                  const std::vector<ProfiledStep>& steps, std::ostream& out) {
-  PlannedModel planned(model_directory, options);
+void ProfileModel(PlannedModel&& planned, const std::vector<ProfiledStep>& steps,
+                  std::ostream& out) {
   Stopwatch stopwatch;
   const Ceilings ceilings{planned.backend().MeasureBandwidth(),
                           MeasureFlops(planned.backend(), stopwatch)};

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <filesystem>
 #include <ostream>
 #include <vector>
 
-#include "proto/control.pb.h"
+#include "engine/planned_model.h"
 
 namespace sluice {
 
@@ -16,7 +15,7 @@ struct ProfiledStep {
 };
 
 // Loads the model, and for each step writes a table of its ops' times beside their floors.
-void ProfileModel(const std::filesystem::path& model_directory, const proto::EngineOptions& options,
-                  const std::vector<ProfiledStep>& steps, std::ostream& out);
+void ProfileModel(PlannedModel&& planned, const std::vector<ProfiledStep>& steps,
+                  std::ostream& out);
 
 }  // namespace sluice

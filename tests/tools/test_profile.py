@@ -1,6 +1,8 @@
 """`sluice profile`."""
 
+import json
 import re
+import shutil
 
 import pytest
 import tiny_llama
@@ -45,3 +47,13 @@ def test_a_bad_step_is_a_usage_error(tiny_model, step):
     assert f"--step: must be SEQUENCESxTOKENS[@CONTEXT], such as 8x1@4096, not '{step}'" in (
         result.stderr
     )
+
+
+def test_a_warning_about_the_model_is_given_once(tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    config["num_hidden_layers"] -= 1
+    (model / "config.json").write_text(json.dumps(config))
+    result = run("profile", model, "--device", "cpu", "--max-prefill-length", 16)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("config.json has no use for") == 1

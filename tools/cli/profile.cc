@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <utility>
 
 #include "common/logging.h"
 #include "engine/planned_model.h"
@@ -27,13 +28,13 @@ std::vector<ProfiledStep> UsualSteps(const proto::ModelLimits& limits) {
 int Run(const ProfileCommand& command) {
   StartLogging("sluice");
   const std::filesystem::path folder = FetchModelShowingProgress(command.model);
-  const proto::EngineOptions options = ToEngineOptions(command.engine);
+  PlannedModel planned(folder, ToEngineOptions(command.engine));
   std::vector<ProfiledStep> steps;
   steps.reserve(command.steps.size());
   for (const auto& [sequences, tokens, context] : command.steps)
     steps.push_back({sequences, tokens, context});
-  if (steps.empty()) steps = UsualSteps(PlannedModel(folder, options).plan().limits);
-  ProfileModel(folder, options, steps, std::cout);
+  if (steps.empty()) steps = UsualSteps(planned.plan().limits);
+  ProfileModel(std::move(planned), steps, std::cout);
   return EXIT_SUCCESS;
 }
 
