@@ -1,3 +1,5 @@
+sluice_test(tools_test SOURCES byte_size_test.cc LIBRARIES sluice_command_line sluice_common)
+
 # Stand-ins for parts of a machine, kept out of lib/ so that only tests find them.
 foreach(name fake_cgroup fake_cuda_module fake_nvidia_driver)
   add_library(${name} MODULE ${name}.cc)

@@ -45,6 +45,14 @@ def test_every_flag_is_documented(subcommand):
         ("--kv-cache-dtype", "fp8_e5m2"),
         ("--state-cache-size", "0"),
         ("--cpu-threads", "0"),
+        ("--moe-strategy", "gpu"),
+        ("--moe-cache-rate", "25"),
+        ("--moe-cache-rate", "nan"),
+        ("--moe-cache-size", "-1"),
+        ("--moe-cpu-threads", "0"),
+        ("--gpu-memory", "8"),
+        ("--host-memory", "lots"),
+        ("--pinned-memory", "-1G"),
         ("--num-tokenizer", "0"),
         ("--max-body-bytes", "0"),
         ("--max-open-requests", "0"),
@@ -60,6 +68,13 @@ def test_a_bad_value_is_a_usage_error_that_names_the_flag(tmp_path, flag, value)
     assert result.returncode == 2
     assert flag in result.stderr
     assert result.stdout == ""
+
+
+@pytest.mark.parametrize("subcommand", ["serve", "check", "profile"])
+def test_the_expert_cache_is_sized_one_way_only(tmp_path, subcommand):
+    result = run(subcommand, tmp_path, "--moe-cache-rate", 0.5, "--moe-cache-size", 8)
+    assert result.returncode == 2
+    assert "--moe-cache-rate excludes --moe-cache-size" in result.stderr
 
 
 def test_a_worker_cannot_be_started_by_hand():
