@@ -37,6 +37,7 @@ void RunFrontend(const proto::WorkerLaunch& launch, SupervisorLink& supervisor) 
       } else if (message->has_status()) {
         service.status = message->status();
         service.requests.OnStatus(service.status);
+        service.resizes.OnStatus(service.status);
         if (service.status.draining()) server.Drain();
       }
     }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "frontend/api_error.h"
+#include "frontend/cache/routes.h"
 #include "frontend/health.h"
 #include "frontend/openai/error.h"
 #include "frontend/openai/routes.h"
@@ -26,6 +27,9 @@ constexpr std::array kRoutes{
     Route{"POST", "/v1/completions", openai::Completions, openai::ErrorResponse},
     Route{"GET", "/v1/models", openai::ListModels, openai::ErrorResponse},
     Route{"GET", "/v1/models/*", openai::RetrieveModel, openai::ErrorResponse},
+    Route{"GET", "/v1/stats", cache::Stats, openai::ErrorResponse},
+    Route{"GET", "/v1/cache/status", cache::Status, openai::ErrorResponse},
+    Route{"POST", "/v1/cache/rebuild", cache::Rebuild, openai::ErrorResponse},
     Route{"GET", "/health", Health, openai::ErrorResponse},
 };
 

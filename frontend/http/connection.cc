@@ -23,6 +23,7 @@ Connection::Connection(Socket socket, const Limits& limits, Handler& handler, Ow
       limits_(limits),
       handler_(handler),
       owner_(owner),
+      work_timer_(socket_.get_executor()),
       timer_(socket_.get_executor()) {}
 
 void Connection::Start() {
@@ -36,7 +37,7 @@ void Connection::Start() {
 void Connection::Close() {
   if (state_ == State::kClosed) return;
   state_ = State::kClosed;
-  work_.reset();
+  EndWork();
   error_code ignored;
   socket_.close(ignored);  // NOLINT(bugprone-unused-return-value)
   timer_.cancel();
@@ -101,6 +102,11 @@ void Connection::Dispatch() {
   work_ = handler_.Handle(parser_->TakeRequest(), *this);
 }
 
+void Connection::EndWork() {
+  work_.reset();
+  work_timer_.cancel();
+}
+
 void Connection::Refuse(int status, std::string_view reason) {
   framing_ = {};
   IgnoreFurtherInput();
@@ -139,6 +145,14 @@ void Connection::EndEvents() {
   ScheduleFlush();
 }
 
+void Connection::SetTimeout(std::chrono::milliseconds delay, std::function<void()> on_timeout) {
+  work_timer_.expires_after(delay);
+  work_timer_.async_wait(
+      [this, self = shared_from_this(), on_timeout = std::move(on_timeout)](error_code cancelled) {
+        if (!cancelled && state_ == State::kWorking) on_timeout();
+      });
+}
+
 void Connection::ScheduleFlush() {
   if (std::exchange(flush_scheduled_, true)) return;
   boost::asio::post(socket_.get_executor(), [this, self = shared_from_this()] {
@@ -148,7 +162,7 @@ void Connection::ScheduleFlush() {
 }
 
 void Connection::Flush() {
-  if (state_ == State::kFinishing) work_.reset();
+  if (state_ == State::kFinishing) EndWork();
   if (!writing_.empty()) {
     if (state_ == State::kStreaming && queued_.size() > kMaxBacklogBytes) Close();
   } else if (!queued_.empty()) {

@@ -52,6 +52,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void BeginEvents() override;
   void SendEvent(std::string_view data) override;
   void EndEvents() override;
+  void SetTimeout(std::chrono::milliseconds delay, std::function<void()> on_timeout) override;
 
  private:
   enum class State {
@@ -69,6 +70,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void OnEndOfInput();
   void ParseInput();
   void Dispatch();
+  void EndWork();
   void Refuse(int status, std::string_view reason);
   void IgnoreFurtherInput();
 
@@ -96,6 +98,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   std::optional<RequestParser> parser_;
   Framing framing_;
   std::unique_ptr<Work> work_;
+  Timer work_timer_;
 
   std::string queued_;   // Gathers output while `writing_` is with the socket.
   std::string writing_;  // Empty unless a write is pending.

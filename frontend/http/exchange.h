@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -21,7 +22,8 @@ struct Limits {
 
 struct Request {
   std::string method;
-  std::string path;  // Percent-decoded, without the query.
+  std::string path;        // Percent-decoded, without the query.
+  std::string media_type;  // Content-Type in lower case, without its parameters.
   std::string body;
 };
 
@@ -32,7 +34,8 @@ struct Response {
 };
 
 // Takes the reply to one request: either Send, or BeginEvents, any SendEvent and EndEvents. No call
-// blocks or calls back. What is sent in one turn of the event loop leaves in one write.
+// blocks or calls back before it returns. What is sent in one turn of the event loop leaves in one
+// write.
 class Responder {
  public:
   virtual void Send(const Response& response) = 0;
@@ -41,6 +44,10 @@ class Responder {
   // One server-sent event. `data` holds no line break.
   virtual void SendEvent(std::string_view data) = 0;
   virtual void EndEvents() = 0;
+
+  // Has the event loop call `on_timeout` if nothing has been sent after `delay`, and the client is
+  // still there.
+  virtual void SetTimeout(std::chrono::milliseconds delay, std::function<void()> on_timeout) = 0;
 
  protected:
   ~Responder() = default;

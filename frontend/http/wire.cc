@@ -6,6 +6,7 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/status.hpp>
 #include <boost/beast/http/string_body.hpp>
+#include <cctype>
 #include <charconv>
 #include <ctime>
 #include <iterator>
@@ -33,6 +34,14 @@ std::string DecodePath(std::string_view target) {
     path += static_cast<char>(byte);
   }
   return path;
+}
+
+std::string MediaType(std::string_view content_type) {
+  std::string type(content_type.substr(0, content_type.find(';')));
+  type.erase(type.find_last_not_of(" \t") + 1);
+  for (char& letter : type)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return type;
 }
 
 void AppendCommonHeader(std::string& output, int status, const Framing& framing) {
@@ -121,6 +130,7 @@ Request RequestParser::TakeRequest() {
   auto& message = beast_->get();
   return {.method = std::string(message.method_string()),
           .path = DecodePath(message.target()),
+          .media_type = MediaType(message[beast::http::field::content_type]),
           .body = std::move(message.body())};
 }
 

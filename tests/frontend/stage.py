@@ -92,9 +92,9 @@ class Connection(socket.socket):
 
 
 class Stage(ExitStack):
-    """The test plays the supervisor and the tokenizer workers.
+    """The test plays the supervisor, the tokenizer workers and the rank.
 
-    Given a model's folder, a real tokenizer worker runs too, and the test plays the rank instead.
+    Given a model's folder, a real tokenizer worker runs instead.
     """
 
     def __init__(
@@ -113,6 +113,7 @@ class Stage(ExitStack):
         self._inboxes: dict[str, zmq.Socket[bytes]] = {}
         self._outboxes: dict[str, zmq.Socket[bytes]] = {}
         self._listen("supervisor")
+        self._listen("rank0")
 
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = self.enter_context(socket.create_server((host, 0), family=family, backlog=1024))
@@ -128,7 +129,6 @@ class Stage(ExitStack):
             "frontend", listener.fileno(), incarnation=incarnation, frontend=defaults | options
         )
         if model:
-            self._listen("rank0")
             self._start_worker("tokenizer", model_directory=str(model))
         else:
             for index in range(num_tokenizers):

@@ -1,0 +1,117 @@
+#include "frontend/cache/reports.h"
+
+#include "frontend/cache/pools.h"
+
+namespace sluice::frontend::cache {
+namespace {
+
+// Null while there is nothing to divide by.
+json::value Ratio(double part, double whole) {
+  if (whole > 0) return part / whole;
+  return nullptr;
+}
+
+const char* StrategyName(proto::MoeStrategy strategy) {
+  if (strategy == proto::MOE_OFFLOAD) return "offload";
+  if (strategy == proto::MOE_CPU) return "cpu";
+  return strategy == proto::MOE_HYBRID ? "hybrid" : "fused";
+}
+
+json::object ExpertStats(const proto::ExpertReport& experts) {
+  const uint64_t misses = experts.fetches() + experts.computed_on_cpu();
+  return {{"strategy", StrategyName(experts.strategy())},
+          {"hit_rate", Ratio(experts.hits(), experts.hits() + misses)},
+          {"hits", experts.hits()},
+          {"misses", misses},
+          {"fetches", experts.fetches()},
+          {"computed_on_cpu", experts.computed_on_cpu()},
+          {"cpu_share", Ratio(experts.computed_on_cpu(), misses)},
+          {"bytes_fetched", experts.bytes_fetched()},
+          {"fetch_bytes_per_second", Ratio(experts.expert_bytes(), experts.fetch_seconds())},
+          {"cpu_bytes_per_second", Ratio(experts.expert_bytes(), experts.cpu_seconds())},
+          {"discarded_steps", experts.discarded_steps()}};
+}
+
+json::value PageUse(const std::optional<Pool>& pool) {
+  if (!pool) return nullptr;
+  return json::object{{"used_pages", pool->running},
+                      {"total_pages", pool->size},
+                      {"page_size", pool->units_per_block}};
+}
+
+json::value SlotUse(const std::optional<Pool>& pool) {
+  if (!pool) return nullptr;
+  return json::object{{"used_slots", pool->running}, {"total_slots", pool->size}};
+}
+
+// The pool's counts of blocks, each times `scale`.
+json::object Amounts(const proto::ServerStatus& status, PoolKind kind, const Pool& pool,
+                     uint64_t scale) {
+  json::object amounts{{"size", pool.size * scale},
+                       {"min", pool.min * scale},
+                       {"max", pool.max * scale},
+                       {"step", pool.step * scale}};
+  if (kind == PoolKind::kExperts) {
+    const proto::ExpertReport& experts = status.load().experts();
+    amounts["total"] = experts.num_experts() * scale;
+    amounts["pinned"] = experts.pinned() * scale;
+    amounts["unpinned"] = experts.unpinned() * scale;
+    amounts["in_file"] = experts.in_file() * scale;
+  } else {
+    amounts["running"] = pool.running * scale;
+    amounts["idle"] = pool.idle * scale;
+  }
+  return amounts;
+}
+
+json::value Describe(const proto::ServerStatus& status, PoolKind kind, const char* unit) {
+  const std::optional<Pool> pool = FindPool(status, kind);
+  if (!pool) return nullptr;
+  json::object described{{"unit", unit}, {"elastic", pool->elastic()}};
+  const json::object amounts = Amounts(status, kind, *pool, pool->units_per_block);
+  described.insert(amounts.begin(), amounts.end());
+  described["bytes"] = Amounts(status, kind, *pool, pool->bytes_per_block);
+  return described;
+}
+
+// The sizes under FreeToken's names, where a pool that the model lacks is 0.
+json::object Geometry(const proto::ServerStatus& status) {
+  const auto find = [&](PoolKind kind) {
+    return FindPool(status, kind).value_or(Pool{.units_per_block = 0});
+  };
+  return {{"num_pages", find(PoolKind::kKv).size},
+          {"page_size", find(PoolKind::kKv).units_per_block},
+          {"num_swa_pages", find(PoolKind::kWindow).size},
+          {"swa_page_size", find(PoolKind::kWindow).units_per_block},
+          {"num_mamba_slots", find(PoolKind::kStates).size},
+          {"moe_cache_size", find(PoolKind::kExperts).size}};
+}
+
+}  // namespace
+
+json::object StatsJson(const proto::ServerStatus& status, size_t open_requests) {
+  const proto::SchedulerLoad& load = status.load();
+  json::object stats;
+  stats["requests"] = {{"active", open_requests},
+                       {"running", load.running()},
+                       {"waiting", load.waiting()},
+                       {"preemptions", load.preemptions()}};
+  stats["experts"] = nullptr;
+  if (load.has_experts()) stats["experts"] = ExpertStats(load.experts());
+  stats["kv"] = PageUse(FindPool(status, PoolKind::kKv));
+  stats["swa"] = PageUse(FindPool(status, PoolKind::kWindow));
+  stats["mamba"] = SlotUse(FindPool(status, PoolKind::kStates));
+  return stats;
+}
+
+json::object StatusJson(const proto::ServerStatus& status) {
+  json::object report{{"state", status.draining() ? "stopping" : "serving"}};
+  report["pools"] = {{"kv", Describe(status, PoolKind::kKv, "tokens")},
+                     {"window", Describe(status, PoolKind::kWindow, "tokens")},
+                     {"states", Describe(status, PoolKind::kStates, "states")},
+                     {"experts", Describe(status, PoolKind::kExperts, "experts")}};
+  report["geometry"] = Geometry(status);
+  return report;
+}
+
+}  // namespace sluice::frontend::cache

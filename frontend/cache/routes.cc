@@ -1,0 +1,84 @@
+#include "frontend/cache/routes.h"
+
+#include <fmt/core.h>
+
+#include <boost/json/serialize.hpp>
+
+#include "frontend/api_error.h"
+#include "frontend/cache/pools.h"
+#include "frontend/cache/rebuild_request.h"
+#include "frontend/cache/reports.h"
+#include "frontend/openai/error.h"
+
+namespace sluice::frontend::cache {
+namespace {
+
+class PendingRebuild final : public http::Work, public ResizeTable::Listener {
+ public:
+  PendingRebuild(const Call& call, const RebuildRequest& request)
+      : resizes_(call.service.resizes),
+        responder_(call.responder),
+        number_(resizes_.Open(request.resize, *this)) {
+    responder_.SetTimeout(std::chrono::ceil<std::chrono::milliseconds>(request.timeout),
+                          [this, seconds = request.timeout.count()] { OnTimeout(seconds); });
+  }
+
+  ~PendingRebuild() override { resizes_.Forget(number_); }
+
+  void OnResized(const proto::ServerStatus& status) override {
+    json::object reply = StatusJson(status);
+    reply["status"] = "ok";
+    responder_.Send({.json = json::serialize(reply)});
+  }
+
+  void OnRankDied() override {
+    responder_.Send(openai::ErrorResponse(
+        {503, "worker_unavailable",
+         "the scheduler died during the resize, and restarts with the sizes from the command "
+         "line: send it again once GET /health answers 200"}));
+  }
+
+ private:
+  void OnTimeout(double seconds) {
+    resizes_.Forget(number_);
+    responder_.Send(openai::ErrorResponse(
+        {504, "resize_timeout",
+         fmt::format("the scheduler has not confirmed the sizes within {:g} s. They still take "
+                     "effect once its steps under way have ended: see GET /v1/cache/status",
+                     seconds)}));
+  }
+
+  ResizeTable& resizes_;
+  http::Responder& responder_;
+  const uint64_t number_;
+};
+
+}  // namespace
+
+std::unique_ptr<http::Work> Stats(const Call& call) {
+  const Service& service = call.service;
+  RequireRank(service.status);
+  call.responder.Send(
+      {.json = json::serialize(StatsJson(service.status, service.requests.size()))});
+  return nullptr;
+}
+
+std::unique_ptr<http::Work> Status(const Call& call) {
+  RequireRank(call.service.status);
+  call.responder.Send({.json = json::serialize(StatusJson(call.service.status))});
+  return nullptr;
+}
+
+std::unique_ptr<http::Work> Rebuild(const Call& call) {
+  // Any web page may post a form or plain text to any server. For JSON the browser asks first.
+  if (call.request.media_type != "application/json") {
+    throw ApiError(415, "unsupported_media_type",
+                   "this route needs the header Content-Type: application/json");
+  }
+  const proto::ServerStatus& status = call.service.status;
+  if (status.draining()) throw ApiError(503, "shutting_down", "the server is shutting down");
+  RequireRank(status);
+  return std::make_unique<PendingRebuild>(call, ParseRebuild(call.request.body, status));
+}
+
+}  // namespace sluice::frontend::cache
