@@ -98,9 +98,9 @@ class Supervisor {
         break;
       case proto::WorkerReport::kReady:
         worker->OnReady(Clock::now());
+        // A rank's first load comes before this, and has replaced that of the last rank.
         if (report.role() == proto::ROLE_SCHEDULER) {
           *status_.mutable_limits() = report.ready().limits();
-          status_.clear_load();
         }
         break;
       case proto::WorkerReport::kFatalError:
@@ -154,11 +154,7 @@ class Supervisor {
                              status_.limits().device(), status_.limits().max_context());
   }
 
-  // A worker's Ready is itself a change, so a new process always hears the status.
   void Publish() {
-    std::string serialized = status_.SerializeAsString();
-    if (serialized == published_) return;
-    published_ = std::move(serialized);
     // The frontend is told last, as it lets requests in on hearing that all are ready.
     for (Worker& worker : std::views::reverse(workers_)) worker.Tell(status_);
   }
@@ -192,7 +188,6 @@ class Supervisor {
   std::filesystem::path model_directory_;
   std::deque<Worker> workers_;  // The frontend is the first.
   proto::ServerStatus status_;
-  std::string published_;
   bool was_ever_ready_ = false;
   std::optional<Clock::time_point> drain_deadline_;
 };

@@ -12,9 +12,12 @@ namespace sluice {
 namespace {
 
 template <class Message>
-void SendStatus(Outbox<Message>& outbox, const proto::ServerStatus& status) {
+void SendIfChanged(Outbox<Message>& outbox, proto::ServerStatus status, std::string& told) {
+  std::string serialized = status.SerializeAsString();
+  if (serialized == told) return;
+  told = std::move(serialized);
   Message message;
-  *message.mutable_status() = status;
+  *message.mutable_status() = std::move(status);
   outbox.Send(message);
 }
 
@@ -73,8 +76,13 @@ void Worker::OnFatalError(const std::string& message) {
 }
 
 void Worker::Tell(const proto::ServerStatus& status) {
-  if (to_frontend_) SendStatus(*to_frontend_, status);
-  if (to_tokenizer_) SendStatus(*to_tokenizer_, status);
+  if (to_frontend_) SendIfChanged(*to_frontend_, status, told_);
+  if (to_tokenizer_) {
+    // The load changes several times a second, and is of no use to a tokenizer worker.
+    proto::ServerStatus without_load = status;
+    without_load.clear_load();
+    SendIfChanged(*to_tokenizer_, std::move(without_load), told_);
+  }
 }
 
 bool Worker::HasEnded() { return !process_ || process_->Poll(); }

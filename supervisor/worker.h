@@ -31,7 +31,8 @@ class Worker {
   void OnReady(Time now);
   void OnFatalError(const std::string& message);
 
-  // Passes the status on, if this role takes it.
+  // Passes on what this role takes of the status, if that has changed. A worker's Ready is itself a
+  // change, so a new process always hears it.
   void Tell(const proto::ServerStatus& status);
 
   bool HasEnded();
@@ -51,6 +52,7 @@ class Worker {
   proto::WorkerLaunch launch_;
   std::optional<Outbox<proto::ToFrontend>> to_frontend_;
   std::optional<Outbox<proto::ToTokenizer>> to_tokenizer_;
+  std::string told_;  // The last status that was passed on, serialized.
   RestartPolicy policy_;
   std::optional<Time> restart_time_;
   std::optional<ChildProcess> process_;

@@ -3,6 +3,7 @@
 
 #include "supervisor/progress_display.h"
 #include "supervisor/restart_policy.h"
+#include "supervisor/run_directory.h"
 #include "supervisor/worker.h"
 
 namespace sluice {
@@ -71,6 +72,42 @@ TEST(Worker, DisownsTheReportsOfAProcessThatItReplaced) {
   EXPECT_FALSE(worker.IsAuthorOf(report));
   report.set_incarnation(1);
   EXPECT_TRUE(worker.IsAuthorOf(report));
+}
+
+// The statuses that a worker hears of: one, the same again, two changes of load, and a drain.
+template <class Message>
+std::vector<proto::ServerStatus> HeardBy(proto::Role role) {
+  const RunDirectory directory;
+  proto::WorkerLaunch launch;
+  launch.set_role(role);
+  launch.set_run_directory(directory.path());
+  Inbox<Message> inbox(role == proto::ROLE_FRONTEND ? FrontendAddress(launch.run_directory())
+                                                    : TokenizerAddress(launch.run_directory(), 0));
+  Worker worker("/bin/false", launch);
+  proto::ServerStatus status;
+  status.set_ready(true);
+  for (const int hits : {1, 1, 2, 3}) {
+    status.mutable_load()->mutable_experts()->set_hits(hits);
+    worker.Tell(status);
+  }
+  status.set_draining(true);
+  worker.Tell(status);
+
+  std::vector<proto::ServerStatus> heard;
+  while (const auto message = inbox.Receive(30s)) {
+    heard.push_back(message->status());
+    if (heard.back().draining()) break;
+  }
+  return heard;
+}
+
+TEST(Worker, OnlyTheFrontendHearsOfEachChangeOfLoad) {
+  std::vector<uint64_t> hits;
+  for (const auto& status : HeardBy<proto::ToFrontend>(proto::ROLE_FRONTEND)) {
+    hits.push_back(status.load().experts().hits());
+  }
+  EXPECT_EQ(hits, (std::vector<uint64_t>{1, 2, 3, 3}));
+  EXPECT_EQ(HeardBy<proto::ToTokenizer>(proto::ROLE_TOKENIZER).size(), 2);
 }
 
 std::string Bar(uint64_t done, uint64_t total, size_t columns = 80) {

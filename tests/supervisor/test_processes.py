@@ -96,6 +96,25 @@ def test_health_lists_the_supervisors_children(server):
     assert server.log.count("Ready in") == 1
 
 
+@pytest.mark.parametrize("victim", ["frontend", "scheduler"])
+def test_the_pools_are_known_before_any_request_and_after_a_restart(start, victim):
+    server = start("--kv-cache-tokens", 2048)
+    for _ in range(2):
+        server.wait_until_healthy()
+        status, reply = server.request("/v1/cache/status")
+        assert (status, reply["pools"]["kv"]["max"]) == (200, 2048)
+        for _ in range(2):
+            assert server.request("/v1/cache/rebuild", {"automatic": True})[0] == 200
+        kill(server, victim)
+
+
+def test_a_changed_load_reaches_the_frontend_and_not_the_log(server):
+    log = server.log
+    complete(server, max_tokens=40)
+    wait_for(lambda: server.request("/v1/cache/status")[1]["pools"]["kv"]["idle"] >= 32)
+    assert server.log == log
+
+
 def test_the_sockets_are_in_a_private_folder(server, temporary):
     [folder] = temporary.iterdir()
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
