@@ -30,11 +30,10 @@ std::optional<double> BytesPerUnit(std::string unit) {
 
 uint64_t ParseByteSize(std::string_view text) {
   const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789."));
-  const char* const end = digits.data() + digits.size();
   double number = 0;
-  const auto [stop, error] = std::from_chars(digits.data(), end, number);
+  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   const std::optional<double> unit = BytesPerUnit(std::string(text.substr(digits.size())));
-  if (error != std::errc() || stop != end || !unit) {
+  if (error != std::errc() || stop != digits.data() + digits.size() || !unit) {
     throw Error("must be a size such as 8G, 7.5G, 512M, 8GB or a number of bytes, not '{}'", text);
   }
   if (*unit == 1 && number > 0 && number < kMinBareBytes) {
