@@ -1,47 +1,73 @@
 #include "engine/memory_plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/error.h"
+#include "engine/block_memory.h"
+#include "engine/cache_division.h"
+#include "engine/experts/expert_pool.h"
 #include "engine/step_buffers.h"
+#include "kernels/host.h"
 
 namespace sluice {
 namespace {
 
+static_assert(kKvCache == int{proto::CacheGroup::EVERYTHING} &&
+              kStateCache == int{proto::CacheGroup::CHECKPOINTS} &&
+              kWindowCache == int{proto::CacheGroup::WINDOW});
+
 // Left free on a GPU for recorded graphs and for library code that loads late.
 constexpr size_t kDriverReserve = size_t{384} << 20;
-// The host's memory has other users, so the KV cache stops here unless one context needs more.
-constexpr size_t kHostCacheBytes = size_t{4} << 30;
-constexpr size_t kLargeGpuBytes = size_t{20} << 30;
+// What is in use on a GPU at the start is taken for our own context, up to this.
+constexpr size_t kMostContextBytes = size_t{768} << 20;
+// Left free on the host for the server's other needs, and for the system's.
+constexpr size_t kHostReserve = size_t{2} << 30;
+constexpr size_t kLargeGpuBytes = size_t{16} << 30;
 // The fewest rows of logits in a step, so that a prompt is scored in few steps.
 constexpr uint32_t kMinLogitRows = 64;
-// Without a flag, a context that shrinks to less than this is no use to anybody.
-constexpr uint32_t kLeastContext = 512;
-constexpr size_t kLeastCheckpoints = 4;
-constexpr size_t kUsefulStatesPerSequence = 8;
 // The checkpoints that one step can leave inside its spans.
 constexpr uint32_t kCutsPerStep = 64;
+// Steps up to this size never borrow workspace from the experts.
+constexpr int kLeastWorkspaceTokens = 512;
+// Idle prefixes keep one part in this many of what the pools share, or all that the experts cannot
+// use.
+constexpr size_t kIdleDivisor = 4;
+// An elastic pool changes by about one part in this many of what the pools share.
+constexpr size_t kStepDivisor = 64;
 
-size_t PagesFor(size_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
+size_t Minus(size_t a, size_t b) { return a - std::min(a, b); }
 
-size_t Budget(const Backend& backend, double ratio) {
+void SetBudget(MemoryPlan& plan, const Backend& backend, const proto::EngineOptions& options) {
   const MemoryInfo memory = backend.Memory();
-  const size_t reserve = backend.is_host() ? 0 : std::min(kDriverReserve, memory.available);
-  const auto share = static_cast<size_t>(static_cast<double>(memory.total) * ratio);
-  return std::min(share, memory.available - reserve);
+  const size_t reserve = backend.is_host() ? 0 : kDriverReserve;
+  const auto share =
+      static_cast<size_t>(static_cast<double>(memory.total) * options.memory_ratio());
+  plan.budget_bytes = std::min(share, Minus(memory.available, reserve));
+  plan.budget_flag = fmt::format("--memory-ratio {}", options.memory_ratio());
+  if (!options.has_gpu_memory()) return;
+  const size_t context =
+      backend.is_host() ? 0 : std::min(memory.total - memory.available, kMostContextBytes);
+  const size_t capped = Minus(options.gpu_memory(), context + reserve);
+  if (capped >= plan.budget_bytes) return;
+  plan.budget_bytes = capped;
+  plan.budget_flag = fmt::format("--gpu-memory {}", FormatBytes(options.gpu_memory()));
 }
 
-proto::ModelLimits ChooseLimits(const Model& model, const Backend& backend,
-                                const proto::EngineOptions& options) {
+proto::ModelLimits ChooseLimits(const Model& model, const ModelSource& source,
+                                const Backend& backend, const proto::EngineOptions& options,
+                                size_t budget) {
   const auto context = static_cast<uint32_t>(model.context_length());
   if (options.max_model_len() > context) {
     throw Error("--max-model-len is {}, but the model's context is {} tokens: lower it",
                 options.max_model_len(), context);
   }
   const auto given_or = [](uint32_t given, uint32_t usual) { return given > 0 ? given : usual; };
-  const bool large = backend.Memory().total >= kLargeGpuBytes;
+  const bool large = budget >= kLargeGpuBytes;
+  // Each step of a prompt fetches nearly all missing experts, however few tokens it has.
+  const bool long_steps = large || source.offload != Offload::kNothing;
   const uint32_t tokens =
-      given_or(options.max_prefill_length(), backend.is_host() ? 512 : (large ? 8192 : 2048));
+      given_or(options.max_prefill_length(), backend.is_host() ? 512 : (long_steps ? 8192 : 2048));
   const uint32_t sequences =
       given_or(options.max_running_requests(), backend.is_host() || !large ? 32 : 256);
 
@@ -53,125 +79,167 @@ proto::ModelLimits ChooseLimits(const Model& model, const Backend& backend,
   limits.set_max_step_tokens(tokens);
   limits.set_max_sequences(std::min(sequences, tokens));
   limits.set_max_logit_rows(std::max(limits.max_sequences(), kMinLogitRows));
+  if (source.caches[kStateCache].bytes_per_block() > 0)
+    limits.set_max_segments(limits.max_sequences() + kCutsPerStep);
   return limits;
 }
 
-// The blocks that are worth having, however much memory there is.
-size_t UsefulBlocks(const proto::ModelLimits& limits, const Backend& backend, size_t block_bytes) {
-  const size_t one_context = PagesFor(limits.max_model_len());
-  if (backend.is_host()) return std::max(one_context, kHostCacheBytes / block_bytes);
-  return std::min<size_t>(one_context * std::max(limits.max_sequences(), 256U), 1U << 24);
+// With `max_slots` and `start_slots` as they would be if memory had no end.
+ExpertPlan BeginExpertPlan(const ModelSource& source, const proto::EngineOptions& options) {
+  const ExpertCatalogue& catalogue = source.experts;
+  ExpertPlan plan{.strategy = options.moe_strategy() == proto::MOE_AUTO ? proto::MOE_HYBRID
+                                                                        : options.moe_strategy(),
+                  .slot_bytes = catalogue.slot_bytes(),
+                  .num_experts = catalogue.size(),
+                  .min_slots = catalogue.top_k(),
+                  .start_slots = catalogue.size(),
+                  .max_slots = catalogue.size()};
+  if (options.has_moe_cache_size()) {
+    if (options.moe_cache_size() < static_cast<uint32_t>(plan.min_slots)) {
+      throw Error(
+          "--moe-cache-size is {}, but must be at least {}: the experts that a token chooses",
+          options.moe_cache_size(), plan.min_slots);
+    }
+    plan.start_slots =
+        static_cast<int>(std::min<int64_t>(options.moe_cache_size(), plan.num_experts));
+  } else if (options.has_moe_cache_rate()) {
+    const auto slots = static_cast<int>(std::lround(options.moe_cache_rate() * plan.num_experts));
+    plan.start_slots = std::max(slots, plan.min_slots);
+  }
+  return plan;
 }
 
-// Divides the room that the weights and the workspace leave. After the least that is of any use,
-// one full context comes first. Recurrent states get half of what remains, and KV blocks the rest.
-class CacheDivision {
- public:
-  CacheDivision(const ModelSource& source, const proto::ModelLimits& limits,
-                const proto::EngineOptions& options)
-      : options_(options),
-        block_bytes_(std::max<size_t>(source.kv.bytes_per_block(), 1)),
-        state_bytes_(source.states.bytes_per_block()),
-        blocks_(PagesFor(options.kv_cache_tokens() > 0
-                             ? options.kv_cache_tokens()
-                             : std::min(limits.max_model_len(), kLeastContext))) {
-    if (state_bytes_ == 0) return;
-    const size_t sequences = options.max_running_requests() > 0 ? limits.max_sequences() : 1;
-    states_ =
-        options.state_cache_size() > 0 ? options.state_cache_size() : sequences + kLeastCheckpoints;
-    if (states_ < sequences + 2) {
-      throw Error(
-          "--state-cache-size is {}, but must be at least {}: two more than the running requests",
-          states_, sequences + 2);
-    }
-  }
+// An upper bound on what elastic groups that share `room` lose by taking whole chunks.
+size_t RoundingBytes(const MemoryPlan& plan, const Backend& backend, size_t room) {
+  size_t parts = 0;
+  for (const CacheLayout& layout : plan.layouts) parts += layout.parts().size();
+  return parts * backend.least_chunk_bytes() + room / BlockMemory::kMostChunks;
+}
 
-  size_t kv_tokens() const { return blocks_ * kPageTokens; }
-  size_t kv_bytes() const { return (blocks_ + 1) * block_bytes_; }
-  size_t state_bytes() const { return (states_ + 1) * state_bytes_; }
-
-  void Grow(size_t room, const proto::ModelLimits& limits, const Backend& backend) {
-    const auto spare = [&] { return room - kv_bytes() - state_bytes(); };
-    const auto grow_blocks = [&](size_t wanted) {
-      if (options_.kv_cache_tokens() == 0)
-        blocks_ = std::min(wanted, blocks_ + spare() / block_bytes_);
+void MakeGroupsElastic(MemoryPlan& plan, size_t most_slot_bytes) {
+  auto& groups = *plan.limits.mutable_cache_groups();
+  const size_t idle = std::max(plan.pool_bytes / kIdleDivisor,
+                               Minus(plan.pool_bytes, plan.step_bytes + most_slot_bytes));
+  for (proto::CacheGroup& group : groups) {
+    const auto blocks_in = [&](size_t bytes) {
+      return std::clamp<size_t>(bytes / groups.size() / group.bytes_per_block(), 1,
+                                group.num_blocks());
     };
-    grow_blocks(PagesFor(limits.max_model_len()));
-    if (state_bytes_ > 0 && options_.state_cache_size() == 0) {
-      const size_t share = backend.is_host() ? std::min(spare() / 2, kHostCacheBytes) : spare() / 2;
-      states_ = std::min(states_ + share / state_bytes_,
-                         kUsefulStatesPerSequence * std::max(limits.max_sequences(), 32U));
-    }
-    grow_blocks(UsefulBlocks(limits, backend, block_bytes_));
+    group.mutable_elasticity()->set_idle_blocks(blocks_in(idle));
+    group.mutable_elasticity()->set_step_blocks(
+        blocks_in(std::min(plan.pool_bytes / kStepDivisor, size_t{256} << 20)));
   }
+}
 
-  void WriteTo(proto::ModelLimits& limits) const {
-    const auto add_group = [&](proto::CacheGroup::Retention retention, size_t bytes, size_t count) {
-      proto::CacheGroup& group = *limits.add_cache_groups();
-      group.set_retention(retention);
-      group.set_tokens_per_block(kPageTokens);
-      group.set_bytes_per_block(bytes);
-      group.set_num_blocks(count);
-    };
-    limits.set_max_context(std::min<size_t>(limits.max_model_len(), kv_tokens()));
-    add_group(proto::CacheGroup::EVERYTHING, block_bytes_, blocks_);
-    if (state_bytes_ == 0) return;
-    add_group(proto::CacheGroup::CHECKPOINTS, state_bytes_, states_);
-    if (options_.max_running_requests() == 0) {
-      // Leaves each running request a state for a checkpoint.
-      limits.set_max_sequences(std::clamp<size_t>(states_ / 2 - 1, 1, limits.max_sequences()));
-    }
+size_t HostBytesForExperts(const MemoryPlan& plan, const ModelSource& source,
+                           const Backend& backend, const proto::EngineOptions& options) {
+  const size_t available = HostMemory().available;
+  size_t taken = source.weights.host_bytes() + std::min(kHostReserve, available / 4);
+  if (backend.is_host()) {
+    // The device's memory is the same memory. What its budget leaves is the host's.
+    taken = std::min(plan.budget_bytes, plan.weight_bytes + plan.step_bytes + plan.kv_bytes +
+                                            plan.state_bytes + plan.window_bytes +
+                                            plan.experts->max_slots * plan.experts->slot_bytes);
+    taken += Minus(available, taken) / 2;
   }
+  const size_t free = Minus(available, taken);
+  return options.has_host_memory() ? std::min<size_t>(free, options.host_memory()) : free;
+}
 
- private:
-  const proto::EngineOptions& options_;
-  size_t block_bytes_;
-  size_t state_bytes_;
-  size_t blocks_;
-  size_t states_ = 0;
-};
+std::string DescribeShortfall(const MemoryPlan& plan, const CacheDivision& caches,
+                              size_t slot_bytes) {
+  return fmt::format(
+      "the model needs {} for weights{}, {} of workspace and {} of cache for {} tokens, but "
+      "{} has {} to give at {}: raise that, lower --max-prefill-length, "
+      "--max-running-requests or --kv-cache-tokens, or choose a smaller model",
+      FormatBytes(plan.weight_bytes + slot_bytes),
+      plan.experts ? " even with all it can on the host" : "", FormatBytes(plan.step_bytes),
+      FormatBytes(caches.bytes()), caches.kv_tokens(), plan.limits.device(),
+      FormatBytes(plan.budget_bytes), plan.budget_flag);
+}
+
+// Returns the room of the cache groups. Two layers' slots let a prompt's experts travel while the
+// layer before is computed, so those are kept if they take no more than half of what is spare.
+size_t DivideWithExperts(MemoryPlan& plan, const ModelSource& source, const Backend& backend,
+                         size_t spare) {
+  ExpertPlan& experts = *plan.experts;
+  const auto slots_in = [&](size_t bytes) {
+    return ExpertPool::SlotsIn(bytes, experts.slot_bytes, backend);
+  };
+  const size_t least = ExpertPool::BytesFor(experts.min_slots, experts.slot_bytes, backend);
+  experts.reserved_slots =
+      std::min({2 * source.experts.per_layer, slots_in(least + spare / 2), experts.start_slots});
+  return spare + least - ExpertPool::BytesFor(experts.reserved_slots, experts.slot_bytes, backend);
+}
 
 }  // namespace
 
 MemoryPlan PlanMemory(const Model& model, const ModelSource& source, const Backend& backend,
                       const proto::EngineOptions& options) {
-  MemoryPlan plan{.weight_bytes = source.weights.bytes(),
-                  .budget_bytes = Budget(backend, options.memory_ratio()),
-                  .limits = ChooseLimits(model, backend, options)};
+  MemoryPlan plan{.weight_bytes = source.weights.bytes(), .layouts = source.caches};
+  SetBudget(plan, backend, options);
   proto::ModelLimits& limits = plan.limits;
-  if (source.states.bytes_per_block() > 0)
-    limits.set_max_segments(limits.max_sequences() + kCutsPerStep);
-  plan.step_bytes = StepBuffers::Bytes(limits, model, backend);
-
+  limits = ChooseLimits(model, source, backend, options, plan.budget_bytes);
+  StepBuffers measure(limits, model, backend);
+  plan.step_bytes = measure.BytesFor(static_cast<int>(limits.max_step_tokens()));
   CacheDivision caches(source, limits, options);
-  const size_t fixed = plan.weight_bytes + plan.step_bytes;
-  if (fixed + caches.kv_bytes() + caches.state_bytes() > plan.budget_bytes) {
-    throw Error(
-        "the model needs {} for weights, {} of workspace and {} of cache for {} tokens, but "
-        "{} has {} to give at --memory-ratio {}: raise that, lower --max-prefill-length, "
-        "--max-running-requests or --kv-cache-tokens, or choose a smaller model",
-        FormatBytes(plan.weight_bytes), FormatBytes(plan.step_bytes),
-        FormatBytes(caches.kv_bytes() + caches.state_bytes()), caches.kv_tokens(), limits.device(),
-        FormatBytes(plan.budget_bytes), options.memory_ratio());
+
+  size_t slot_bytes = 0;
+  if (source.offload != Offload::kNothing) {
+    plan.experts = BeginExpertPlan(source, options);
+    plan.weight_bytes += ExpertPool::TableBytes(source.experts);
+    plan.step_bytes = WholeWorkspaceChunks(plan.step_bytes, backend);
+    plan.least_step_bytes = WholeWorkspaceChunks(
+        measure.BytesFor(std::max<int>(kLeastWorkspaceTokens, limits.max_sequences())), backend);
+    plan.pool_bytes = Minus(plan.budget_bytes, plan.weight_bytes);
+    slot_bytes = ExpertPool::BytesFor(plan.experts->min_slots, plan.experts->slot_bytes, backend) +
+                 RoundingBytes(plan, backend, plan.pool_bytes);
   }
-  caches.Grow(plan.budget_bytes - fixed, limits, backend);
+  const size_t least = plan.weight_bytes + plan.step_bytes + slot_bytes + caches.bytes();
+  if (least > plan.budget_bytes) {
+    plan.shortfall = DescribeShortfall(plan, caches, slot_bytes);
+    return plan;
+  }
+  const size_t spare = plan.budget_bytes - least;
+  caches.Grow(
+      caches.bytes() + (plan.experts ? DivideWithExperts(plan, source, backend, spare) : spare),
+      limits, backend.is_host());
   caches.WriteTo(limits);
-  plan.kv_bytes = caches.kv_bytes();
-  plan.state_bytes = caches.state_bytes();
+  if (plan.experts) MakeGroupsElastic(plan, plan.experts->start_slots * plan.experts->slot_bytes);
+
+  size_t empty_bytes = plan.least_step_bytes;
+  const std::array totals = {&plan.kv_bytes, &plan.state_bytes, &plan.window_bytes};
+  for (const proto::CacheGroup& group : limits.cache_groups()) {
+    const CacheLayout& layout = plan.layouts.at(group.retention());
+    *totals.at(group.retention()) =
+        BlockMemory::BytesFor(layout, group, backend, group.num_blocks());
+    empty_bytes += BlockMemory::BytesFor(layout, group, backend, 0);
+  }
+  if (plan.experts) {
+    ExpertPlan& experts = *plan.experts;
+    experts.max_slots =
+        std::min(experts.max_slots,
+                 ExpertPool::SlotsIn(plan.pool_bytes - empty_bytes, experts.slot_bytes, backend));
+    experts.start_slots = std::min(experts.start_slots, experts.max_slots);
+    PlanHostExperts(experts, options, HostBytesForExperts(plan, source, backend, options));
+  }
   return plan;
 }
 
 std::string MemoryPlan::Describe() const {
-  std::string text =
-      fmt::format("{}: weights {}, workspace {}, KV cache {} ({} tokens)", limits.device(),
-                  FormatBytes(weight_bytes), FormatBytes(step_bytes), FormatBytes(kv_bytes),
-                  size_t{limits.cache_groups(0).num_blocks()} * kPageTokens);
-  if (state_bytes > 0)
+  std::string text = fmt::format(
+      "{}: weights {}, {}workspace {}, KV cache {} ({} tokens)", limits.device(),
+      FormatBytes(weight_bytes), experts ? "and at most: " : "", FormatBytes(step_bytes),
+      FormatBytes(kv_bytes), size_t{limits.cache_groups(0).num_blocks()} * kPageTokens);
+  if (window_bytes > 0) text += fmt::format(", windows {}", FormatBytes(window_bytes));
+  if (state_bytes > 0) {
     text += fmt::format(", recurrent states {} ({})", FormatBytes(state_bytes),
-                        limits.cache_groups(1).num_blocks());
+                        limits.cache_groups().rbegin()->num_blocks());
+  }
   text += fmt::format("; context {} tokens", limits.max_context());
   if (limits.max_context() < limits.max_model_len())
     text += fmt::format(" of the model's {}", limits.max_model_len());
+  if (experts) text += "; " + experts->Describe();
   return text;
 }
 

@@ -16,18 +16,31 @@ class PlannedModel {
   // Throws an Error for any fault in the files, and if the model does not fit.
   PlannedModel(const std::filesystem::path& directory, const proto::EngineOptions& options);
 
-  const MemoryPlan& plan() const { return plan_; }
+  const MemoryPlan& plan() const { return chosen_.plan; }
   Backend& backend() const { return *backend_; }
 
   std::unique_ptr<StepRunner> Load(const ProgressCallback& progress) &&;
 
  private:
+  struct Attempt {
+    Offload offload;
+    MemoryPlan plan;
+    size_t host_weight_bytes;
+    bool has_experts;
+    std::vector<std::string> warnings;
+  };
+
+  std::optional<Arena> HostArena(Offload offload, std::byte* memory) const;
+  Attempt Try(Offload offload) const;
+  Attempt ChooseAttempt() const;
+
+  proto::EngineOptions options_;
   Config config_;
   ModelBuilder* build_;
-  Checkpoint checkpoint_;
+  std::unique_ptr<Checkpoint> checkpoint_;
   std::unique_ptr<Backend> backend_;
   KvType kv_type_;
-  MemoryPlan plan_;
+  Attempt chosen_;
 };
 
 }  // namespace sluice

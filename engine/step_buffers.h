@@ -16,8 +16,12 @@ class StepBuffers {
   StepBuffers(Arena arena, const proto::ModelLimits& limits, const Model& model,
               const Backend& backend, Caches caches);
 
-  // What such an object takes in the largest steps that `limits` allow.
-  static size_t Bytes(const proto::ModelLimits& limits, const Model& model, const Backend& backend);
+  // One without memory, for measuring.
+  StepBuffers(const proto::ModelLimits& limits, const Model& model, const Backend& backend)
+      : StepBuffers(Arena(), limits, model, backend, {}) {}
+
+  // What it takes of its arena in any step of up to this many tokens.
+  size_t BytesFor(int tokens) const;
 
   const StepArrays& arrays() const { return arrays_; }
   TokenCount* counts_of(uint32_t slot) const { return counts_ + size_t{slot} * logits_.cols; }
@@ -28,6 +32,7 @@ class StepBuffers {
  private:
   Activations Logits(int rows) const { return {logits_.data, logits_.type, rows, logits_.cols}; }
 
+  proto::ModelLimits limits_;
   const Model& model_;
   const Backend& backend_;
   Caches caches_;

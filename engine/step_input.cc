@@ -3,18 +3,25 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <span>
 
 namespace sluice {
 namespace {
 
 int LengthOf(const proto::Span& span) { return std::max(span.token_ids_size(), 1); }
 
+int32_t OnDevice(int32_t block) { return block - kSpareBlock; }
+
+void AddBlocks(std::span<const int32_t> blocks, const StepArrays& arrays, StepCounts& counts) {
+  for (const int32_t block : blocks) arrays.blocks[counts.num_blocks++] = OnDevice(block);
+}
+
 // Returns the span's first row.
 int AddSpan(int length, int position, const StepArrays& arrays, StepCounts& counts) {
   Batch& batch = counts.batch;
   const int first_row = batch.num_tokens;
-  arrays.spans[batch.num_spans] = {first_row, length, position, counts.num_blocks,
-                                   batch.num_segments};
+  arrays.window_spans[batch.num_spans] = arrays.spans[batch.num_spans] = {
+      first_row, length, position, counts.num_blocks, batch.num_segments};
   std::fill_n(arrays.span_of_row + first_row, length, batch.num_spans);
   batch.num_spans += 1;
   batch.num_tokens += length;
@@ -33,14 +40,19 @@ void WriteSpan(const proto::Span& span, int index, const SlotSampling& slot,
 
   const int num_pages = (position + length + kPageTokens - 1) / kPageTokens;
   CHECK_GE(span.blocks_size(), num_pages);
-  std::copy_n(span.blocks().data(), num_pages, arrays.blocks + counts.num_blocks);
-  counts.num_blocks += num_pages;
+  AddBlocks({span.blocks().data(), static_cast<size_t>(num_pages)}, arrays, counts);
+  // No op looks up a page before the window, so those need no entries.
+  arrays.window_spans[counts.batch.num_spans - 1].first_page =
+      counts.num_blocks + span.window_blocks_size() - num_pages;
+  AddBlocks({span.window_blocks().data(), static_cast<size_t>(span.window_blocks_size())}, arrays,
+            counts);
 
   int next_row = first_row;
   for (const proto::Segment& segment : span.segments()) {
     const auto tokens = static_cast<int32_t>(segment.length());
-    arrays.segments[counts.batch.num_segments++] = {next_row, tokens, segment.from_state(),
-                                                    segment.to_state()};
+    const int32_t from = segment.from_state();
+    arrays.segments[counts.batch.num_segments++] = {
+        next_row, tokens, from == kZeroState ? from : OnDevice(from), OnDevice(segment.to_state())};
     next_row += tokens;
   }
 
@@ -77,12 +89,14 @@ void ReadLogprobs(const SampleRow& row, const SampleResult& result, proto::Logpr
 
 StepArrays::StepArrays(Arena& arena, const proto::ModelLimits& limits)
     : spans(arena.Take<SequenceSpan>(limits.max_sequences())),
+      window_spans(arena.Take<SequenceSpan>(limits.max_sequences())),
       segments(arena.Take<Segment>(limits.max_segments())),
       tokens(arena.Take<int32_t>(limits.max_step_tokens())),
       span_of_row(arena.Take<int32_t>(limits.max_step_tokens())),
       logit_rows(arena.Take<int32_t>(limits.max_logit_rows())),
       sample_rows(arena.Take<SampleRow>(limits.max_logit_rows())),
-      blocks(arena.Take<int32_t>(size_t{limits.max_sequences()} *
+      // A span has no more pages in a window than in all.
+      blocks(arena.Take<int32_t>(size_t{2} * limits.max_sequences() *
                                  (limits.max_context() / kPageTokens + 1))),
       biases(arena.Take<LogitBias>(size_t{limits.max_sequences()} * kMaxLogitBiases)),
       results(arena.Take<SampleResult>(limits.max_logit_rows())) {}
@@ -121,19 +135,14 @@ StepCounts WriteStep(const proto::StepPlan& plan, const std::vector<SlotSampling
   return counts;
 }
 
-SpareBlocks::SpareBlocks(const proto::ModelLimits& limits)
-    : kv(static_cast<int32_t>(limits.cache_groups(0).num_blocks())) {
-  if (limits.cache_groups_size() > 1) state = limits.cache_groups(1).num_blocks();
-}
-
-void PadStep(int num_spans, const SpareBlocks& spare, const StepArrays& arrays,
-             StepCounts& counts) {
+void PadStep(int num_spans, const StepArrays& arrays, StepCounts& counts) {
+  const bool has_states = counts.batch.num_segments > 0;
   while (counts.batch.num_spans < num_spans) {
     const int row = AddSpan(1, 0, arrays, counts);
     arrays.tokens[row] = 0;
-    arrays.blocks[counts.num_blocks++] = spare.kv;
-    if (spare.state)
-      arrays.segments[counts.batch.num_segments++] = {row, 1, kZeroState, *spare.state};
+    arrays.blocks[counts.num_blocks++] = OnDevice(kSpareBlock);
+    if (has_states)
+      arrays.segments[counts.batch.num_segments++] = {row, 1, kZeroState, OnDevice(kSpareBlock)};
   }
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "engine/arena.h"
@@ -19,6 +18,7 @@ struct StepArrays {
   StepArrays(Arena& arena, const proto::ModelLimits& limits);
 
   SequenceSpan* spans;
+  SequenceSpan* window_spans;  // The same, but for their pages.
   Segment* segments;
   int32_t* tokens;
   int32_t* span_of_row;
@@ -51,16 +51,11 @@ struct SlotSampling {
 StepCounts WriteStep(const proto::StepPlan& plan, const std::vector<SlotSampling>& slots,
                      const StepArrays& arrays);
 
-// Each pool has one block more than the limits offer, for steps whose results nobody reads.
-struct SpareBlocks {
-  explicit SpareBlocks(const proto::ModelLimits& limits);
-
-  int32_t kv;
-  std::optional<int32_t> state;  // If the model has any.
-};
+// What a plan calls the spare block of each pool: see BlockMemory.
+constexpr int32_t kSpareBlock = -1;
 
 // Adds decodes that write to the spare blocks, up to `num_spans`, to a step that has only decodes.
-void PadStep(int num_spans, const SpareBlocks& spare, const StepArrays& arrays, StepCounts& counts);
+void PadStep(int num_spans, const StepArrays& arrays, StepCounts& counts);
 
 proto::StepResult ReadStep(const StepArrays& arrays, const StepCounts& counts);
 

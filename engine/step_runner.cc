@@ -21,22 +21,20 @@ std::vector<int> DecodeBuckets(int max_sequences) {
 
 StepRunner::StepRunner(LoadedModel loaded)
     : loaded_(std::move(loaded)),
-      spare_(loaded_.plan.limits),
-      kv_memory_(backend().Allocate(loaded_.plan.kv_bytes)),
-      state_memory_(spare_.state ? backend().Allocate(loaded_.plan.state_bytes) : Buffer()),
-      step_memory_(backend().Allocate(loaded_.plan.step_bytes)),
-      buffers_(Arena(step_memory_.get()), loaded_.plan.limits, loaded_.model, backend(),
-               {{kv_memory_.get(), spare_.kv + size_t{1}},
-                {state_memory_.get(), spare_.state.value_or(0) + size_t{1}}}),
+      pools_(loaded_.plan, backend(), std::move(loaded_.experts)),
+      buffers_(Arena(pools_.workspace()), loaded_.plan.limits, loaded_.model, backend(),
+               pools_.caches()),
       slots_(loaded_.plan.limits.max_sequences()) {
   const proto::ModelLimits& limits = loaded_.plan.limits;
   if (!backend().is_host()) buckets_ = DecodeBuckets(static_cast<int>(limits.max_sequences()));
   Arena measure;
   [[maybe_unused]] const StepArrays measured(measure, limits);
+  measure.Take<ExpertCacheState>(1);
   for (int i = 0; i < kMaxStepsInFlight; ++i) {
     Buffer staging = backend().AllocateStaging(measure.peak());
     Arena arena(staging.get());
-    flights_.push_back({std::move(staging), StepArrays(arena, limits), backend().CreateFence()});
+    flights_.push_back({std::move(staging), StepArrays(arena, limits),
+                        arena.Take<ExpertCacheState>(1), backend().CreateFence()});
   }
 }
 
@@ -49,12 +47,13 @@ void StepRunner::WarmUp() {
       span.set_slot(slot);
       span.mutable_setup();
       span.mutable_token_ids()->Resize(static_cast<int>(length), 0);
-      span.mutable_blocks()->Resize(static_cast<int>(length) / kPageTokens + 1, spare_.kv);
-      if (spare_.state) {
+      span.mutable_blocks()->Resize(static_cast<int>(length) / kPageTokens + 1, kSpareBlock);
+      *span.mutable_window_blocks() = span.blocks();
+      if (limits().max_segments() > 0) {
         proto::Segment& segment = *span.add_segments();
         segment.set_length(length);
         segment.set_from_state(kZeroState);
-        segment.set_to_state(*spare_.state);
+        segment.set_to_state(kSpareBlock);
       }
       span.set_sample(true);
     }
@@ -82,14 +81,28 @@ void StepRunner::Upload(const Flight& flight) {
   const StepArrays& host = flight.arrays;
   const StepArrays& device = buffers_.arrays();
   const auto* end = reinterpret_cast<const std::byte*>(host.blocks + flight.counts.num_blocks);
-  backend().Copy(step_memory_.get(), flight.staging.get(), end - flight.staging.get());
+  backend().Copy(pools_.workspace(), flight.staging.get(), end - flight.staging.get());
   if (flight.counts.num_biases > 0) {
     backend().Copy(device.biases, host.biases, flight.counts.num_biases * sizeof(LogitBias));
   }
 }
 
+size_t StepRunner::WorkspaceBytes(const proto::StepPlan& plan) {
+  constexpr int kTokensApart = 512;
+  int tokens = 0;
+  for (const proto::Span& span : plan.spans()) tokens += std::max(span.token_ids_size(), 1);
+  const auto [entry, added] =
+      workspace_bytes_.try_emplace((tokens + kTokensApart - 1) / kTokensApart * kTokensApart);
+  if (added && tokens > 0) entry->second = buffers_.BytesFor(entry->first);
+  return entry->second;
+}
+
 StepRunner::Flight& StepRunner::Begin(const proto::StepPlan& plan) {
   CHECK_LT(launched_ - collected_, flights_.size());
+  if (ExpertPool* experts = pools_.experts()) {
+    pools_.Prepare(plan, WorkspaceBytes(plan));
+    experts->BeginStep();
+  }
   Flight& flight = flights_[launched_++ % flights_.size()];
   for (const proto::Span& span : plan.spans()) {
     if (span.has_setup()) SetUpSlot(span.slot(), span.setup());
@@ -104,6 +117,8 @@ void StepRunner::Finish(const Flight& flight, const StepBuffers::Execute& execut
     buffers_.Sample(rows, execute);
     backend().Copy(flight.arrays.results, buffers_.arrays().results, rows * sizeof(SampleResult));
   }
+  if (const ExpertPool* experts = pools_.experts())
+    backend().Copy(flight.experts, experts->cache().state, sizeof(ExpertCacheState));
   flight.finished->Place();
 }
 
@@ -118,6 +133,7 @@ void StepRunner::Launch(const proto::StepPlan& plan) {
   const StepBuffers::Execute execute = [this](const Op& op, std::byte* scratch) {
     backend().Run(op, scratch);
   };
+  if (plan.spans().empty()) return Finish(Begin(plan), execute);
   const auto is_decode = [](const proto::Span& span) {
     return span.token_ids_size() <= 1 && span.sample();
   };
@@ -126,7 +142,7 @@ void StepRunner::Launch(const proto::StepPlan& plan) {
 
   Flight& flight = Begin(plan);
   const int bucket = *std::ranges::lower_bound(buckets_, plan.spans_size());
-  PadStep(bucket, spare_, flight.arrays, flight.counts);
+  PadStep(bucket, flight.arrays, flight.counts);
   Upload(flight);
   backend().Replay(bucket, [&] { buffers_.Forward(flight.counts.batch, bucket, execute); });
   Finish(flight, execute);
@@ -141,7 +157,13 @@ proto::StepResult StepRunner::Collect() {
   ++collected_;
   proto::StepResult result = ReadStep(flight.arrays, flight.counts);
   result.set_number(flight.number);
+  if (ExpertPool* experts = pools_.experts())
+    result.set_discarded(!experts->EndStep(*flight.experts));
   return result;
+}
+
+std::optional<proto::ExpertReport> StepRunner::experts() const {
+  return pools_.experts() != nullptr ? pools_.experts()->Report() : loaded_.resident_experts;
 }
 
 }  // namespace sluice

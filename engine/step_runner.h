@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
+#include "engine/device_pools.h"
 #include "engine/engine.h"
 #include "engine/memory_plan.h"
 #include "engine/step_buffers.h"
@@ -11,10 +13,14 @@ namespace sluice {
 
 // A model whose weights are on the device.
 struct LoadedModel {
+  std::unique_ptr<Checkpoint> checkpoint;  // Some experts may still be read from it.
   std::unique_ptr<Backend> backend;
   Buffer weights;
+  Buffer host_weights;
   Model model;
   MemoryPlan plan;
+  std::unique_ptr<ExpertPool> experts;
+  std::optional<proto::ExpertReport> resident_experts;  // If they are among the weights.
 };
 
 // The engine. It copies each plan to the device and queues its ops, without waiting for either.
@@ -33,30 +39,32 @@ class StepRunner : public Engine {
   void Launch(const proto::StepPlan& plan) override;
   bool OldestFinished() override;
   proto::StepResult Collect() override;
+  std::optional<proto::ExpertReport> experts() const override;
+  void LimitExpertSlots(std::optional<uint32_t> slots) override { pools_.LimitSlots(slots); }
 
  private:
   // The host's side of one step in flight.
   struct Flight {
     Buffer staging;
     StepArrays arrays;
+    ExpertCacheState* experts;  // As they were after the step.
     std::unique_ptr<Fence> finished;
     StepCounts counts;
     uint64_t number = 0;
   };
 
   Flight& oldest() { return flights_[collected_ % flights_.size()]; }
+  size_t WorkspaceBytes(const proto::StepPlan& plan);
   void SetUpSlot(uint32_t slot, const proto::SlotSetup& setup);
   Flight& Begin(const proto::StepPlan& plan);
   void Upload(const Flight& flight);
   void Finish(const Flight& flight, const StepBuffers::Execute& execute);
 
   LoadedModel loaded_;
-  SpareBlocks spare_;
-  Buffer kv_memory_;
-  Buffer state_memory_;
-  Buffer step_memory_;
+  DevicePools pools_;
   StepBuffers buffers_;
   std::vector<int> buckets_;  // The sizes to which decode steps are padded. None on the CPU.
+  std::map<int, size_t> workspace_bytes_;  // By the most tokens.
   std::vector<SlotSampling> slots_;
   std::vector<Flight> flights_;
   uint64_t launched_ = 0;

@@ -2,5 +2,5 @@ sluice_library(sluice_ops SOURCES floats.cc weight.cc PUBLIC sluice_common)
 foreach(folder cpu reference check cuda)
   add_subdirectory(${folder})
 endforeach()
-sluice_library(sluice_kernels SOURCES open_backend.cc
+sluice_library(sluice_kernels SOURCES host.cc open_backend.cc
   PUBLIC sluice_ops PRIVATE sluice_cpu ${CMAKE_DL_LIBS})

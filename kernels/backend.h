@@ -14,6 +14,15 @@ namespace sluice {
 // NOLINTNEXTLINE(modernize-avoid-c-arrays)
 using Buffer = std::unique_ptr<std::byte[], std::function<void(std::byte*)>>;
 
+// Addresses on the device, of which the first so many have memory, in whole chunks.
+class ElasticBuffer {
+ public:
+  virtual ~ElasticBuffer() = default;
+  virtual std::byte* data() const = 0;
+  // What stays keeps its contents. No queued work may use what goes.
+  virtual void Resize(size_t bytes) = 0;
+};
+
 struct MemoryInfo {
   size_t total = 0;
   size_t available = 0;
@@ -50,7 +59,13 @@ class Backend {
   virtual double MeasureBandwidth() = 0;
   // Device memory with undefined contents, aligned to 256 bytes.
   virtual Buffer Allocate(size_t bytes) = 0;
-  // Host memory that Copy reaches without making the caller wait.
+  // It starts without memory. Chunks are multiples of least_chunk_bytes().
+  virtual std::unique_ptr<ElasticBuffer> Reserve(size_t bytes, size_t chunk_bytes) = 0;
+  virtual size_t least_chunk_bytes() const = 0;
+  // Lets ops read whole pages of host memory, at the address returned. Null if the system refuses.
+  // Any thread may call it.
+  virtual Buffer Pin(std::byte* memory, size_t bytes) = 0;
+  // Host memory that ops can use, and that Copy reaches without making the caller wait.
   virtual Buffer AllocateStaging(size_t bytes) = 0;
 
   // Queues a copy between any two of device and host memory. Staging memory must stay as it is
@@ -65,6 +80,13 @@ class Backend {
   virtual size_t ScratchBytes(const Op& op) const = 0;
   // Queues an op. It never allocates and never waits for the device.
   virtual void Run(const Op& op, std::byte* scratch) = 0;
+
+  // Waits for all that is queued.
+  void Drain() {
+    const std::unique_ptr<Fence> fence = CreateFence();
+    fence->Place();
+    fence->Wait();
+  }
 
   // Queues the ops that `ops` runs. A back end may record them at the first use of `key`, and from
   // then on replay the recording without calling `ops`.

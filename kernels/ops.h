@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "kernels/batch.h"
+#include "kernels/expert_cache.h"
 #include "kernels/sampling.h"
 #include "kernels/tensor.h"
 #include "kernels/weight.h"
@@ -129,14 +130,6 @@ struct DeltaNetOp {
   Activations output;       // Native [tokens, num_value_heads * value_dim]
 };
 
-constexpr int kMaxExperts = 1024;  // With the shared one.
-constexpr int kMaxChoices = 16;    // Likewise.
-
-struct ExpertChoice {
-  int32_t expert;
-  float weight;
-};
-
 // Chooses each token's top_k experts, best first and among equals the lowest first. Their weights
 // are the softmax over all experts, or with `normalize` over the chosen ones. If the logits have
 // one more column than there are experts, every token also chooses the shared expert, number
@@ -148,6 +141,32 @@ struct RouteOp {
   int top_k = 0;
   bool normalize = false;
   ExpertChoice* choices = nullptr;  // [tokens][top_k, and the shared one]
+};
+
+// Decides where each of a layer's chosen experts is computed, and fills the table of an ExpertsOp.
+// One that has a slot stays there. Another is fetched into a slot, or read at its home, or given to
+// the CPU, in which case its record is null. A step places its layers in order.
+struct PlaceOp {
+  ExpertCache cache;
+  int layer = 0;
+  size_t record_bytes = 0;
+  Activations input;  // As in ExpertsOp.
+  const ExpertChoice* choices = nullptr;
+  int choice_stride = 0;
+  int top_k = 0;
+  const std::byte* shared_record = nullptr;  // If not null, the table's last entry.
+  const std::byte** records = nullptr;
+  // Whether all of the next layer's experts start on their way, beside the ops that follow, and
+  // whether the layer before did so. Such steps are never recorded.
+  bool prefetches_next = false;
+  bool was_prefetched = false;
+};
+
+// Adds to the output what the CPU made of the last PlaceOp's job, if there was one. The wait is
+// bounded: if it expires, the cache counts a failure.
+struct JoinOp {
+  ExpertCache cache;
+  Activations output;  // FP32
 };
 
 // With x = norm(input), adds to each token's output the sum over its choices of
@@ -209,6 +228,6 @@ struct SampleOp {
 };
 
 using Op = std::variant<EmbedOp, GatherOp, LinearOp, LinearPairOp, AttentionOp, DeltaNetOp, RouteOp,
-                        ExpertsOp, SampleOp>;
+                        PlaceOp, ExpertsOp, JoinOp, SampleOp>;
 
 }  // namespace sluice

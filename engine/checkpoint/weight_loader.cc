@@ -53,8 +53,9 @@ void PlaceBiases(const Stack& stack, std::byte* place, std::vector<Transfer>& tr
 
 }  // namespace
 
-WeightLoader::WeightLoader(const Checkpoint& checkpoint, const Backend& backend, Arena arena)
-    : checkpoint_(checkpoint), backend_(backend), arena_(arena) {}
+WeightLoader::WeightLoader(const Checkpoint& checkpoint, const Backend& backend, Arena arena,
+                           std::optional<Arena> host_arena)
+    : checkpoint_(checkpoint), backend_(backend), arena_(arena), host_arena_(host_arena) {}
 
 Stack WeightLoader::Find(const std::vector<Projection>& projections, int cols) const {
   Stack stack;
@@ -121,10 +122,16 @@ Weight WeightLoader::Matrix(const std::vector<Projection>& projections, int cols
   return Matrix(stack, CommonFormat({&stack}));
 }
 
-Weight WeightLoader::PlainMatrix(const Projection& projection, int cols) {
+Weight WeightLoader::PlainMatrix(const Projection& projection, int cols, bool sparse) {
   const Stack stack = Find({projection}, cols);
-  const WeightFormat format = CommonFormat({&stack});
-  return Matrix(stack, IsQuantised(format) ? WeightFormat::kBF16 : format);
+  const WeightFormat stored = CommonFormat({&stack});
+  const WeightFormat format = IsQuantised(stored) ? WeightFormat::kBF16 : stored;
+  if (!sparse || !host_arena_) return Matrix(stack, format);
+  Weight weight = ShapeOf(stack, format);
+  std::byte* const record = host_arena_->Take(WeightBytes(weight));
+  PlaceMatrix(stack, weight, record, host_transfers_);
+  weight.data = record;
+  return weight;
 }
 
 ExpertsOp WeightLoader::ExpertLayout(std::span<const StoredExpert> experts) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_set>
@@ -21,13 +22,17 @@ struct Projection {
 // once, but reads nothing: it lists the transfers that will.
 class WeightLoader {
  public:
-  WeightLoader(const Checkpoint& checkpoint, const Backend& backend, Arena arena);
+  // `host_arena`, if there is one, is host memory that the device can read.
+  WeightLoader(const Checkpoint& checkpoint, const Backend& backend, Arena arena,
+               std::optional<Arena> host_arena = std::nullopt);
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
 
   Weight Matrix(const std::vector<Projection>& projections, int cols);
   // A matrix that is not quantised, whatever the checkpoint has.
-  Weight PlainMatrix(const Projection& projection, int cols);
+  // One of which a step reads only a few rows is `sparse`, and goes to the host arena if there is
+  // one.
+  Weight PlainMatrix(const Projection& projection, int cols, bool sparse);
 
   // An op with only the sizes, the format and `biased` of the record that all of them can have.
   ExpertsOp ExpertLayout(std::span<const StoredExpert> experts) const;
@@ -48,11 +53,13 @@ class WeightLoader {
   }
 
   size_t bytes() const { return arena_.peak(); }
+  size_t host_bytes() const { return host_arena_ ? host_arena_->peak() : 0; }
   // Of the matrices that are quantised in the checkpoint but not in memory.
   size_t unpacked_bytes() const { return unpacked_bytes_; }
   // The names of the tensors that no layer has asked for, sorted.
   std::vector<std::string> UnusedTensors(bool (*leave_out)(std::string_view)) const;
   const std::vector<Transfer>& transfers() const { return transfers_; }
+  const std::vector<Transfer>& host_transfers() const { return host_transfers_; }
 
  private:
   const std::byte* Constant(std::span<const std::byte> bytes);
@@ -69,6 +76,8 @@ class WeightLoader {
   const Backend& backend_;
   Arena arena_;
   std::vector<Transfer> transfers_;
+  std::optional<Arena> host_arena_;
+  std::vector<Transfer> host_transfers_;
   std::unordered_set<const StoredTensor*> used_;
   size_t unpacked_bytes_ = 0;
 };

@@ -64,14 +64,16 @@ Attention::Attention(ModelSource& source, const std::string& module, RmsNorm nor
   output_ = {.weight = weights.Matrix(output, query_size),
              .bias = options.output_bias ? weights.Biases(output) : nullptr,
              .result = LinearOp::Result::kAdd};
-  cache_offset_ = source.kv.Claim(2 * kPageTokens * kv_size * SizeOf(source.kv_type));
+  cache_ = options.window > 0 && options.window == source.window ? kWindowCache : kKvCache;
+  cache_part_ = source.caches[cache_].Claim(2 * kPageTokens * kv_size * SizeOf(source.kv_type));
 }
 
 void Attention::Forward(const Pass& pass, Activations residual) const {
   AttentionOp attention = attention_;
   attention.batch = pass.batch;
   attention.qkv = pass.Temporary(qkv_.weight.rows);
-  attention.cache = pass.caches.kv.At(cache_offset_);
+  attention.cache = pass.caches.pools[cache_].At(cache_part_);
+  if (cache_ == kWindowCache) attention.batch.spans = pass.window_spans;
   attention.output = pass.Temporary(output_.weight.cols);
 
   pass.Linear(qkv_, residual, attention.qkv);

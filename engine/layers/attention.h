@@ -42,7 +42,8 @@ class Attention : public Layer {
   LinearOp qkv_;
   AttentionOp attention_;
   LinearOp output_;
-  size_t cache_offset_;
+  CacheKind cache_ = kKvCache;
+  size_t cache_part_ = 0;
 };
 
 }  // namespace sluice

@@ -43,7 +43,8 @@ DeltaNet::DeltaNet(ModelSource& source, const std::string& module, RmsNorm norm)
   delta_.norm = {weights.Floats(module + ".norm.weight", {delta_.value_dim}), norm.epsilon};
   output_ = {.weight = weights.Matrix({{module + ".out_proj", hidden}}, value_size),
              .result = LinearOp::Result::kAdd};
-  state_offset_ = source.states.Claim(sizeof(float) * heads * delta_.head_state_floats());
+  state_part_ =
+      source.caches[kStateCache].Claim(sizeof(float) * heads * delta_.head_state_floats());
 }
 
 void DeltaNet::Forward(const Pass& pass, Activations residual) const {
@@ -51,7 +52,7 @@ void DeltaNet::Forward(const Pass& pass, Activations residual) const {
   delta.batch = pass.batch;
   delta.qkvz = pass.Temporary(qkvz_.weight.rows);
   delta.ba = pass.Temporary(residual.rows, ba_.weight.rows, FloatType::kF32);
-  delta.states = reinterpret_cast<float*>(pass.caches.states.At(state_offset_));
+  delta.states = reinterpret_cast<float*>(pass.caches.pools[kStateCache].At(state_part_));
   delta.output = pass.Temporary(output_.weight.cols);
 
   LinearPairOp projections{qkvz_, ba_};

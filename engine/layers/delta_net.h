@@ -18,7 +18,7 @@ class DeltaNet : public Layer {
   LinearOp ba_;  // Apart from qkvz_, as checkpoints quantise that and not this.
   DeltaNetOp delta_;
   LinearOp output_;
-  size_t state_offset_;
+  size_t state_part_;
 };
 
 }  // namespace sluice

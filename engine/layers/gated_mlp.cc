@@ -15,6 +15,14 @@ GatedMlp::GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm,
   RequireSilu(source.config);
   WeightLoader& weights = source.weights;
   const int inner = source.config.Size("intermediate_size");
+  if (source.offload == Offload::kMlps && !bias) {
+    const std::array expert = {
+        FindExpert(weights.checkpoint(), module, {source.hidden_size, inner})};
+    expert_.emplace(source, ExpertsOp{.norm = norm, .num_choices = 1}, expert,
+                    std::span<const StoredExpert>());
+    choice_ = weights.Constant(std::vector{ExpertChoice{0, 1}});
+    return;
+  }
   const std::vector<Projection> gate_up = {{module + ".gate_proj", inner},
                                            {module + ".up_proj", inner}};
   const std::vector<Projection> down = {{module + ".down_proj", source.hidden_size}};
@@ -28,6 +36,7 @@ GatedMlp::GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm,
 }
 
 void GatedMlp::Forward(const Pass& pass, Activations residual) const {
+  if (expert_) return expert_->Forward(pass, residual, choice_, /*choice_stride=*/0, residual);
   const Activations inner = pass.Temporary(down_.weight.cols);
   pass.Linear(gate_up_, residual, inner);
   pass.Linear(down_, inner, residual);

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "engine/layers/layer.h"
+#include "engine/layers/expert_group.h"
 
 namespace sluice {
 
@@ -19,6 +20,9 @@ class GatedMlp : public Layer {
  private:
   LinearOp gate_up_;
   LinearOp down_;
+  // In their place, if the weights do not stay on the device: an expert that every token chooses.
+  std::optional<ExpertGroup> expert_;
+  const ExpertChoice* choice_ = nullptr;
 };
 
 }  // namespace sluice

@@ -11,15 +11,15 @@
 namespace sluice {
 
 struct CachePool {
-  std::byte* At(size_t offset) const { return data + offset * num_blocks; }
+  // A pass that only measures has no parts.
+  std::byte* At(size_t part) const { return parts.empty() ? Arena().Take(0) : parts[part]; }
 
-  std::byte* data = nullptr;
-  size_t num_blocks = 0;
+  std::vector<std::byte*> parts;
 };
 
 struct Caches {
-  CachePool kv;
-  CachePool states;
+  std::array<CachePool, kNumCacheKinds> pools;
+  ExpertCache experts;
 };
 
 // One forward pass over a batch.
@@ -45,8 +45,10 @@ struct Pass {
   // Runs an op with its scratch. The memory plan passes one that does nothing.
   std::function<void(const Op&, std::byte*)> execute;
   Arena& workspace;
+  const Caches& caches;
   Batch batch;
-  Caches caches;
+  // The batch's spans, with the pages of the window cache.
+  const SequenceSpan* window_spans = nullptr;
 };
 
 // A block of the residual stream: residual += f(norm(residual)).

@@ -6,18 +6,6 @@
 namespace sluice {
 namespace {
 
-// The experts are numbered from `first`.
-ExpertsOp PlaceExperts(WeightLoader& weights, std::span<const StoredExpert> experts, int first,
-                       int num_choices) {
-  ExpertsOp op = weights.ExpertLayout(experts);
-  std::vector<const std::byte*> records(first);
-  for (const StoredExpert& expert : experts) records.push_back(weights.Expert(expert, op));
-  op.num_choices = num_choices;
-  op.records = weights.Constant(records);
-  op.num_experts = static_cast<int>(records.size());
-  return op;
-}
-
 RouteOp ReadRouting(const Config& config, const MixtureOptions& options) {
   // transformers saves the published num_experts under another name.
   const char* key = config.Has("num_local_experts") ? "num_local_experts" : "num_experts";
@@ -61,11 +49,10 @@ Mixture::Mixture(ModelSource& source, const std::string& module, RmsNorm norm,
   };
   const bool together = !shared.empty() &&
                         alike(weights.ExpertLayout(shared).down, weights.ExpertLayout(routed).down);
-  if (together) routed.insert(routed.end(), shared.begin(), shared.end());
-  groups_.push_back(PlaceExperts(weights, routed, 0, route_.top_k + (together ? 1 : 0)));
+  const ExpertsOp op{.norm = norm, .num_choices = route_.top_k, .limit = options.limit};
+  groups_.emplace_back(source, op, routed, std::span(shared).first(together ? 1 : 0));
   if (!shared.empty() && !together)
-    groups_.push_back(PlaceExperts(weights, shared, route_.num_experts, 1));
-  for (ExpertsOp& group : groups_) group.limit = options.limit;
+    groups_.emplace_back(source, op, shared.front(), route_.num_experts);
 }
 
 void Mixture::Forward(const Pass& pass, Activations residual) const {
@@ -83,14 +70,9 @@ void Mixture::Forward(const Pass& pass, Activations residual) const {
     pass.Run(GatherOp{.input = residual, .output = input});
   }
   const ExpertChoice* choices = route.choices;
-  for (ExpertsOp experts : groups_) {
-    experts.input = input;
-    experts.norm = router_.norm;
-    experts.choices = choices;
-    experts.choice_stride = stride;
-    experts.output = residual;
-    pass.Run(experts);
-    choices += experts.num_choices;
+  for (const ExpertGroup& group : groups_) {
+    group.Forward(pass, input, choices, stride, residual);
+    choices += group.num_choices();
   }
 }
 

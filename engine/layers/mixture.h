@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/layers/layer.h"
+#include "engine/layers/expert_group.h"
 
 namespace sluice {
 
@@ -31,7 +31,7 @@ class Mixture : public Layer {
   RouteOp route_;
   // Each takes the next of a token's choices. There is one, unless the shared expert differs from
   // the others in size or format.
-  std::vector<ExpertsOp> groups_;
+  std::vector<ExpertGroup> groups_;
 };
 
 }  // namespace sluice

@@ -14,14 +14,16 @@ std::string FindRoot(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-ModelSource::ModelSource(const Config& whole_config, WeightLoader& weights, KvType kv_type)
+ModelSource::ModelSource(const Config& whole_config, WeightLoader& weights, KvType kv_type,
+                         Offload offload)
     : config(whole_config.Has("text_config") ? whole_config.Section("text_config") : whole_config),
       weights(weights),
       root(FindRoot(weights.checkpoint())),
       hidden_size(config.Size("hidden_size")),
       tied_embeddings(config.Flag("tie_word_embeddings", false) ||
                       whole_config.Flag("tie_word_embeddings", false)),
-      kv_type(kv_type) {}
+      kv_type(kv_type),
+      offload(offload) {}
 
 std::string ModelSource::LayerPrefix(int index) const {
   return fmt::format("{}.layers.{}.", root, index);

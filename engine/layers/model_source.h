@@ -1,33 +1,41 @@
 // What layers are made from.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <string>
+#include <vector>
 
 #include "engine/checkpoint/config.h"
 #include "engine/checkpoint/weight_loader.h"
+#include "engine/experts/catalogue.h"
 
 namespace sluice {
 
-// The bytes that the layers keep for each block of a cache pool. A pool holds all of its blocks for
-// one layer, then all for the next.
+// The pools of blocks in which layers keep what they know of a sequence.
+enum CacheKind : uint8_t { kKvCache, kStateCache, kWindowCache, kNumCacheKinds };
+
+// The bytes that each layer keeps for each block of a pool. A layer's blocks lie together, and make
+// one part of the pool.
 class CacheLayout {
  public:
-  // Returns the offset that CachePool::At takes.
+  // Returns the part's number. `bytes` is a multiple of 16.
   size_t Claim(size_t bytes) {
-    const size_t offset = bytes_per_block_;
+    parts_.push_back(bytes);
     bytes_per_block_ += PartBytes(bytes);
-    return offset;
+    return parts_.size() - 1;
   }
+  const std::vector<size_t>& parts() const { return parts_; }
   size_t bytes_per_block() const { return bytes_per_block_; }
 
  private:
+  std::vector<size_t> parts_;
   size_t bytes_per_block_ = 0;
 };
 
 struct ModelSource {
   // Finds the language model, which a multimodal checkpoint keeps in a section and under a prefix.
-  ModelSource(const Config& whole_config, WeightLoader& weights, KvType kv_type);
+  ModelSource(const Config& whole_config, WeightLoader& weights, KvType kv_type, Offload offload);
 
   // Such as "model.layers.3.".
   std::string LayerPrefix(int index) const;
@@ -43,8 +51,11 @@ struct ModelSource {
   double default_epsilon = 1e-6;
   double default_rope_theta = 10000;
   KvType kv_type;
-  CacheLayout kv;
-  CacheLayout states;
+  std::array<CacheLayout, kNumCacheKinds> caches;
+  // Layers with this window keep only the pages inside it. 0 if none does.
+  int window = 0;
+  Offload offload;
+  ExpertCatalogue experts;
 };
 
 }  // namespace sluice

@@ -25,6 +25,7 @@ bool Slides(const Config& config, size_t layer) {
 
 Model BuildGptOss(ModelSource& source) {
   const Config& config = source.config;
+  source.window = config.Size("sliding_window", 128);
   source.default_epsilon = 1e-5;
   source.default_rope_theta = 150000;
   // transformers would fall back on YaRN with settings of its own.
@@ -46,7 +47,7 @@ Model BuildGptOss(ModelSource& source) {
   Model model(source, ReadContextLength(config, 131072));
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
     const std::string layer = source.LayerPrefix(i);
-    attention.window = Slides(config, i) ? config.Size("sliding_window", 128) : 0;
+    attention.window = Slides(config, i) ? source.window : 0;
     model.Add<Attention>(source, layer + "self_attn", source.Norm(layer + "input_layernorm"),
                          attention);
     model.Add<Mixture>(source, layer + "mlp", source.Norm(layer + "post_attention_layernorm"),

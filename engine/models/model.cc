@@ -13,8 +13,8 @@ Model::Model(ModelSource& source, int context_length) : context_length_(context_
   const std::string head = has("language_model.lm_head") ? "language_model.lm_head" : "lm_head";
   // A tied checkpoint stores either tensor. If it stores both they may differ, so both are used.
   const bool shared = source.tied_embeddings && has(head) != has(embedding);
-  embedding_ =
-      weights.PlainMatrix({shared && has(head) ? head : embedding, vocab_size}, source.hidden_size);
+  embedding_ = weights.PlainMatrix({shared && has(head) ? head : embedding, vocab_size},
+                                   source.hidden_size, /*sparse=*/!shared);
   head_ = {
       .norm = source.Norm(source.root + ".norm"),
       .weight = shared ? embedding_ : weights.Matrix({{head, vocab_size}}, source.hidden_size)};

@@ -25,6 +25,8 @@ struct Accountant {
   OpCost operator()(const EmbedOp& op) const { return {"embed", BytesOf(op.output)}; }
   OpCost operator()(const GatherOp& op) const { return {"gather", 2 * BytesOf(op.output)}; }
   OpCost operator()(const RouteOp& op) const { return {"route", BytesOf(op.logits)}; }
+  OpCost operator()(const PlaceOp&) const { return {"place"}; }
+  OpCost operator()(const JoinOp&) const { return {"join"}; }
   OpCost operator()(const SampleOp& op) const { return {"sample", BytesOf(op.logits)}; }
 
   OpCost operator()(const LinearOp& op) const {

@@ -113,6 +113,12 @@ class Sequences {
     for (int i = 0; i < length; ++i)
       span.add_token_ids(static_cast<int32_t>(random_() % limits_.vocab_size()));
     for (int i = 0; i < pages_; ++i) span.add_blocks(slot * pages_ + i);
+    for (const proto::CacheGroup& group : limits_.cache_groups()) {
+      if (group.retention() != proto::CacheGroup::WINDOW) continue;
+      const int first = std::max(position + 1 - static_cast<int>(group.window()), 0) / kPageTokens;
+      for (int page = first; page * kPageTokens < position + length; ++page)
+        span.add_window_blocks(static_cast<int>((slot * pages_ + page) % group.num_blocks()));
+    }
     if (limits_.max_segments() == 0) return;
     proto::Segment& segment = *span.add_segments();
     segment.set_length(length);
@@ -194,6 +200,12 @@ void ProfileStep(const ProfiledStep& step, StepRunner& runner, const Ceilings& c
 
 void ProfileModel(PlannedModel&& planned, const std::vector<ProfiledStep>& steps,
                   std::ostream& out) {
+  if (planned.plan().experts) {
+    throw Error(
+        "profiling replays each kind of op by itself, which an expert cache does not allow: keep "
+        "all "
+        "weights on the device, or see GET /v1/stats");
+  }
   Stopwatch stopwatch;
   const Ceilings ceilings{planned.backend().MeasureBandwidth(),
                           MeasureFlops(planned.backend(), stopwatch)};

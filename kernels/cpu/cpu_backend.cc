@@ -1,5 +1,8 @@
 #include "kernels/cpu/cpu_backend.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstring>
 
 #include "common/error.h"
@@ -18,10 +21,29 @@ class ReachedFence final : public Fence {
   void Wait() override {}
 };
 
+// Pages get their memory when they are touched.
+class LazyBuffer final : public ElasticBuffer {
+ public:
+  LazyBuffer(size_t bytes, size_t chunk_bytes)
+      : chunk_bytes_(chunk_bytes), memory_(MapMemory(cpu::RoundUp(bytes, chunk_bytes))) {}
+
+  std::byte* data() const override { return memory_.get(); }
+  void Resize(size_t bytes) override {
+    const size_t size = cpu::RoundUp(bytes, chunk_bytes_);
+    if (size < size_) madvise(&memory_[size], size_ - size, MADV_DONTNEED);
+    size_ = size;
+  }
+
+ private:
+  size_t chunk_bytes_;
+  Buffer memory_;
+  size_t size_ = 0;
+};
+
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, InstructionSet set)
-      : pool_(threads), cores_{KernelsFor(set), pool_}, set_(set) {}
+  CpuBackend(int threads, InstructionSet set, std::chrono::microseconds spin_time)
+      : pool_(threads, spin_time), cores_{KernelsFor(set), pool_}, set_(set) {}
 
   std::string Describe() const override {
     return fmt::format("CPU ({}, {} thread{})", NameOf(set_), pool_.size(),
@@ -34,6 +56,13 @@ class CpuBackend final : public Backend {
   MemoryInfo Memory() const override { return UsableMemory(); }
   double MeasureBandwidth() override { return MeasureReadBandwidth(cores_.kernels, pool_); }
   Buffer Allocate(size_t bytes) override { return MapMemory(bytes); }
+  std::unique_ptr<ElasticBuffer> Reserve(size_t bytes, size_t chunk_bytes) override {
+    return std::make_unique<LazyBuffer>(bytes, chunk_bytes);
+  }
+  size_t least_chunk_bytes() const override { return sysconf(_SC_PAGESIZE); }
+  Buffer Pin(std::byte* memory, size_t /*bytes*/) override {
+    return {memory, [](std::byte*) {}};
+  }
   Buffer AllocateStaging(size_t bytes) override { return MapMemory(bytes); }
 
   void Copy(void* to, const void* from, size_t bytes) override { Upload(to, from, bytes); }
@@ -58,8 +87,9 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> CreateCpuBackend(int threads, InstructionSet set) {
-  return std::make_unique<CpuBackend>(ThreadCount(threads), set);
+std::unique_ptr<Backend> CreateCpuBackend(int threads, InstructionSet set,
+                                          std::chrono::microseconds spin_time) {
+  return std::make_unique<CpuBackend>(ThreadCount(threads), set, spin_time);
 }
 
 }  // namespace sluice

@@ -70,6 +70,11 @@ void Run(const Cores& cores, const RouteOp& op, std::byte* scratch);
 void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch);
 void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);
 
+inline size_t ScratchBytes(const Cores& /*cores*/, const PlaceOp& /*op*/) { return 0; }
+inline size_t ScratchBytes(const Cores& /*cores*/, const JoinOp& /*op*/) { return 0; }
+void Run(const Cores& cores, const PlaceOp& op, std::byte* scratch);
+void Run(const Cores& cores, const JoinOp& op, std::byte* scratch);
+
 inline size_t ScratchBytes(const Cores& cores, const LinearPairOp& op) {
   return std::max(ScratchBytes(cores, op.large), ScratchBytes(cores, op.small));
 }

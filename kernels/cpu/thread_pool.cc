@@ -8,14 +8,12 @@
 namespace sluice {
 namespace {
 
-// Longer than the gap between two steps of a busy server, since waking takes tens of microseconds.
-constexpr std::chrono::microseconds kSpinTime(500);
 // Longer than the gap between two ops. After it, a spinning thread offers its core to others.
 constexpr std::chrono::microseconds kYieldAfter(20);
 
-// Returns whether `done` came true within kSpinTime.
+// Returns whether `done` came true within `limit`.
 template <class Condition>
-bool SpinUntil(const Condition& done) {
+bool SpinUntil(std::chrono::microseconds limit, const Condition& done) {
   const auto start = std::chrono::steady_clock::now();
   while (true) {
     for (int i = 0; i < 32; ++i) {
@@ -23,14 +21,15 @@ bool SpinUntil(const Condition& done) {
       Pause();
     }
     const auto waited = std::chrono::steady_clock::now() - start;
-    if (waited > kSpinTime) return false;
+    if (waited > limit) return false;
     if (waited > kYieldAfter) std::this_thread::yield();
   }
 }
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(threads) {
+ThreadPool::ThreadPool(int threads, std::chrono::microseconds spin_time)
+    : spin_time_(spin_time), shares_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] { Serve(thread); });
@@ -63,13 +62,15 @@ void ThreadPool::Run(int tasks, const void* body, Call call) {
   ++loop_;
   loop_.notify_all();  // No system call, unless a thread sleeps.
   Work(0);
-  if (SpinUntil([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) return;
+  if (SpinUntil(spin_time_, [&] { return unfinished_.load(std::memory_order_acquire) == 0; }))
+    return;
   while (const int unfinished = unfinished_.load()) unfinished_.wait(unfinished);
 }
 
 void ThreadPool::Serve(int thread) {
   for (uint32_t seen = 0;;) {
-    if (!SpinUntil([&] { return loop_.load(std::memory_order_relaxed) != seen; })) loop_.wait(seen);
+    if (!SpinUntil(spin_time_, [&] { return loop_.load(std::memory_order_relaxed) != seen; }))
+      loop_.wait(seen);
     seen = loop_;
     if (stopping_) return;
     Work(thread);

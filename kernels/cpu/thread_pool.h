@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <thread>
@@ -28,8 +29,12 @@ class ThreadPool {
   // Between variables that different threads write: cores fetch lines in pairs.
   static constexpr size_t kApart = 128;
 
+  // Longer than the gap between two steps of a busy server, since waking takes tens of
+  // microseconds.
+  static constexpr std::chrono::microseconds kSpinTime{500};
+
   // `threads` counts the caller. Throws an Error if they cannot be started.
-  explicit ThreadPool(int threads);
+  explicit ThreadPool(int threads, std::chrono::microseconds spin_time = kSpinTime);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -66,6 +71,7 @@ class ThreadPool {
   void Work(int thread);
   void Stop();
 
+  std::chrono::microseconds spin_time_;
   std::vector<Share> shares_;
   std::vector<std::thread> workers_;
 

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "common/error.h"
+#include "kernels/cuda/elastic_buffer.h"
 #include "kernels/cuda/ops.h"
 
 namespace sluice::cuda {
@@ -19,13 +20,24 @@ template <class Handle, auto kDestroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,
                               decltype([](Handle handle) { kDestroy(handle); })>;
 
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+
+Stream CreateStream() {
+  cudaStream_t stream = nullptr;
+  Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return Stream(stream);
+}
+
+Event CreateEvent() {
+  cudaEvent_t event = nullptr;
+  Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return Event(event);
+}
+
 class CudaFence : public Fence {
  public:
-  explicit CudaFence(cudaStream_t stream) : stream_(stream) {
-    cudaEvent_t event = nullptr;
-    Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-    event_.reset(event);
-  }
+  explicit CudaFence(cudaStream_t stream) : stream_(stream), event_(CreateEvent()) {}
 
   void Place() override { Check(cudaEventRecord(event_.get(), stream_), "recording an event"); }
   bool Reached() override {
@@ -37,7 +49,7 @@ class CudaFence : public Fence {
 
  private:
   cudaStream_t stream_;
-  Owned<cudaEvent_t, cudaEventDestroy> event_;
+  Event event_;
 };
 
 class CudaBackend final : public Backend {
@@ -51,8 +63,9 @@ class CudaBackend final : public Backend {
           "Sluice needs 8.0 or newer, and a build on this machine",
           properties_.name, properties_.major, properties_.minor, SLUICE_CUDA_ARCHITECTURES);
     }
-    Check(cudaStreamCreateWithFlags(&queue_.stream, cudaStreamNonBlocking), "creating a stream");
-    stream_.reset(queue_.stream);
+    queue_.stream = (stream_ = CreateStream()).get();
+    queue_.side_stream = (side_stream_ = CreateStream()).get();
+    queue_.side_event = (side_event_ = CreateEvent()).get();
     if (cublasLtCreate(&queue_.blas) != CUBLAS_STATUS_SUCCESS)
       throw Error("cuBLASLt does not start");
     blas_.reset(queue_.blas);
@@ -102,6 +115,22 @@ class CudaBackend final : public Backend {
           FormatBytes(bytes), Describe(), FormatBytes(Memory().available));
     }
     return {static_cast<std::byte*>(memory), [](std::byte* bytes) { cudaFree(bytes); }};
+  }
+
+  std::unique_ptr<ElasticBuffer> Reserve(size_t bytes, size_t chunk_bytes) override {
+    return ReserveAddresses(gpu_, bytes, chunk_bytes);
+  }
+  size_t least_chunk_bytes() const override { return kMappingBytes; }
+
+  Buffer Pin(std::byte* memory, size_t bytes) override {
+    Check(cudaSetDevice(gpu_), "opening the GPU");
+    if (cudaHostRegister(memory, bytes, cudaHostRegisterMapped) != cudaSuccess) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    void* mapped = nullptr;
+    Check(cudaHostGetDevicePointer(&mapped, memory, 0), "mapping host memory");
+    return {static_cast<std::byte*>(mapped), [memory](std::byte*) { cudaHostUnregister(memory); }};
   }
 
   Buffer AllocateStaging(size_t bytes) override {
@@ -164,7 +193,9 @@ class CudaBackend final : public Backend {
   int gpu_;
   cudaDeviceProp properties_{};
   Queue queue_;
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  Stream stream_;
+  Stream side_stream_;
+  Event side_event_;
   Owned<cublasLtHandle_t, cublasLtDestroy> blas_;
   Buffer counters_;
   std::unordered_map<uint64_t, Graph> graphs_;

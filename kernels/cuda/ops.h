@@ -14,6 +14,8 @@ void Run(const Queue& queue, const AttentionOp& op, Scratch scratch);
 void Run(const Queue& queue, const DeltaNetOp& op, Scratch scratch);
 void Run(const Queue& queue, const RouteOp& op, Scratch scratch);
 void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch);
+void Run(const Queue& queue, const PlaceOp& op, Scratch scratch);
+void Run(const Queue& queue, const JoinOp& op, Scratch scratch);
 void Run(const Queue& queue, const SampleOp& op, Scratch scratch);
 
 size_t ScratchBytes(const Queue& queue, const LinearOp& op);
@@ -25,6 +27,8 @@ size_t ScratchBytes(const Queue& queue, const SampleOp& op);
 inline size_t ScratchBytes(const Queue&, const EmbedOp&) { return 0; }
 inline size_t ScratchBytes(const Queue&, const GatherOp&) { return 0; }
 inline size_t ScratchBytes(const Queue&, const RouteOp&) { return 0; }
+inline size_t ScratchBytes(const Queue&, const PlaceOp&) { return 0; }
+inline size_t ScratchBytes(const Queue&, const JoinOp&) { return 0; }
 
 bool QuantisesInput(const Queue& queue, const LinearOp& op);
 

@@ -16,6 +16,8 @@ struct Queue {
   static constexpr int kNumCounters = 1 << 20;
 
   cudaStream_t stream = nullptr;
+  cudaStream_t side_stream = nullptr;  // For prefetching experts.
+  cudaEvent_t side_event = nullptr;
   cublasLtContext* blas = nullptr;
   int num_multiprocessors = 0;
   bool dependent_launch = false;  // Whether a kernel may start before the one ahead of it ends.

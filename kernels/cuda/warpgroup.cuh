@@ -34,16 +34,19 @@ __device__ void AwaitProducts() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-// Keeps the compiler from moving the uses of these registers across this point.
+// Keeps the compiler from moving the uses of these registers across this point. A loop over
+// references would put them in local memory.
 template <int kCount>
-__device__ void Pin(float4 (&sums)[kCount]) {
+__device__ void Hold(float4 (&c)[kCount]) {
 #pragma unroll
-  for (float4& s : sums) asm volatile("" : "+f"(s.x), "+f"(s.y), "+f"(s.z), "+f"(s.w)::"memory");
+  for (int i = 0; i < kCount; ++i)
+    asm volatile("" : "+f"(c[i].x), "+f"(c[i].y), "+f"(c[i].z), "+f"(c[i].w)::"memory");
 }
 template <int kCount>
-__device__ void Pin(uint4 (&operands)[kCount]) {
+__device__ void Hold(uint4 (&a)[kCount]) {
 #pragma unroll
-  for (uint4& a : operands) asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
+  for (int i = 0; i < kCount; ++i)
+    asm volatile("" : "+r"(a[i].x), "+r"(a[i].y), "+r"(a[i].z), "+r"(a[i].w)::"memory");
 }
 
 #define SLUICE_SUMS_1(i) "+f"(c[i].x), "+f"(c[i].y), "+f"(c[i].z), "+f"(c[i].w)

@@ -60,20 +60,6 @@ __device__ inline uint64_t Further(uint64_t operand, uint32_t bytes) {
   return operand >> 32 << 32 | (static_cast<uint32_t>(operand) + (bytes >> 4));
 }
 
-// Like Pin, whose loop over a range is unrolled too late here to keep the arrays in registers.
-template <int kCount>
-__device__ void Hold(float4 (&c)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i)
-    asm volatile("" : "+f"(c[i].x), "+f"(c[i].y), "+f"(c[i].z), "+f"(c[i].w)::"memory");
-}
-template <int kCount>
-__device__ void Hold(uint4 (&a)[kCount]) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i)
-    asm volatile("" : "+r"(a[i].x), "+r"(a[i].y), "+r"(a[i].z), "+r"(a[i].w)::"memory");
-}
-
 #define SLUICE_SUMS_1(i) "+f"(c[i].x), "+f"(c[i].y), "+f"(c[i].z), "+f"(c[i].w)
 #define SLUICE_SUMS_2(i) SLUICE_SUMS_1(i), SLUICE_SUMS_1(i + 1)
 #define SLUICE_SUMS_8(i) \

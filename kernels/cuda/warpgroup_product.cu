@@ -89,8 +89,8 @@ class Pipeline {
           Multiply(stages_[turn % kStages], half, stages_[(turn + kStagesAhead) % kStages]);
       }
       AwaitProducts<0>();
-      Pin(sums_[0]);
-      Pin(sums_[1]);
+      Hold(sums_[0]);
+      Hold(sums_[1]);
       Store(slab);
     }
     AwaitCopies<0>();
@@ -208,7 +208,7 @@ class Pipeline {
         operands_[m][2 * piece] = {upper.x, lower.x, upper.y, lower.y};
         operands_[m][2 * piece + 1] = {upper.z, lower.z, upper.w, lower.w};
       }
-      Pin(operands_[m]);
+      Hold(operands_[m]);
       BeginProducts();
 #pragma unroll
       for (int i = 0; i < 4; ++i) WarpgroupMma<kTiles>(sums_[m], operands_[m][i], inputs + 2 * i);

@@ -35,6 +35,11 @@ class FaultyBackend final : public Backend {
   MemoryInfo Memory() const override { return real_->Memory(); }
   double MeasureBandwidth() override { return real_->MeasureBandwidth(); }
   Buffer Allocate(size_t bytes) override { return real_->Allocate(bytes); }
+  std::unique_ptr<ElasticBuffer> Reserve(size_t bytes, size_t chunk_bytes) override {
+    return real_->Reserve(bytes, chunk_bytes);
+  }
+  size_t least_chunk_bytes() const override { return real_->least_chunk_bytes(); }
+  Buffer Pin(std::byte* memory, size_t bytes) override { return real_->Pin(memory, bytes); }
   Buffer AllocateStaging(size_t bytes) override { return real_->AllocateStaging(bytes); }
   void Copy(void* to, const void* from, size_t bytes) override { real_->Copy(to, from, bytes); }
   void Upload(void* to, const void* from, size_t bytes) override { real_->Upload(to, from, bytes); }

@@ -30,6 +30,11 @@ class FakeGpu final : public Backend {
   MemoryInfo Memory() const override { return {.total = 1'000'000'000, .available = 900'000'000}; }
   double MeasureBandwidth() override { return 123e9; }
   Buffer Allocate(size_t bytes) override { return Device().Allocate(bytes); }
+  std::unique_ptr<ElasticBuffer> Reserve(size_t bytes, size_t chunk_bytes) override {
+    return Device().Reserve(bytes, chunk_bytes);
+  }
+  size_t least_chunk_bytes() const override { return Device().least_chunk_bytes(); }
+  Buffer Pin(std::byte* memory, size_t bytes) override { return Device().Pin(memory, bytes); }
   Buffer AllocateStaging(size_t bytes) override { return Device().AllocateStaging(bytes); }
   void Copy(void* to, const void* from, size_t bytes) override { Device().Copy(to, from, bytes); }
   void Upload(void* to, const void* from, size_t bytes) override { Copy(to, from, bytes); }

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/layers/layer.h"
+#include "proto/control.pb.h"
+
+namespace sluice {
+
+// The device memory of one cache group. Block 0 is spare, for steps whose results nobody reads, so
+// the scheduler's block i is block i + 1 here.
+class BlockMemory {
+ public:
+  // Of a large part. Mapping has a cost for each chunk, and a part wastes half of one.
+  static constexpr size_t kMostChunks = 256;
+
+  // An elastic group starts with the spare block alone.
+  BlockMemory(const CacheLayout& layout, const proto::CacheGroup& group, Backend& backend);
+
+  // What it takes when it holds `size` of the scheduler's blocks.
+  static size_t BytesFor(const CacheLayout& layout, const proto::CacheGroup& group,
+                         const Backend& backend, size_t size);
+  size_t BytesFor(size_t size) const { return BytesFor(layout_, group_, backend_, size); }
+  size_t bytes() const { return BytesFor(size_); }
+  size_t size() const { return size_; }
+
+  const CachePool& pool() const { return pool_; }
+  // No queued work may use the blocks that go.
+  void Resize(size_t size);
+  // Queues a copy of consecutive blocks, by the scheduler's numbers.
+  void Copy(int from, int to, int count);
+
+ private:
+  CacheLayout layout_;
+  proto::CacheGroup group_;
+  Backend& backend_;
+  size_t size_;
+  Buffer fixed_;
+  std::vector<std::unique_ptr<ElasticBuffer>> elastic_;  // One for each part.
+  CachePool pool_;
+};
+
+}  // namespace sluice

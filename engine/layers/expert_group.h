@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "engine/layers/layer.h"
+
+namespace sluice {
+
+// Experts with one layout, which one op computes: among the weights, or through the cache.
+class ExpertGroup {
+ public:
+  // `op` has the norm, the limit and the number of choices among the routed experts. `shared` is
+  // empty, or one that every token also chooses, and which stays among the weights.
+  ExpertGroup(ModelSource& source, const ExpertsOp& op, std::span<const StoredExpert> routed,
+              std::span<const StoredExpert> shared);
+  // A shared expert by itself, whose number is `number`.
+  ExpertGroup(ModelSource& source, const ExpertsOp& op, const StoredExpert& shared, int number);
+
+  int num_choices() const { return op_.num_choices; }
+  void Forward(const Pass& pass, Activations input, const ExpertChoice* choices, int choice_stride,
+               Activations output) const;
+
+ private:
+  ExpertsOp op_;
+  std::optional<PlaceOp> place_;
+};
+
+}  // namespace sluice

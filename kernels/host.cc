@@ -1,0 +1,23 @@
+#include "kernels/host.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/machine.h"
+
+namespace sluice {
+
+MemoryInfo HostMemory() { return UsableMemory(); }
+
+Buffer AllocateOnHost(size_t bytes) { return MapMemory(bytes); }
+
+std::unique_ptr<Backend> OpenHelpingCpu(int threads) {
+  // One for the rank's loop, and one for the frontend and the tokenizer.
+  constexpr int kOtherCores = 2;
+  // Longer than the gap between two trials of a CPU that was found slow only for being asleep.
+  constexpr std::chrono::milliseconds kSpinTime(50);
+  return CreateCpuBackend(threads > 0 ? threads : std::max(ThreadCount(0) - kOtherCores, 1),
+                          BestInstructionSet(), kSpinTime);
+}
+
+}  // namespace sluice

@@ -1,0 +1,20 @@
+// What the host offers a model that runs on another device.
+#pragma once
+
+#include <memory>
+
+#include "kernels/backend.h"
+
+namespace sluice {
+
+// Within the limits of the cgroup.
+MemoryInfo HostMemory();
+
+// It takes memory only where it is touched, on huge pages if the system has them.
+Buffer AllocateOnHost(size_t bytes);
+
+// A CPU back end for work that comes in bursts and must start at once: its threads are slow to
+// sleep. With 0 threads, it takes all cores but those that the server's other threads need.
+std::unique_ptr<Backend> OpenHelpingCpu(int threads);
+
+}  // namespace sluice
