@@ -1,5 +1,5 @@
-// ExpertsOp. With more than a few tokens, choices are sorted by expert and go through two tiled
-// products, so that an expert is read once for many tokens.
+// ExpertsOp. With more than a few tokens, choices are sorted by expert and go through two products,
+// streamed or tiled, so that an expert is read once for many tokens.
 
 #include <algorithm>
 #include <cub/block/block_scan.cuh>
@@ -21,7 +21,8 @@ struct Buffers {
     outputs = scratch.Take<Bf16>(choices * op.input.cols);
     sorted_tokens = scratch.Take<int>(choices);
     sorted_choices = scratch.Take<int>(choices);
-    tiles = scratch.Take<ExpertTile>(choices / kMinTileTokens + op.num_experts);
+    tiles = scratch.Take<ExpertTile>(choices / SortedStream::kTokens + op.num_experts);
+    num_tiles = scratch.Take<int>(1);
   }
 
   Bf16* inner;
@@ -30,6 +31,7 @@ struct Buffers {
   int* sorted_tokens;
   int* sorted_choices;
   ExpertTile* tiles;
+  int* num_tiles;
 };
 
 // One block, with a thread for each expert. The order within an expert varies from run to run, but
@@ -80,6 +82,7 @@ __global__ void __launch_bounds__(kMaxExperts)
     buffers.tiles[tile++] = {record, first + done, min(tile_tokens, count - done)};
   }
   for (int i = num_tiles + threadIdx.x; i < max_tiles; i += kMaxExperts) buffers.tiles[i] = {};
+  if (threadIdx.x == 0) *buffers.num_tiles = num_tiles;
 }
 
 // A thread takes four columns of one token.
@@ -99,7 +102,7 @@ __global__ void AddChoices(ExpertsOp op, const Bf16* outputs) {
   output = sum;
 }
 
-void RunSorted(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) {
+void RunTiled(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) {
   const int choices = op.input.rows * op.num_choices;
   const TileShape shape =
       TileShapeFor(queue, std::min(2 * choices / op.num_experts, op.input.rows));
@@ -128,9 +131,6 @@ void RunSorted(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) 
                           .record_offset = op.down_offset(),
                           .output_rows = buffers.sorted_choices,
                           .bias_offset = op.biased ? op.down_bias_offset() : 0});
-  constexpr int kThreads = 256;
-  Launch(queue, AddChoices, {dim3(op.input.rows, CeilDiv(op.input.cols, 4 * kThreads)), kThreads},
-         op, buffers.outputs);
 }
 
 }  // namespace
@@ -139,11 +139,18 @@ size_t ScratchBytes(const Queue&, const ExpertsOp& op) { return MeasureScratch<B
 
 void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch) {
   const Buffers buffers(op, scratch);
-  if (CanStream(op)) {
-    RunStreamedExperts(queue, op, buffers.inner);
+  if (CanStream(op)) return RunStreamedExperts(queue, op, buffers.inner);
+  if (CanStreamSorted(op)) {
+    Launch(queue, SortChoices, {1, kMaxExperts}, op, buffers, SortedStream::kTokens, 0);
+    Run(queue, op,
+        SortedStream{buffers.tiles, buffers.num_tiles, buffers.sorted_tokens,
+                     buffers.sorted_choices, buffers.inner, buffers.outputs});
   } else {
-    RunSorted(queue, op, buffers);
+    RunTiled(queue, op, buffers);
   }
+  constexpr int kThreads = 256;
+  Launch(queue, AddChoices, {dim3(op.input.rows, CeilDiv(op.input.cols, 4 * kThreads)), kThreads},
+         op, buffers.outputs);
 }
 
 }  // namespace sluice::cuda

@@ -1,5 +1,6 @@
 // Each choice streams its expert's weights: one kernel does the norm, the gate and the up
-// projection, and one the down projection and the sum.
+// projection, and one the down projection and the sum. With more tokens, many choices
+// share an expert, so they are sorted first, and each expert is streamed once.
 
 #include "kernels/cuda/streamed_experts.h"
 #include "kernels/cuda/tile_stream.cuh"
@@ -7,7 +8,9 @@
 namespace sluice::cuda {
 namespace {
 
-constexpr int kMaxTokens = 4;
+constexpr int kMaxTokens = 3;
+// The mean of an expert's tokens, above which too many experts have several tiles.
+constexpr int kMaxSortedTokens = 2;
 
 __device__ const float* BiasesOf(const std::byte* record, size_t offset) {
   return reinterpret_cast<const float*>(record + offset);
@@ -111,7 +114,87 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
   }
 }
 
+// The blocks share the weight's tiles for all tiles of tokens, laid end to end.
+template <class Format>
+__global__ void __launch_bounds__(kStreamThreads, 1)
+    StreamSorted(const __grid_constant__ ExpertsOp op, SortedStream sorted, bool gated) {
+  extern __shared__ uint4 shared[];
+  __shared__ int input_rows[SortedStream::kTokens];
+  __shared__ int output_rows[SortedStream::kTokens];
+  Weight weight = gated ? op.gate_up : op.down;
+  const int weight_tiles = CeilDiv(weight.rows, kTileRows);
+  const int shift = gated ? 3 : 4;  // The outputs of a tile, as a power of two.
+  const int output_cols = gated ? op.down.cols : op.down.rows;
+  Bf16* output = static_cast<Bf16*>(gated ? sorted.inner : sorted.outputs);
+  float* partials = reinterpret_cast<float*>(shared) +
+                    StagedInputs::Bytes(SortedStream::kTokens, weight.cols) / 4;
+  if (gated && blockIdx.x == 0) PrefetchFloats(op.norm.scale, weight.cols);
+  AwaitEarlierKernels();
+  LetNextKernelStart();
+
+  const TileRange range(*sorted.num_tiles * weight_tiles, blockIdx.x, gridDim.x);
+  for (int at = range.first, size = 0; at < range.first + range.size; at += size) {
+    const ExpertTile expert = sorted.tiles[at / weight_tiles];
+    const int first = at % weight_tiles;
+    size = min(min(weight_tiles - first, range.first + range.size - at), MostTiles(expert.count));
+    const int entry = expert.first + min(static_cast<int>(threadIdx.x), expert.count - 1);
+    const int other_row = (gated ? sorted.tokens : sorted.choices)[entry];
+    weight.data = expert.record + (gated ? 0 : op.down_offset());
+    const auto tiles = [&](int i) { return StreamedTile{weight, first + i, gated, 0}; };
+    TileStream<Format, 1, decltype(tiles)> stream(tiles, size, weight.cols, expert.count, partials);
+    stream.Begin();
+    __syncthreads();
+    if (threadIdx.x < expert.count) {
+      input_rows[threadIdx.x] = gated ? other_row : entry;
+      output_rows[threadIdx.x] = gated ? entry : other_row;
+    }
+    __syncthreads();
+    StagedInputs inputs(shared, expert.count, weight.cols);
+    inputs.Fill<Format>(gated ? op.input.data : sorted.inner, gated ? op.norm : RmsNorm{},
+                        input_rows);
+    __syncthreads();
+    stream.Multiply(inputs);
+
+    const float* biases =
+        BiasesOf(expert.record, gated ? op.gate_up_bias_offset() : op.down_bias_offset());
+    for (int i = threadIdx.x; i < (size << shift) * expert.count; i += kStreamThreads) {
+      const int token = i / (size << shift);
+      const int offset = i - token * (size << shift);
+      const int tile = offset >> shift;
+      const int col = (first << shift) + offset;
+      if (col >= output_cols) continue;
+      const float inverse = gated ? inputs.InverseRms(token, op.norm) : 1;
+      const auto result = [&](int row) {
+        return stream.Sum(tile, token, row) * inverse +
+               (op.biased ? biases[RowOfTile(weight, first + tile, row, gated)] : 0);
+      };
+      const int row = offset - (tile << shift);
+      output[static_cast<size_t>(output_rows[token]) * output_cols + col] =
+          gated ? Activate(result(row), result(row + 8), op.limit) : result(row);
+    }
+  }
+}
+
 }  // namespace
+
+bool CanStreamSorted(const ExpertsOp& op) {
+  return (op.input.rows <= SortedStream::kTokens ||
+          op.input.rows * op.num_choices <= kMaxSortedTokens * op.num_experts) &&
+         StagedInputs::Bytes(SortedStream::kTokens, std::max(op.input.cols, op.down.cols)) <=
+             StagedInputs::kMaxBytes;
+}
+
+void Run(const Queue& queue, const ExpertsOp& op, const SortedStream& sorted) {
+  WithFormat(op.gate_up.format, [&]<class Format>(Format) {
+    for (const bool gated : {true, false}) {
+      const size_t bytes =
+          StagedInputs::Bytes(SortedStream::kTokens, gated ? op.input.cols : op.down.cols) +
+          PartialBytes(MostTiles(1), 1);
+      Launch(queue, StreamSorted<Format>, {queue.num_multiprocessors, kStreamThreads, bytes}, op,
+             sorted, gated);
+    }
+  });
+}
 
 bool CanStream(const ExpertsOp& op) {
   return op.input.rows <= kMaxTokens &&

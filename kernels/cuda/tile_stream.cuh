@@ -45,11 +45,12 @@ class StagedInputs {
   __device__ StagedInputs(uint4* memory, int rows, int cols)
       : pieces_(memory), rows_(rows), cols_(cols) {}
 
-  // The input is FP32 with a norm, and else BF16. The caller synchronises the block.
+  // The input is FP32 with a norm, and else BF16. Its rows are `input_rows`, or the first ones. The
+  // caller synchronises the block.
   template <class Format>
-  __device__ void Fill(const void* input, const RmsNorm& norm) {
+  __device__ void Fill(const void* input, const RmsNorm& norm, const int* input_rows = nullptr) {
     if (norm.scale != nullptr) {
-      ForEachPiece<Format, true>([&](int at, int col) {
+      ForEachPiece<Format, true>(input_rows, [&](int at, int col) {
         const float* x = static_cast<const float*>(input) + at;
         const float4 low = col < cols_ ? As<float4>(x) : float4{};
         const float4 high = col < cols_ ? As<float4>(x + 4) : float4{};
@@ -58,7 +59,7 @@ class StagedInputs {
         return Loaded{piece, Dot(low, low) + Dot(high, high)};
       });
     } else {
-      ForEachPiece<Format, false>([&](int at, int col) {
+      ForEachPiece<Format, false>(input_rows, [&](int at, int col) {
         return Loaded{col < cols_ ? As<uint4>(static_cast<const Bf16*>(input) + at) : uint4{}};
       });
     }
@@ -87,7 +88,7 @@ class StagedInputs {
   }
 
   template <class Format, bool kNormed, class Load>
-  __device__ void ForEachPiece(Load load) {
+  __device__ void ForEachPiece(const int* input_rows, Load load) {
     constexpr int kPieces = Format::kPieces;
     constexpr int kAtOnce = kNormed ? 2 : 4;
     const int runs = RunsOf(cols_);
@@ -100,7 +101,8 @@ class StagedInputs {
         const int run = base + i * kStreamWarps;
         const int row = rows_ == 1 ? 0 : run / runs;
         const int col = 8 * ((run - row * runs) * kWarpSize + Lane());
-        if (run < rows_ * runs) loaded[i] = load(row * cols_ + col, col);
+        if (run < rows_ * runs)
+          loaded[i] = load((input_rows != nullptr ? input_rows[row] : row) * cols_ + col, col);
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
@@ -131,11 +133,15 @@ __host__ __device__ constexpr size_t PartialBytes(int tiles, int tokens) {
   return (tiles + kStreamWarps) * tokens * kTileRows * sizeof(float);
 }
 
+__host__ __device__ constexpr int MostTiles(int tokens) {
+  constexpr int kMaxPartialBytes = 28 << 10;
+  return kMaxPartialBytes / (tokens * kTileRows * 4) - kStreamWarps;
+}
+
 // How many blocks share `tiles`: `wanted`, or a multiple if each could not hold its sums, less
 // those that would not lower the largest share. A tile counts `copies` times.
 inline int BlocksFor(int tiles, int wanted, int tokens, int copies = 1) {
-  constexpr int kMaxPartialBytes = 28 << 10;
-  const int most = (kMaxPartialBytes / (tokens * kTileRows * 4) - kStreamWarps) / copies;
+  const int most = MostTiles(tokens) / copies;
   return CeilDiv(tiles, CeilDiv(tiles, CeilDiv(tiles, most * wanted) * wanted));
 }
 

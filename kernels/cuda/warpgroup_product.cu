@@ -16,9 +16,8 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kLaneRows = 4;
-constexpr int kStages = 4;
-// A stage is still being multiplied when the next one begins, so two are free to fill.
-constexpr int kStagesAhead = kStages - 2;
+constexpr int kStages = 3;
+constexpr int kStagesAhead = kStages - 1;
 
 // Also the rows of a slab. Few tokens come with little work, which small blocks spread better.
 template <int kTokens>
@@ -82,13 +81,8 @@ class Pipeline {
         AwaitCopies<kStagesAhead - 1>();
         PublishOperands();
         __syncthreads();
-        Read(stages_[turn % kStages]);
-        // Unrolled, the compiler would make each product wait for the one before.
-#pragma unroll 1
-        for (int half = 0; half < kStageCols<Format> / 64; ++half)
-          Multiply(stages_[turn % kStages], half, stages_[(turn + kStagesAhead) % kStages]);
+        Multiply(stages_[turn % kStages], stages_[(turn + kStagesAhead) % kStages]);
       }
-      AwaitProducts<0>();
       Hold(sums_[0]);
       Hold(sums_[1]);
       Store(slab);
@@ -182,47 +176,39 @@ class Pipeline {
     for (int i = 0; i < 2 * kTiles; ++i) sums_[i % 2][i / 2] = {};
   }
 
-  // All at once, since later reads would queue behind the next copies.
-  __device__ void Read(const MyStage& stage) {
+  // No product is left running at the end: across a loop's back edge, the compiler does not keep
+  // other values out of the registers that one still reads.
+  __device__ void Multiply(const MyStage& stage, MyStage& free) {
+    PackedChunk chunks[MyStage::kChunks][kLaneRows];
 #pragma unroll
-    for (int i = 0; i < kLaneRows; ++i) {
-#pragma unroll
-      for (int chunk = 0; chunk < MyStage::kChunks; ++chunk)
-        chunks_[chunk][i] = {stage.weights[chunk][i][threadIdx.x], scales_[0][i]};
+    for (int i = 0; i < MyStage::kChunks * kLaneRows; ++i) {
+      const int row = i % kLaneRows;
+      chunks[i / kLaneRows][row] = {stage.weights[i / kLaneRows][row][threadIdx.x],
+                                    scales_[0][row]};
     }
-  }
-
-  __device__ uint4 Decode(int i, int piece) const {
-    return Format::Decode(chunks_[piece / Format::kPieces][i], piece % Format::kPieces);
-  }
-
-  // Takes 64 of the stage's columns, which are two pieces.
-  __device__ void Multiply(const MyStage& stage, int half, MyStage& free) {
-    const uint64_t inputs = DescribeOperand(SharedAddress(stage.inputs[half]));
+    // A turn takes 64 columns, which are two pieces, of two of the lane's rows.
 #pragma unroll
-    for (int m = 0; m < 2; ++m) {
+    for (int turn = 0; turn < kStageCols<Format> / 32; ++turn) {
+      const int m = turn % 2;
+      uint4 operands[4];
 #pragma unroll
-      for (int piece = 0; piece < 2; ++piece) {
-        const uint4 upper = Decode(2 * m, piece);
-        const uint4 lower = Decode(2 * m + 1, piece);
-        operands_[m][2 * piece] = {upper.x, lower.x, upper.y, lower.y};
-        operands_[m][2 * piece + 1] = {upper.z, lower.z, upper.w, lower.w};
+      for (int i = 0; i < 2; ++i) {
+        const int piece = turn / 2 * 2 + i;
+        const PackedChunk* rows = chunks[piece / Format::kPieces];
+        const uint4 upper = Format::Decode(rows[2 * m], piece % Format::kPieces);
+        const uint4 lower = Format::Decode(rows[2 * m + 1], piece % Format::kPieces);
+        operands[2 * i] = {upper.x, lower.x, upper.y, lower.y};
+        operands[2 * i + 1] = {upper.z, lower.z, upper.w, lower.w};
       }
-      Hold(operands_[m]);
+      const uint64_t inputs = DescribeOperand(SharedAddress(stage.inputs[turn / 2]));
+      Hold(operands);
       BeginProducts();
 #pragma unroll
-      for (int i = 0; i < 4; ++i) WarpgroupMma<kTiles>(sums_[m], operands_[m][i], inputs + 2 * i);
+      for (int i = 0; i < 4; ++i) WarpgroupMma<kTiles>(sums_[m], operands[i], inputs + 2 * i);
       CommitProducts();
-      if (m == 0 && half == 0) Fetch(free);
-      AwaitProducts<1>();
     }
-    if constexpr (Format::kPieces == 4) {
-#pragma unroll
-      for (PackedChunk& chunk : chunks_[0]) {
-        chunk = {{chunk.data.z, chunk.data.w},
-                 chunk.scales >> 8 * (sizeof(typename Format::Scale) - 1)};
-      }
-    }
+    Fetch(free);
+    AwaitProducts<0>();
   }
 
   __device__ void Store(int slab) const {
@@ -265,8 +251,6 @@ class Pipeline {
   float row_scales_[kLaneRows];
   float biases_[kLaneRows];
   uint32_t scales_[kStagesAhead][kLaneRows] = {};  // They bypass shared memory.
-  PackedChunk chunks_[MyStage::kChunks][kLaneRows];
-  uint4 operands_[2][4];
   float4 sums_[2][kTiles];
 };
 
