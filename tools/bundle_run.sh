@@ -3,7 +3,7 @@
 #
 #   bundle/run [--logs FOLDER] [STAGE ...]      by default, every stage
 #
-#   kernels     every CPU and CUDA kernel against the reference
+#   kernels     every CPU and CUDA kernel against the reference, with and without Hopper's additions
 #   sanitizer   compute-sanitizer's memcheck, on the CUDA kernels' tests and on a served model
 #   models      log-probabilities, sampling and greedy text against transformers
 #   bench       speed on the GPU, with Qwen3-4B's shapes
@@ -35,7 +35,10 @@ run_pytest() {
   (cd "$bundle" && limited "$python" -m pytest -q --tb=short -p no:cacheprovider --device cuda "$@")
 }
 
-stage_kernels() { limited "$bundle/bin/kernels_test" --gtest_brief=1; }
+stage_kernels() {
+  limited "$bundle/bin/kernels_test" --gtest_brief=1 &&
+    SLUICE_PORTABLE_KERNELS=1 limited "$bundle/bin/kernels_test" --gtest_brief=1 --gtest_filter='*Cuda*'
+}
 
 stage_sanitizer() {
   local status=0

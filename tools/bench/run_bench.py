@@ -9,6 +9,7 @@ import time
 
 import serve_bench
 from bench_model import add_model_options, describe_model, model_folder
+from cpu_bench import measure_bandwidth
 from server import Server
 
 
@@ -36,6 +37,9 @@ def main() -> None:
             figures = asyncio.run(serve_bench.measure(server.port, cases))
         finally:
             print(server.log, file=sys.stderr)
+        experts = server.request("/v1/stats")[1]["experts"]
+    if experts and experts["strategy"] != "fused":
+        setup |= {"experts": experts, "host_memory": measure_bandwidth()}
     print(json.dumps(setup | {"ready_s": round(ready, 2)} | figures))
 
 
