@@ -275,6 +275,9 @@ void AddAttentionChecks(std::vector<KernelCheck>& checks) {
     add(name + "_Group8_LongChunk", hybrid(8, 1, type), {{2005, 19}});
   }
   add("Gated_Dim256_Group8_DecodeAt33000", hybrid(8, 1, KvType::kBF16), {{33000}});
+  // Enough queries that a GPU does not split the context, so that a block walks many key tiles.
+  add("LongWideChunk", {.group = 8, .kv_heads = 8}, {{1200, 260}});
+  add("Gated_Dim256_Group8_LongWideChunk", hybrid(8, 8, KvType::kBF16), {{380, 130}});
 
   add_batches("Sinks_Group3", {.group = 3, .dim = 72, .sinks = true});
   add_batches("Sinks_Gated_E4M3",

@@ -14,6 +14,7 @@ const std::vector<KernelCheck>& KernelChecks() {
     AddAttentionChecks(checks);
     AddDeltaNetChecks(checks);
     AddRouteChecks(checks);
+    AddPlaceChecks(checks);
     AddExpertsChecks(checks);
     AddSampleChecks(checks);
     return checks;
@@ -21,16 +22,21 @@ const std::vector<KernelCheck>& KernelChecks() {
   return table;
 }
 
-std::optional<std::string> FindFault(const KernelCheck& check, Backend& backend) {
+std::optional<std::string> FindFault(const KernelCheck& check, TrialMemory& memory) {
   uint64_t seed = 0;
   for (const char letter : check.name) seed = MixBits(seed + letter);
   try {
-    Trial trial(backend, seed);
+    Trial trial(memory, seed);
     check.body(trial);
   } catch (const Error& error) {
     return error.what();
   }
   return std::nullopt;
+}
+
+std::optional<std::string> FindFault(const KernelCheck& check, Backend& backend) {
+  TrialMemory memory(backend);
+  return FindFault(check, memory);
 }
 
 }  // namespace sluice

@@ -12,6 +12,7 @@ void AddLinearChecks(std::vector<KernelCheck>& checks);
 void AddAttentionChecks(std::vector<KernelCheck>& checks);
 void AddDeltaNetChecks(std::vector<KernelCheck>& checks);
 void AddRouteChecks(std::vector<KernelCheck>& checks);
+void AddPlaceChecks(std::vector<KernelCheck>& checks);
 void AddExpertsChecks(std::vector<KernelCheck>& checks);
 void AddSampleChecks(std::vector<KernelCheck>& checks);
 

@@ -144,6 +144,55 @@ void Add(std::vector<KernelCheck>& checks, const LinearCase& c) {
                     [c](Trial& trial) { CheckLinear(trial, c); }});
 }
 
+// A delta net's projections: the large one is stored as it says, and its gates are BF16.
+void CheckPair(Trial& trial, const LinearCase& large, int small_outputs) {
+  Random& random = trial.random();
+  const int tokens = large.tokens;
+  const int cols = large.cols;
+  const std::array cases = {large, LinearCase{kLogits, tokens, small_outputs, cols}};
+  Twin& input = trial.Add("input", MakeInput(random, large, tokens));
+  Twin& scale = trial.Add("norm", random.Bells(cols, 0.3F, 1));
+  std::array<LinearOp, 2> on_device;
+  std::array<Twin*, 2> outputs{};
+  for (size_t i = 0; i < cases.size(); ++i) {
+    const LinearCase& c = cases[i];
+    const std::string name = i == 0 ? "large" : "small";
+    const Weight shape = {nullptr, FormatOn(trial.backend(), c.stored), c.outputs, cols};
+    const FloatType type = c.form.fp32_output ? FloatType::kF32 : trial.native();
+    Twin& weight = trial.Add(name + " weight", MakeWeight(shape, random));
+    Twin& bias = trial.Add(name + " bias", random.Bells(c.form.bias ? c.outputs : 0));
+    outputs[i] = &trial.AddPoison(name + " output", SizeOf(type) * tokens * c.outputs);
+    const auto op = [&](Side side) {
+      return LinearOp{.input = {input.On(side), FloatType::kF32, tokens, cols},
+                      .norm = {scale.On<float>(side), kEpsilon},
+                      .weight = {weight.On(side), shape.format, c.outputs, cols},
+                      .bias = bias.On<float>(side),
+                      .output = {outputs[i]->On(side), type, tokens, c.outputs}};
+    };
+    on_device[i] = op(Side::kDevice);
+    reference::Run(op(Side::kReference), trial.backend().QuantisesInput(on_device[i]));
+  }
+  trial.RunOnDevice(LinearPairOp{on_device[0], on_device[1]});
+  for (size_t i = 0; i < cases.size(); ++i) {
+    ExpectClose(*outputs[i], on_device[i].output.type, {cases[i].outputs},
+                ToleranceOf(cases[i], trial.rounding()));
+  }
+}
+
+void AddPairs(std::vector<KernelCheck>& checks, WeightFormat format) {
+  const auto add = [&](int tokens, int outputs, int small_outputs, int cols) {
+    const LinearCase large = {kProjection, tokens, outputs, cols, format};
+    checks.push_back({fmt::format("LinearPair_{}_{}Tokens_{}And{}x{}", LabelOf(format), tokens,
+                                  outputs, small_outputs, cols),
+                      [=](Trial& trial) { CheckPair(trial, large, small_outputs); }});
+  };
+  for (const int tokens : {1, 8, 16, 40}) {
+    add(tokens, 136, 64, 2048);
+    // More tiles than a GPU has multiprocessors left.
+    add(tokens, 4360, 96, 256);
+  }
+}
+
 void AddQuantised(std::vector<KernelCheck>& checks, WeightFormat format) {
   const auto add = [&](const Form& form, int tokens, int outputs, int cols) {
     Add(checks, {form, tokens, outputs, cols, format});
@@ -245,6 +294,8 @@ void AddLinearChecks(std::vector<KernelCheck>& checks) {
   for (const WeightFormat format : kQuantisedFormats) AddQuantised(checks, format);
   AddMxfp4Widths(checks);
   AddWholeBlocks(checks);
+  AddPairs(checks, WeightFormat::kBF16);
+  for (const WeightFormat format : kQuantisedFormats) AddPairs(checks, format);
 }
 
 }  // namespace sluice

@@ -13,21 +13,14 @@ namespace {
 constexpr std::byte kPoison{0xFF};
 constexpr ptrdiff_t kGuardBytes = 1024;
 
-void CopyAndWait(Backend& backend, void* to, const void* from, size_t bytes) {
-  backend.Copy(to, from, bytes);
-  const std::unique_ptr<Fence> fence = backend.CreateFence();
-  fence->Place();
-  fence->Wait();
-}
-
 }  // namespace
 
-Twin::Twin(Backend& backend, std::string name, std::span<const std::byte> bytes)
-    : backend_(backend), name_(std::move(name)), host_(bytes.begin(), bytes.end()) {
+Twin::Twin(TrialMemory& memory, std::string name, std::span<const std::byte> bytes)
+    : backend_(memory.backend()), name_(std::move(name)), host_(bytes.begin(), bytes.end()) {
   std::vector<std::byte> guarded(bytes.size() + 2 * kGuardBytes, kPoison);
   std::ranges::copy(bytes, guarded.begin() + kGuardBytes);
-  device_ = backend.Allocate(guarded.size());
-  CopyAndWait(backend, device_.get(), guarded.data(), guarded.size());
+  device_ = memory.Take(guarded.size());
+  backend_.Copy(device_.get(), guarded.data(), guarded.size());
 }
 
 std::byte* Twin::DeviceData() const { return device_.get() + kGuardBytes; }
@@ -35,7 +28,7 @@ std::byte* Twin::DeviceData() const { return device_.get() + kGuardBytes; }
 void Twin::ReadInto(Side side, void* to) const {
   if (host_.empty()) return;
   if (side == Side::kDevice) {
-    CopyAndWait(backend_, to, DeviceData(), host_.size());
+    backend_.Copy(to, DeviceData(), host_.size());
   } else {
     std::memcpy(to, host_.data(), host_.size());
   }
@@ -50,7 +43,7 @@ std::vector<float> Twin::ReadFloats(Side side, FloatType type) const {
 void Twin::ExpectGuardsIntact() const {
   std::vector<std::byte> guard(kGuardBytes);
   for (const ptrdiff_t start : {-kGuardBytes, std::ssize(host_)}) {
-    CopyAndWait(backend_, guard.data(), DeviceData() + start, guard.size());
+    backend_.Copy(guard.data(), DeviceData() + start, guard.size());
     const auto hit = std::ranges::find_if(guard, [](std::byte byte) { return byte != kPoison; });
     if (hit != guard.end()) {
       throw Error("{} has {} bytes, but byte {} was written", name_, host_.size(),
@@ -76,6 +69,11 @@ Twin& Trial::AddPoison(std::string name, size_t bytes) {
 
 void Trial::RunOnDevice(const Op& op) {
   backend_.Run(op, AddPoison("scratch", backend_.ScratchBytes(op)).On<std::byte>(Side::kDevice));
+  backend_.Drain();
+  ExpectGuardsIntact();
+}
+
+void Trial::ExpectGuardsIntact() const {
   for (const Twin& twin : twins_) twin.ExpectGuardsIntact();
 }
 

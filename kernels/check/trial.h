@@ -11,6 +11,7 @@
 #include "kernels/backend.h"
 #include "kernels/check/compare.h"
 #include "kernels/check/random.h"
+#include "kernels/check/trial_memory.h"
 
 namespace sluice {
 
@@ -19,7 +20,7 @@ enum class Side : uint8_t { kReference, kDevice };
 // Bytes that the reference and the back end each have a copy of. Both start the same.
 class Twin {
  public:
-  Twin(Backend& backend, std::string name, std::span<const std::byte> bytes);
+  Twin(TrialMemory& memory, std::string name, std::span<const std::byte> bytes);
 
   const std::string& name() const { return name_; }
 
@@ -55,7 +56,8 @@ class Twin {
 // One run of one check.
 class Trial {
  public:
-  Trial(Backend& backend, uint64_t seed) : backend_(backend), random_(seed) {}
+  Trial(TrialMemory& memory, uint64_t seed)
+      : memory_(memory), backend_(memory.backend()), random_(seed) {}
 
   Backend& backend() { return backend_; }
   Random& random() { return random_; }
@@ -66,7 +68,7 @@ class Trial {
 
   template <class T>
   Twin& Add(std::string name, const std::vector<T>& values) {
-    return twins_.emplace_back(backend_, std::move(name), std::as_bytes(std::span(values)));
+    return twins_.emplace_back(memory_, std::move(name), std::as_bytes(std::span(values)));
   }
   Twin& AddFloats(std::string name, const std::vector<float>& values, FloatType type);
   // All bits set, which is a NaN in every float type.
@@ -74,8 +76,10 @@ class Trial {
 
   // Runs the op on the back end with poisoned scratch, and checks every array's guards.
   void RunOnDevice(const Op& op);
+  void ExpectGuardsIntact() const;
 
  private:
+  TrialMemory& memory_;
   Backend& backend_;
   Random random_;
   std::deque<Twin> twins_;

@@ -74,10 +74,11 @@ TEST_P(Family, MatchesTheReference) {
     GTEST_SKIP() << device.why_not;
   }
   const char* only = std::getenv("SLUICE_CHECK");
+  TrialMemory memory(*device.backend);
   for (const KernelCheck& check : KernelChecks()) {
     if (FamilyOf(check) != family) continue;
     if (only != nullptr && check.name.find(only) == std::string::npos) continue;
-    if (const auto fault = FindFault(check, *device.backend))
+    if (const auto fault = FindFault(check, memory))
       ADD_FAILURE() << check.name << ": " << *fault;
   }
 }
