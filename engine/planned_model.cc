@@ -104,9 +104,12 @@ PlannedModel::Attempt PlannedModel::Try(Offload offload) const {
 PlannedModel::Attempt PlannedModel::ChooseAttempt() const {
   const proto::MoeStrategy strategy = options_.moe_strategy();
   const bool caps_slots = options_.has_moe_cache_rate() || options_.has_moe_cache_size();
-  if (strategy == proto::MOE_FUSED && caps_slots)
+  if (strategy == proto::MOE_FUSED && caps_slots) {
     throw Error(
-        "--moe-strategy fused keeps every expert on the device: leave out the cache's size");
+        "--moe-strategy fused keeps every expert on the device: leave out {}, or choose another "
+        "strategy",
+        options_.has_moe_cache_size() ? "--moe-cache-size" : "--moe-cache-rate");
+  }
   if (caps_slots || (strategy != proto::MOE_AUTO && strategy != proto::MOE_FUSED)) {
     if (Attempt cached = Try(Offload::kExperts); cached.has_experts) return cached;
   }
