@@ -24,6 +24,12 @@ def facts(result, label):
     return [line.removeprefix(label).strip() for line in lines if line.startswith(label + "  ")]
 
 
+def in_bytes(text):
+    """Of a text that starts with a size, such as `1.5 MB`."""
+    number, unit = text.split()[:2]
+    return float(number) * 1000 ** ["B", "kB", "MB", "GB", "TB"].index(unit)
+
+
 def stand_in(name) -> Path:
     """A library from tests/tools/CMakeLists.txt."""
     return BUILD / "tests" / "tools" / f"lib{name}.so"
