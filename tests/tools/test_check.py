@@ -9,7 +9,9 @@ import struct
 
 import pytest
 import tiny_llama
-from command import facts, run, stand_in
+from command import facts, in_bytes, run, stand_in
+from gpt_oss import mxfp4_oracle
+from offloading import pools
 from recipes import quantised_oracle
 from server import Server
 
@@ -17,6 +19,12 @@ from server import Server
 @pytest.fixture
 def folder(tiny_model, tmp_path):
     return shutil.copytree(tiny_model, tmp_path / "model")
+
+
+@pytest.fixture(scope="module")
+def gpt_oss(tmp_path_factory):
+    """24 experts, of which a token chooses 4 in each of 2 layers."""
+    return mxfp4_oracle(tmp_path_factory.mktemp("gpt-oss")).folder
 
 
 def check(folder, *flags, **env):
@@ -29,8 +37,7 @@ def faults(result):
 
 
 def size(result, label):
-    number, unit = facts(result, label)[0].split()[:2]
-    return float(number) * 1000 ** ["B", "kB", "MB", "GB", "TB"].index(unit)
+    return in_bytes(facts(result, label)[0])
 
 
 def change(path, **changes):
@@ -166,3 +173,88 @@ def test_a_hybrids_plan_has_the_states_asked_for(tmp_path):
     assert re.search(r"B  37 of ", states[0])
     [fault] = faults(check(folder, "--state-cache-size", 5, "--max-running-requests", 4))
     assert "must be at least 6" in fault
+
+
+POOLS = ("workspace", "KV cache", "windows")
+
+
+def test_the_total_counts_the_windows_and_names_the_flag_that_caps_it(gpt_oss):
+    result = check(gpt_oss, "--gpu-memory", "100MB")
+    parts = [size(result, label) for label in ("weights", *POOLS)]
+    assert min(parts) > 1e6
+    assert size(result, "total") == pytest.approx(sum(parts), abs=0.25e6)
+    assert facts(result, "total")[0].endswith("of 100.0 MB at --gpu-memory 100.0 MB")
+    assert facts(result, "windows")[0].endswith("windows of 24")
+    assert "at most" not in result.stdout and "expert" not in result.stdout
+
+
+def test_with_room_the_total_is_the_sum_of_the_pools_and_the_slots(gpt_oss):
+    result = check(gpt_oss, "--moe-cache-rate", 0.5, "--kv-cache-tokens", 1000)
+    assert "12 of 24 experts" in facts(result, "expert slots")[0]
+    parts = [size(result, label) for label in ("weights", *POOLS, "expert slots")]
+    assert size(result, "total") == pytest.approx(sum(parts), abs=0.3e6)
+
+
+def test_pools_that_share_a_budget_are_the_ones_that_the_server_has(gpt_oss):
+    flags = ("--moe-strategy", "hybrid", "--gpu-memory", "11MB")
+    flags += ("--host-memory", "1MB", "--pinned-memory", "400kB")
+    result = check(gpt_oss, *flags)
+    maxima = (*POOLS, "expert slots")
+    assert all("at most" in facts(result, label)[0] for label in maxima)
+    assert sum(size(result, label) for label in maxima) > size(result, "pools together") + 0.2e6
+    parts = size(result, "weights") + size(result, "pools together")
+    assert size(result, "total") == 11e6 == pytest.approx(parts, abs=0.11e6)
+    assert size(result, "host memory") <= 1e6
+
+    with Server(gpt_oss, "--device", "cpu", *flags) as server:
+        served = pools(server)
+    experts = served["experts"]
+    assert min(experts["pinned"], experts["unpinned"], experts["in_file"]) > 0
+    on_host = experts["pinned"] + experts["unpinned"]
+    shown = {
+        "KV cache": f" {served['kv']['max']} tokens",
+        "windows": f" {served['window']['max']} tokens",
+        "expert slots": f" {experts['size']} of 24 experts",
+        "host memory": f" {on_host} experts, {experts['pinned']} of them pinned",
+        "only in files": f" {experts['in_file']} experts",
+    }
+    for label, text in shown.items():
+        assert text in facts(result, label)[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause", "cure"),
+    [
+        (
+            "--moe-strategy fused --moe-cache-size 8",
+            "--moe-strategy fused .*--moe-cache-size",
+            "--moe-strategy fused",
+        ),
+        (
+            "--moe-cache-size 3",
+            "--moe-cache-size is 3, but must be at least 4",
+            "--moe-cache-size 4",
+        ),
+        (
+            "--gpu-memory 5MB",
+            r"needs [\d.]+ MB for weights even with all it can on the host, [\d.]+ MB of workspace"
+            r".* has 5.0 MB to give at --gpu-memory 5.0 MB: raise .*--max-prefill-length",
+            "--gpu-memory 5MB --max-prefill-length 16 --max-running-requests 2",
+        ),
+        (
+            "--gpu-memory 4MB --max-prefill-length 4 --moe-strategy fused",
+            r"needs [\d.]+ MB for weights,.* has 4.0 MB .*Without --moe-strategy fused",
+            "--gpu-memory 4MB --max-prefill-length 4",
+        ),
+        (
+            "--moe-cache-size 4 --host-memory 10kB",
+            r"needs [\d.]+ kB of host memory, but there is 10.0 kB .*raise --host-memory",
+            "--moe-cache-size 4 --host-memory 100kB",
+        ),
+    ],
+    ids=["fused with a size", "below top-k", "device", "device when fused", "host"],
+)
+def test_a_refusal_gives_the_numbers_and_a_way_out_that_works(gpt_oss, flags, cause, cure):
+    [fault] = faults(check(gpt_oss, *flags.split()))
+    assert re.search(cause, fault)
+    assert check(gpt_oss, *cure.split()).returncode == 0

@@ -9,6 +9,7 @@
 
 #include "common/error.h"
 #include "common/logging.h"
+#include "engine/experts/expert_pool.h"
 #include "engine/planned_model.h"
 #include "tokenizer_worker/admission.h"
 #include "tokenizer_worker/model_text.h"
@@ -36,29 +37,64 @@ void PrintFact(std::string_view label, std::string_view text) {
   std::cout << fmt::format("{:<18}{}\n", label, text) << std::flush;
 }
 
-void PrintPlan(const MemoryPlan& plan, const MemoryInfo& memory, const EngineFlags& flags) {
+void PrintBytes(std::string_view label, size_t bytes, const std::string& note = "") {
+  PrintFact(label, fmt::format("{:>9}{}{}", FormatBytes(bytes), note.empty() ? "" : "  ", note));
+}
+
+void PrintCaches(const MemoryPlan& plan, const EngineFlags& flags, std::string_view bound) {
+  for (const proto::CacheGroup& group : plan.limits.cache_groups()) {
+    const uint64_t tokens = uint64_t{group.num_blocks()} * group.tokens_per_block();
+    if (group.retention() == proto::CacheGroup::EVERYTHING) {
+      PrintBytes(
+          "KV cache", plan.kv_bytes,
+          fmt::format("{}{} tokens in {}", bound, tokens, flags.fp8_kv_cache ? "FP8" : "BF16"));
+    } else if (group.retention() == proto::CacheGroup::WINDOW) {
+      PrintBytes("windows", plan.window_bytes,
+                 fmt::format("{}{} tokens, for windows of {}", bound, tokens, group.window()));
+    } else {
+      PrintBytes("recurrent states", plan.state_bytes,
+                 fmt::format("{}{} of {}", bound, group.num_blocks(),
+                             FormatBytes(group.bytes_per_block())));
+    }
+  }
+}
+
+void PrintHostExperts(const ExpertPlan& experts) {
+  PrintBytes("host memory", (experts.on_host + experts.file_buffers) * experts.slot_bytes,
+             fmt::format("{} experts, {} of them pinned{}", experts.on_host, experts.pinned,
+                         experts.file_buffers > 0
+                             ? fmt::format(", and {} buffers for the others", experts.file_buffers)
+                             : ""));
+  if (const int others = experts.num_experts - experts.on_host; others > 0) {
+    PrintBytes("only in files", others * experts.slot_bytes,
+               fmt::format("{} experts, read when they are needed and not in a slot", others));
+  }
+}
+
+void PrintPlan(const MemoryPlan& plan, const Backend& backend, const EngineFlags& flags) {
   const proto::ModelLimits& limits = plan.limits;
-  const auto print = [](std::string_view label, size_t bytes, const std::string& note = "") {
-    PrintFact(label, fmt::format("{:>9}{}{}", FormatBytes(bytes), note.empty() ? "" : "  ", note));
-  };
+  const MemoryInfo memory = backend.Memory();
   PrintFact("device", fmt::format("{}, with {} of {} free", limits.device(),
                                   FormatBytes(memory.available), FormatBytes(memory.total)));
-  print("weights", plan.weight_bytes);
-  print("workspace", plan.step_bytes,
-        fmt::format("steps of {} tokens and {} sequences", limits.max_step_tokens(),
-                    limits.max_sequences()));
-  const proto::CacheGroup& kv = limits.cache_groups(0);
-  print("KV cache", plan.kv_bytes,
-        fmt::format("{} tokens in {}", uint64_t{kv.num_blocks()} * kv.tokens_per_block(),
-                    flags.fp8_kv_cache ? "FP8" : "BF16"));
-  if (plan.state_bytes > 0) {
-    const proto::CacheGroup& states = limits.cache_groups(1);
-    print("recurrent states", plan.state_bytes,
-          fmt::format("{} of {}", states.num_blocks(), FormatBytes(states.bytes_per_block())));
+  const std::string_view bound = plan.experts ? "at most: " : "";
+  PrintBytes("weights", plan.weight_bytes, plan.experts ? "without the experts" : "");
+  PrintBytes("workspace", plan.step_bytes,
+             fmt::format("{}steps of {} tokens and {} sequences", bound, limits.max_step_tokens(),
+                         limits.max_sequences()));
+  PrintCaches(plan, flags, bound);
+  size_t pools = plan.step_bytes + plan.kv_bytes + plan.window_bytes + plan.state_bytes;
+  if (const auto& experts = plan.experts) {
+    const size_t slots = ExpertPool::BytesFor(experts->start_slots, experts->slot_bytes, backend);
+    PrintBytes("expert slots", slots,
+               fmt::format("{}{} of {} experts of {}, and never fewer than {}", bound,
+                           experts->start_slots, experts->num_experts,
+                           FormatBytes(experts->slot_bytes), experts->reserved_slots));
+    pools = std::min(pools + slots, plan.pool_bytes);
+    PrintBytes("pools together", pools, "at most: the slots borrow what the others do not use");
   }
-  print("total", plan.weight_bytes + plan.step_bytes + plan.kv_bytes + plan.state_bytes,
-        fmt::format("of {} at --memory-ratio {}", FormatBytes(plan.budget_bytes),
-                    flags.memory_ratio));
+  PrintBytes("total", plan.weight_bytes + pools,
+             fmt::format("of {} at {}", FormatBytes(plan.budget_bytes), plan.budget_flag));
+  if (plan.experts) PrintHostExperts(*plan.experts);
   PrintFact("context", limits.max_context() == limits.max_model_len()
                            ? fmt::format("{} tokens", limits.max_context())
                            : fmt::format("{} tokens of {}, as the KV cache holds no more",
@@ -120,7 +156,7 @@ int Run(const CheckCommand& command) {
   uint32_t vocab_size = kUnlimited;
   attempt([&] {
     const PlannedModel model(folder, ToEngineOptions(command.engine));
-    PrintPlan(model.plan(), model.backend().Memory(), command.engine);
+    PrintPlan(model.plan(), model.backend(), command.engine);
     vocab_size = model.plan().limits.vocab_size();
   });
   attempt([&] { CheckText(folder, vocab_size); });
