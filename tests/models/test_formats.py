@@ -1,6 +1,7 @@
 """Quantised checkpoints agree with transformers, which gets the dequantised weights."""
 
 from functools import partial
+from statistics import median
 
 import pytest
 from recipes import RECIPES, quantised_oracle
@@ -38,14 +39,21 @@ def test_a_wide_step_in_block_fp8_agrees_with_its_rounding_simulated(device, tmp
 @pytest.mark.parametrize("name", ["qwen-fp8-moe", "modelopt-mixed"])
 def test_an_fp8_kv_cache_agrees_with_its_rounding_simulated(name, device, tmp_path, report):
     oracle = quantised_oracle(name, tmp_path)
-    parities = {}
+    token_bytes, scored = {}, {}
     for dtype, flags in {"bf16": [], "fp8": ["--kv-cache-dtype", "fp8"]}.items():
         with serve(oracle.folder, device, *flags) as server:
-            replies = [reply for some in every_step_size(server).values() for reply in some]
+            workloads = every_step_size(server)
+            replies = [reply for some in workloads.values() for reply in some]
             history = max((reply.all_ids for reply in replies), key=len)
             replies.append(ask(server, completion(history + random_ids(30, seed=4), 30)))
+            kv = server.request("/v1/cache/status")[1]["pools"]["kv"]
         assert replies[-1].cached_tokens > 600
         simulated = [fp8_kv_cache] if flags else []
-        parities[dtype] = oracle.assert_parity(replies, *simulated)
-        report(f"{dtype} cache: {parities[dtype]}")
-    assert parities["fp8"].ours.median > 1.5 * parities["bf16"].ours.median, "the flag is ignored"
+        report(f"{dtype} cache: {oracle.assert_parity(replies, *simulated)}")
+        token_bytes[dtype] = kv["bytes"]["max"] / kv["max"]
+        [prompt] = workloads["scored prompt"]
+        scored[dtype] = [score.logprob for score in prompt.scores[:-1]]
+    assert token_bytes["fp8"] == token_bytes["bf16"] / 2
+    # The same prompt, alone in the same steps, so nothing else can tell the two runs apart.
+    changes = [abs(fp8 - bf16) for fp8, bf16 in zip(scored["fp8"], scored["bf16"], strict=True)]
+    assert median(changes) > 1e-3, "the flag is ignored"
