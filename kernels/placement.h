@@ -26,10 +26,12 @@ namespace sluice {
 // The eviction policy. Frequency alone holds on to experts that have gone out of use, and recency
 // alone scores nothing once a step uses more experts than there are slots.
 struct Popularity {
-  // The mean ages, in tokens, of what `often` and `lately` average.
-  static constexpr float kLongPast = 256;
-  static constexpr float kShortPast = 3;
-  static constexpr float kWeightOfLately = 0.05F;
+  // The mean ages, in tokens, of what `often` and `lately` average. In replays (eviction_test.cc),
+  // a long past of 256 gains under a point of hit rate while routing holds still, and loses 7 where
+  // it changes after 250 tokens.
+  static constexpr float kLongPast = 96;
+  static constexpr float kShortPast = 1;
+  static constexpr float kWeightOfLately = 0.25F;
   // A long prompt says little more about the reply than a short one.
   static constexpr float kMostTokensInAStep = 64;
 
@@ -40,7 +42,8 @@ struct Popularity {
         fast(weight / fminf(tokens_seen + weight, kShortPast + weight)) {}
 
   SLUICE_IN_TEAM void Update(CachedExpert& expert, int count) const {
-    const float share = static_cast<float>(count) * per_token;
+    // The floor keeps an unused expert's averages from becoming subnormal, which slows a CPU.
+    const float share = fmaxf(static_cast<float>(count) * per_token, 1e-20F);
     expert.often += slow * (share - expert.often);
     expert.lately += fast * (share - expert.lately);
   }

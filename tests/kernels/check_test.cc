@@ -269,6 +269,27 @@ TEST(KernelChecks, GiveEachOf256ExpertsFromOneTo300Tokens) {
   EXPECT_EQ(std::reduce(tokens.begin(), tokens.end()), 300 * 8);
 }
 
+TEST(KernelChecks, CatchAFetchThatStopsShortAndAJoinThatAddsNothing) {
+  EXPECT_THAT(
+      Verdict("Place_Fetch_20Slots", Before<PlaceOp>([](PlaceOp& op) { op.record_bytes -= 16; })),
+      HasSubstr("from byte 24"));
+  const auto fault = [](Backend& real, Op op, std::byte* scratch) {
+    if (auto* join = std::get_if<JoinOp>(&op)) join->output.rows = 0;
+    real.Run(op, scratch);
+  };
+  EXPECT_THAT(Verdict("Place_Join_Compute", fault), HasSubstr("output[0]"));
+}
+
+TEST(KernelChecks, CatchAFaultInEitherOfAPair) {
+  const std::string name = "LinearPair_FP8_8Tokens_136And64x2048";
+  EXPECT_THAT(
+      Verdict(name, Before<LinearPairOp>([](LinearPairOp& op) { op.large.bias = nullptr; })),
+      HasSubstr("large output["));
+  EXPECT_THAT(
+      Verdict(name, Before<LinearPairOp>([](LinearPairOp& op) { op.small.norm.epsilon = 0; })),
+      HasSubstr("small output["));
+}
+
 TEST(KernelChecks, CatchForgottenSinks) {
   const Fault fault = Before<AttentionOp>([](AttentionOp& op) { op.sinks = nullptr; });
   for (const char* name : {"Attention_Sinks_LongDecodes", "Attention_Sinks_Window128_Prefill"})

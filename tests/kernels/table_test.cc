@@ -78,8 +78,7 @@ TEST_P(Family, MatchesTheReference) {
   for (const KernelCheck& check : KernelChecks()) {
     if (FamilyOf(check) != family) continue;
     if (only != nullptr && check.name.find(only) == std::string::npos) continue;
-    if (const auto fault = FindFault(check, memory))
-      ADD_FAILURE() << check.name << ": " << *fault;
+    if (const auto fault = FindFault(check, memory)) ADD_FAILURE() << check.name << ": " << *fault;
   }
 }
 

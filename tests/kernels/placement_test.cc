@@ -1,0 +1,297 @@
+// The cache and the split, under a clock and a CPU that are simulated.
+#include "kernels/placement.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "kernels/check/checked_cache.h"
+#include "kernels/cpu/cpu_backend.h"
+
+namespace sluice {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr uint64_t kSecond = 1'000'000'000;
+constexpr uint64_t kFetchTime = 100'000;
+
+// A block's threads have no order, so this one makes the calls of a ForEach in a random one.
+struct FakeTeam {
+  void ForEach(int count, const auto& body) {
+    for (const int i : random.Permutation(count)) body(i);
+  }
+  void Once(const auto& body) { body(); }
+  uint64_t Least(int count, const auto& key) {
+    uint64_t least = ~uint64_t{0};
+    for (int i = 0; i < count; ++i) least = std::min(least, key(i));
+    return least;
+  }
+  static int Add(int& counter, int amount) { return (counter += amount) - amount; }
+  uint64_t Now() const { return now; }
+
+  void Post(uint32_t& flag, uint32_t value) {
+    flag = value;
+    posted_at = now;
+  }
+  // Each look takes time, the more the longer the wait has lasted.
+  template <class T>
+  T Peek(T& flag) {
+    now += 100 + (now - posted_at) / 256;
+    const uint64_t needed = cpu_time * mailbox->num_experts;
+    if (!stalled && mailbox->done != mailbox->posted && now >= posted_at + needed) {
+      mailbox->nanoseconds = static_cast<float>(needed);
+      mailbox->done = mailbox->posted;
+    }
+    return flag;
+  }
+
+  Mailbox* mailbox = nullptr;
+  uint64_t cpu_time = kFetchTime;  // For each expert.
+  bool stalled = false;
+  uint64_t now = kSecond;
+  uint64_t posted_at = 0;
+  Random random{7};
+};
+
+// Every layer that it places is verified: see CheckedCache.
+class Rig {
+ public:
+  explicit Rig(const CacheShape& shape, uint64_t seed = 1)
+      : trial_(memory_, seed), cache_(trial_, shape) {
+    team_.mailbox = cache_.cache().mailbox;
+  }
+
+  FakeTeam& team() { return team_; }
+  CheckedCache& cache() { return cache_; }
+  ExpertCacheState state() const { return cache_.ReadState(); }
+  const std::vector<int32_t>& owners() const { return cache_.tables().owners; }
+
+  void Place(int layer, const std::vector<int>& chosen, bool prefetches = false) {
+    PlaceOp op = cache_.Prepare(layer, chosen);
+    op.was_prefetched = prefetches && layer > 0;
+    op.prefetches_next = prefetches && layer + 1 < op.cache.num_layers;
+    PlacementScratch scratch;
+    std::memset(static_cast<void*>(&scratch), 0x55, sizeof(scratch));
+    Placement(op, team_, scratch).Run();
+    ExpertCacheState& state = *op.cache.state;
+    for (const auto [from, to] : std::span(op.cache.fetches, state.num_fetches))
+      std::memcpy(to, from, op.record_bytes);
+    for (const auto [from, to] : std::span(op.cache.prefetches, state.num_prefetches))
+      std::memcpy(to, from, op.cache.slot_bytes);
+    state.fetched_at = team_.now += kFetchTime * state.num_fetches;
+    cache_.Verify(op);
+  }
+
+  // False if the wait expired.
+  bool Join() { return state().job_size == 0 || AwaitJob(cache_.cache(), team_); }
+
+  // Of so many steps of one layer in which all 8 choices miss.
+  double CpuShareOfMisses(int steps) {
+    const ExpertCounts before = state().counts;
+    for (int step = 0; step < steps; ++step) {
+      std::vector<int> chosen(8);
+      for (int& expert : chosen) expert = next_++ % cache_.cache().num_experts;
+      Place(0, chosen);
+      EXPECT_TRUE(Join());
+    }
+    const ExpertCounts after = state().counts;
+    const auto on_cpu = static_cast<double>(after.on_cpu - before.on_cpu);
+    return on_cpu / (on_cpu + static_cast<double>(after.fetches - before.fetches));
+  }
+
+ private:
+  std::unique_ptr<Backend> backend_ = CreateCpuBackend(1);
+  TrialMemory memory_{*backend_};
+  Trial trial_;
+  CheckedCache cache_;
+  FakeTeam team_;
+  int next_ = 0;
+};
+
+constexpr CacheShape kAllMisses = {
+    .layers = 1, .experts = 64, .top_k = 8, .slots = 8, .policy = MissPolicy::kSplit};
+constexpr CacheShape kNoSlots = {
+    .layers = 1, .top_k = 2, .slots = 0, .policy = MissPolicy::kCompute};
+
+TEST(Placement, TablesAndBytesStayRightUnderRandomSteps) {
+  for (int seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    CacheShape shape = {.layers = 1 + random.Below(4), .experts = 1 + random.Below(24)};
+    shape.top_k = 1 + random.Below(std::min(shape.experts, 6));
+    shape.homeless = random.Below(2) * random.Below(shape.experts + 1);
+    shape.slots = shape.homeless + random.Below(shape.layers * shape.experts);
+    shape.policy = static_cast<MissPolicy>(seed % 3);
+    shape.shared = random.Below(2) == 0;
+    Rig rig(shape, seed);
+    for (int step = 0; step < 40; ++step) {
+      const int tokens = 1 + random.Below(random.Below(3) == 0 ? shape.max_tokens : 3);
+      const bool prefetches = random.Below(4) == 0;
+      rig.team().cpu_time = kFetchTime / 8 << random.Below(7);
+      rig.team().stalled = random.Below(10) == 0;
+      for (int layer = 0; layer < shape.layers; ++layer) {
+        ASSERT_NO_THROW(rig.Place(layer, rig.cache().Draw(tokens), prefetches));
+        EXPECT_TRUE(rig.Join() || rig.team().stalled);
+      }
+    }
+  }
+}
+
+TEST(Placement, AnExpertInUseIsNotEvictedForAMorePopularOne) {
+  Rig rig({.layers = 1, .top_k = 1, .slots = 1});
+  for (int step = 0; step < 20; ++step) rig.Place(0, {0});
+  rig.Place(0, {1});
+  rig.Place(0, {0, 0, 0, 1});
+  EXPECT_THAT(rig.owners(), ElementsAre(1));
+}
+
+TEST(Placement, APrefetchEvictsNeitherThisLayersChoicesNorTheNextLayer) {
+  Rig rig({.layers = 3, .experts = 2, .top_k = 1, .slots = 3});
+  rig.Place(0, {0}, true);
+  EXPECT_THAT(rig.owners(), ElementsAre(0, 2, 3));
+  rig.Place(1, {0, 1}, true);
+  EXPECT_THAT(rig.owners(), ElementsAre(4, 2, 3));
+  EXPECT_EQ(rig.state().counts.fetches, 1);
+}
+
+TEST(Placement, AnExpertWithoutAHomeKeepsItsSlotThoughNeverUsed) {
+  Rig rig({.layers = 1, .top_k = 1, .slots = 2, .homeless = 1});
+  for (int step = 0; step < 100; ++step) rig.Place(0, {step % 5});
+  EXPECT_THAT(rig.owners(), ElementsAre(15, 4));
+}
+
+TEST(Placement, WithTooFewSlotsTheLeastChosenAreReadAtHome) {
+  Rig rig({.layers = 1, .top_k = 1, .slots = 2});
+  rig.Place(0, {3, 9, 9, 9, 5, 5, 7});
+  EXPECT_THAT(rig.owners(), ElementsAre(9, 5));
+  const CheckedCache::Tables& tables = rig.cache().tables();
+  for (const int expert : {3, 7}) EXPECT_EQ(tables.records[expert], tables.experts[expert].home);
+}
+
+TEST(Split, FollowsTheMeasuredSpeeds) {
+  Rig rig(kAllMisses);
+  for (const auto& [cpu_time, share] :
+       {std::pair(kFetchTime, 0.5), {kFetchTime / 3, 0.75}, {kFetchTime * 3, 0.25}}) {
+    rig.team().cpu_time = cpu_time;
+    rig.CpuShareOfMisses(100);
+    EXPECT_NEAR(rig.CpuShareOfMisses(100), share, 0.07) << cpu_time;
+  }
+}
+
+TEST(Split, LearnsTheTimeOfAFetch) {
+  Rig rig(kAllMisses);
+  ExpertCacheState state = rig.state();
+  state.fetch_nanoseconds *= 3;
+  rig.cache().WriteState(state);
+  rig.CpuShareOfMisses(150);
+  EXPECT_NEAR(rig.state().fetch_nanoseconds, kFetchTime, 0.01 * kFetchTime);
+}
+
+TEST(Split, ASlowCpuGetsNextToNothingAndItsShareBackOnceItIsFast) {
+  Rig rig(kAllMisses);
+  rig.team().cpu_time = 100 * kFetchTime;
+  rig.CpuShareOfMisses(10);
+  EXPECT_EQ(rig.CpuShareOfMisses(100), 0);
+  const double trials = rig.CpuShareOfMisses(5000);
+  EXPECT_GT(trials, 0);
+  EXPECT_LT(trials * 100, 0.02) << "the trials' time, as a share of the fetches'";
+
+  rig.team().cpu_time = kFetchTime;
+  rig.CpuShareOfMisses(2000);
+  EXPECT_NEAR(rig.CpuShareOfMisses(100), 0.5, 0.07);
+}
+
+TEST(Split, ALargeStepFetchesAllThatHasAHome) {
+  Rig rig(kAllMisses);
+  rig.Place(0, rig.cache().Draw(ExpertCache::kMaxSplitTokens + 1));
+  EXPECT_EQ(rig.state().job, 0);
+}
+
+TEST(Split, AnExpertThatTheCpuKeepsComputingEarnsASlot) {
+  Rig rig({.layers = 1, .top_k = 1, .slots = 1, .policy = MissPolicy::kCompute});
+  const auto use = [&](int expert, int times) {
+    for (int step = 0; step < times; ++step) {
+      rig.Place(0, {expert});
+      ASSERT_TRUE(rig.Join());
+    }
+  };
+  use(2, 100);
+  use(5, 10);
+  EXPECT_THAT(rig.owners(), ElementsAre(2));
+  EXPECT_EQ(rig.state().counts.on_cpu, 10);
+  use(5, 200);
+  EXPECT_THAT(rig.owners(), ElementsAre(5));
+  EXPECT_EQ(rig.state().counts.fetches, 2);
+}
+
+TEST(HandOff, WithoutAJobJoinNeitherWaitsNorAdds) {
+  Rig rig({.layers = 1, .top_k = 1, .slots = 1, .policy = MissPolicy::kCompute});
+  rig.Place(0, {0, 1});
+  ASSERT_TRUE(rig.Join());
+  rig.Place(0, {0});
+  const ExpertCache& cache = rig.cache().cache();
+  EXPECT_EQ(cache.mailbox->posted, 1);
+
+  // A Join that waited for this would count a failure.
+  cache.mailbox->done = 0;
+  std::vector<float> output(8);
+  std::fill_n(cache.job_outputs, output.size(), 1);
+  CreateCpuBackend(1)->Run(JoinOp{cache, {output.data(), FloatType::kF32, 1, 8}}, nullptr);
+  EXPECT_THAT(output, testing::Each(0));
+  EXPECT_EQ(rig.state().counts.failures, 0);
+}
+
+TEST(HandOff, AnUnansweredJobExpiresAndNoOtherIsPostedUntilItIsAnswered) {
+  Rig rig(kNoSlots);
+  rig.team().stalled = true;
+  rig.Place(0, {0, 1});
+  const uint64_t start = rig.team().now;
+  EXPECT_FALSE(rig.Join());
+  EXPECT_NEAR(static_cast<double>(rig.team().now - start), kSecond, 0.02 * kSecond);
+  EXPECT_EQ(rig.state().counts.failures, 1);
+
+  // The device takes all that it can meanwhile, and the CPU's job stays as it was.
+  const Mailbox& mailbox = *rig.team().mailbox;
+  rig.Place(0, {2, 3});
+  EXPECT_TRUE(rig.Join());
+  EXPECT_EQ(mailbox.posted, 1);
+  EXPECT_THAT(std::vector(mailbox.experts, mailbox.experts + 2), ElementsAre(0, 1));
+  EXPECT_EQ(rig.state().counts.fetches, 2);
+  EXPECT_EQ(rig.state().counts.failures, 1);
+
+  rig.team().stalled = false;
+  rig.Place(0, {2, 3});
+  EXPECT_EQ(mailbox.posted, 2);
+  EXPECT_TRUE(rig.Join());
+  EXPECT_EQ(rig.state().counts.failures, 1);
+}
+
+TEST(HandOff, AnExpertThatOnlyAStalledCpuCouldComputeIsAFailureAtOnce) {
+  Rig rig({.layers = 2, .top_k = 1, .homeless = 1});
+  rig.team().stalled = true;
+  rig.Place(1, {15});
+  EXPECT_FALSE(rig.Join());
+  rig.Place(1, {15});
+  EXPECT_EQ(rig.state().job_size, 0);
+  EXPECT_EQ(rig.state().counts.failures, 2);
+}
+
+TEST(HandOff, ACpuThatTakesManySecondsIsWaitedForInTheEnd) {
+  Rig rig(kNoSlots);
+  rig.team().cpu_time = 10 * kSecond;
+  for (int tries = 0;; ++tries) {
+    ASSERT_LT(tries, 6);
+    rig.Place(0, {0, 1});
+    ASSERT_GT(rig.state().job_size, 0);
+    if (rig.Join()) break;
+    rig.team().now += 20 * kSecond;
+  }
+  EXPECT_GT(rig.state().counts.failures, 0);
+}
+
+}  // namespace
+}  // namespace sluice
