@@ -96,7 +96,8 @@ void CheckedCache::AddMailbox() {
 template <class T>
 std::vector<T> CheckedCache::Download(const T* from, size_t count) const {
   std::vector<T> values(count);
-  if (count > 0) trial_.backend().Copy(static_cast<void*>(values.data()), from, count * sizeof(T));
+  const auto bytes = std::as_writable_bytes(std::span(values));
+  if (count > 0) trial_.backend().Copy(bytes.data(), static_cast<const void*>(from), bytes.size());
   return values;
 }
 

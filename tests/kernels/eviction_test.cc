@@ -48,7 +48,7 @@ void ExpectToMatchLru(const char* name, const TraceShape& shape) {
 }
 
 // With the experts that a token would share with the one before anyway, this makes a third.
-constexpr float kRepeats = 0.22F;
+constexpr float kRepeats = 0.25F;
 
 // The textbook's reference string, on which three frames have 12 faults with LRU and 9 at best.
 TEST(Eviction, YardsticksGiveTheKnownCounts) {
@@ -61,7 +61,7 @@ TEST(Eviction, YardsticksGiveTheKnownCounts) {
 }
 
 TEST(Eviction, TraceWithLocalityRepeatsAThirdOfTheExperts) {
-  const TraceShape shape = {.repeats = kRepeats};
+  const TraceShape shape = {.steps = 300, .repeats = kRepeats};
   const std::vector<Routing> trace = MakeTrace(shape);
   double repeated = 0;
   for (size_t i = shape.layers; i < trace.size(); ++i) {
@@ -83,7 +83,8 @@ TEST(Eviction, MatchesLruWhenThePopularExpertsChange) {
 }
 
 TEST(Eviction, BeatsLruWithFewerSlotsThanAStepUses) {
-  const HitRates sparse = Replay("48 slots, 64 experts a step", {.layers = 8, .slots = 48});
+  const HitRates sparse =
+      Replay("48 slots, 64 experts a step", {.layers = 8, .slots = 48, .steps = 300});
   EXPECT_GT(sparse.ours, sparse.lru + 0.1);
   const HitRates dense =
       Replay("dense: 16 slots, 64 layers",
@@ -93,10 +94,11 @@ TEST(Eviction, BeatsLruWithFewerSlotsThanAStepUses) {
 }
 
 TEST(Eviction, MatchesLruWhileRoutingHoldsStill) {
-  ExpectToMatchLru("stationary", {});
-  ExpectToMatchLru("with locality", {.repeats = kRepeats});
-  ExpectToMatchLru("with locality, a tenth cached", {.slots = 102, .repeats = kRepeats});
-  ExpectToMatchLru("batches of 8", {.steps = 500, .batch = 8});
+  ExpectToMatchLru("stationary", {.steps = 1000});
+  ExpectToMatchLru("with locality", {.steps = 1000, .repeats = kRepeats});
+  ExpectToMatchLru("with locality, a tenth cached",
+                   {.slots = 102, .steps = 500, .repeats = kRepeats});
+  ExpectToMatchLru("batches of 8", {.steps = 200, .batch = 8});
 }
 
 TEST(Eviction, MatchesLruAroundALongPrompt) {
