@@ -60,7 +60,8 @@ def stopped(thread):
 
 @pytest.mark.parametrize("pinned", [True, False], ids=["pinned", "unpinned"])
 def test_a_reply_survives_a_stalled_thread(oracle, pinned, device, report):
-    """Pinned experts are fetched meanwhile. For the others, the reply waits."""
+    """Pinned experts are fetched meanwhile. For the others the reply waits, and so many steps are
+    spoilt that keeping them would show, as the one step of the first case may not."""
     flags = ON_THE_CPU + ([] if pinned else ["--pinned-memory", 0])
     with ThreadPoolExecutor() as executor, serve_experts(oracle, device, *flags) as server:
         rank, thread = rank_pid(server), experts_thread(server)
