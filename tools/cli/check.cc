@@ -8,6 +8,7 @@
 #include <set>
 
 #include "common/error.h"
+#include "common/json.h"  // Before config.h, or the lint takes Boost's names for ours.
 #include "common/logging.h"
 #include "engine/experts/expert_pool.h"
 #include "engine/planned_model.h"
