@@ -7,10 +7,12 @@
 namespace sluice {
 namespace {
 
-// A decode step costs little more for a few rows more, so a dozen recordings serve every size.
-std::vector<int> DecodeBuckets(int max_sequences) {
+// A decode step costs little more for a few rows more, so a dozen recordings serve every size. With
+// an expert cache, though, the padding's experts would take slots from a small batch's.
+std::vector<int> DecodeBuckets(int max_sequences, bool caches_experts) {
+  const int small_step = caches_experts ? 1 : 8;
   std::vector<int> buckets;
-  for (int size = 1; size < max_sequences; size += std::min(size, size < 32 ? 8 : 32)) {
+  for (int size = 1; size < max_sequences; size += size < 32 ? std::min(size, small_step) : 32) {
     buckets.push_back(size);
   }
   buckets.push_back(max_sequences);
@@ -26,7 +28,8 @@ StepRunner::StepRunner(LoadedModel loaded)
                pools_.caches()),
       slots_(loaded_.plan.limits.max_sequences()) {
   const proto::ModelLimits& limits = loaded_.plan.limits;
-  if (!backend().is_host()) buckets_ = DecodeBuckets(static_cast<int>(limits.max_sequences()));
+  if (!backend().is_host())
+    buckets_ = DecodeBuckets(static_cast<int>(limits.max_sequences()), pools_.experts() != nullptr);
   Arena measure;
   [[maybe_unused]] const StepArrays measured(measure, limits);
   measure.Take<ExpertCacheState>(1);
@@ -62,6 +65,7 @@ void StepRunner::WarmUp() {
   };
   for (const int bucket : buckets_) run(bucket, 1);
   run(1, std::min({limits().max_step_tokens(), limits().max_context(), 512U}));
+  if (ExpertPool* experts = pools_.experts()) experts->ForgetUses();
 }
 
 void StepRunner::SetUpSlot(uint32_t slot, const proto::SlotSetup& setup) {

@@ -347,6 +347,8 @@ SLUICE_IN_TEAM bool AwaitJob(const ExpertCache& cache, Team& team) {
   if (!done) {
     ++state.counts.failures;
     if (state.expiries < kMostDoublings) ++state.expiries;
+  } else if (taken < kLeastPatience && state.expiries > 0) {
+    --state.expiries;
   }
   return done;
 }

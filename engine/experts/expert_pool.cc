@@ -70,8 +70,7 @@ ExpertPool::ExpertPool(ExpertCatalogue catalogue, const ExpertPlan& plan, Backen
   latest_.fetch_nanoseconds = bytes / kGuessedFetchBytesPerNanosecond;
   latest_.cpu_nanoseconds = bytes / kGuessedCpuBytesPerNanosecond;
   device.Copy(cache_.state, &latest_, sizeof(latest_));
-  const std::vector<float> none(cache_.num_layers);
-  device.Copy(cache_.tokens_seen, none.data(), none.size() * sizeof(float));
+  ForgetUses();
 
   const size_t size = plan.num_experts;
   Tables tables{std::vector<CachedExpert>(size), std::vector(size, kNoExpert),
@@ -157,6 +156,14 @@ void ExpertPool::Fill() {
   }
   Load(tables, experts, num_kept_);
   Upload(tables);
+}
+
+void ExpertPool::ForgetUses() {
+  // A layer's next step then replaces its averages.
+  const std::vector<float> none(cache_.num_layers);
+  device_.Copy(cache_.tokens_seen, none.data(), none.size() * sizeof(float));
+  latest_.counts = {};
+  device_.Copy(&cache_.state->counts, &latest_.counts, sizeof(latest_.counts));
 }
 
 void ExpertPool::BeginStep() {

@@ -28,6 +28,9 @@ class ExpertPool {
   // Before the first step, fills the slots, with no knowledge of which experts will be used.
   void Fill();
 
+  // With no step in flight, lets the steps so far count for nothing but the speeds.
+  void ForgetUses();
+
   void BeginStep();
   // Takes a copy of the cache's state from after the step. False if the step is void.
   bool EndStep(const ExpertCacheState& state);

@@ -23,7 +23,8 @@ cublasLtMatmulDescOpaque_t Describe(const BlasProduct& product) {
   cublasLtMatmulDescOpaque_t description{};
   CheckBlas(cublasLtMatmulDescInit(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
-    CheckBlas(cublasLtMatmulDescSetAttribute(&description, attribute, &value, sizeof(value)));
+    CheckBlas(cublasLtMatmulDescSetAttribute(&description, attribute,
+                                             static_cast<const void*>(&value), sizeof(value)));
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
 #if CUDART_VERSION >= 12090

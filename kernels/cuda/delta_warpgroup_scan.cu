@@ -190,8 +190,8 @@ __global__ void __launch_bounds__(kThreads, 2)
 }  // namespace
 
 void RunWarpgroupScan(const Queue& queue, const DeltaNetOp& op, const Chunks& chunks, dim3 blocks) {
-  // Blocks that start early take the first places to come free, two to a multiprocessor, unless each
-  // asks for more than half of one.
+  // Blocks that start early take the first places to come free, two to a multiprocessor, unless
+  // each asks for more than half of one.
   constexpr size_t kMoreThanHalf = 120 << 10;
   const bool few = static_cast<int>(blocks.x * blocks.y * blocks.z) <= queue.num_multiprocessors;
   Launch(queue, WarpgroupScan, {blocks, kThreads, few ? kMoreThanHalf : kSharedBytes}, op, chunks);

@@ -139,6 +139,7 @@ class Examination {
     progress.set_total(checks_.size());
     std::vector<std::string_view> wrong;
     size_t done = 0;
+    TrialMemory memory(backend);
     for (const KernelCheck* check : checks_) {
       progress.set_done(done++);
       if (command_.verbose) {
@@ -146,7 +147,7 @@ class Examination {
       } else if (LogIsTerminal()) {
         display.Show(progress);
       }
-      const std::optional<std::string> fault = FindFault(*check, backend);
+      const std::optional<std::string> fault = FindFault(*check, memory);
       if (!fault) continue;
       display.Clear();
       PrintFact("FAULT", fmt::format("{}: {}", check->name, *fault));
