@@ -198,6 +198,10 @@ MemoryPlan PlanMemory(const Model& model, const ModelSource& source, const Backe
   const size_t least = plan.weight_bytes + plan.step_bytes + slot_bytes + caches.bytes();
   if (least > plan.budget_bytes) {
     plan.shortfall = DescribeShortfall(plan, caches, slot_bytes);
+    if (const MemoryInfo memory = backend.Memory(); memory.available < least) {
+      plan.shortfall += fmt::format(". Only {} of its {} is free", FormatBytes(memory.available),
+                                    FormatBytes(memory.total));
+    }
     return plan;
   }
   const size_t spare = plan.budget_bytes - least;

@@ -2,7 +2,9 @@
 
 #include <glog/logging.h>
 
+#include <chrono>
 #include <span>
+#include <thread>
 
 #include "engine/arena.h"
 
@@ -12,6 +14,8 @@ namespace {
 // Until the first measurements. The CPU starts ahead, so that it is tried.
 constexpr float kGuessedFetchBytesPerNanosecond = 20;
 constexpr float kGuessedCpuBytesPerNanosecond = 30;
+
+constexpr std::chrono::milliseconds kPauseAfterFailure(20);
 
 size_t ChunkBytes(size_t slot_bytes, const Backend& device) {
   const size_t least = device.least_chunk_bytes();
@@ -175,6 +179,8 @@ bool ExpertPool::EndStep(const ExpertCacheState& state) {
   const bool sound = state.counts.failures == latest_.counts.failures;
   LOG_IF(WARNING, !sound && !latest_.unanswered)
       << "the CPU did not return its experts in time: the step is computed again";
+  // Until the CPU is back, a step that needs it fails at once, and would be tried again at once.
+  if (!sound) std::this_thread::sleep_for(kPauseAfterFailure);
   void_steps_ += sound ? 0 : 1;
   latest_ = state;
   return sound;

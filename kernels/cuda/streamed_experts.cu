@@ -8,7 +8,7 @@
 namespace sluice::cuda {
 namespace {
 
-constexpr int kMaxTokens = 3;
+constexpr int kMaxTokens = 4;
 // The mean of an expert's tokens, above which too many experts have several tiles.
 constexpr int kMaxSortedTokens = 2;
 

@@ -4,6 +4,7 @@ That takes a GPU, for transformers too. On the CPU the same steps run on small m
 """
 
 import gc
+import random
 import shutil
 from contextlib import nullcontext
 from functools import partial
@@ -101,8 +102,13 @@ def test_a_batch_agrees(server, oracle, report, streams):
     report(oracle.assert_parity(ask_together(server, bodies)[:: streams // 4]))
 
 
+def passage(length, seed):
+    """Of a few tokens of its own. Over many kinds, a long context's values would average out."""
+    return random.Random(seed).choices(random_ids(6, seed), k=length)
+
+
 def two_turns(server, length):
-    first = ask(server, completion(random_ids(length, seed=2), 100))
+    first = ask(server, completion(passage(length // 2, 2) + passage(length // 2, 5), 100))
     second = ask(server, completion(first.all_ids + random_ids(40, seed=3), 60))
     assert len(first.all_ids) - second.cached_tokens <= PAGE_TOKENS
     return [first, second]
@@ -118,7 +124,7 @@ def test_two_turns_in_a_long_context_agree(name, server, oracle, device, report)
     ids = replies[0].all_ids
     truth, forgetful = (
         logits_before(oracle.fp32, tokens, length).log_softmax(-1)
-        for tokens in (ids, random_ids(length // 2, seed=4) + ids[length // 2 :])
+        for tokens in (ids, passage(length // 2, 4) + ids[length // 2 :])
     )
     assert not Errors.between(forgetful, truth).within_bound_of(parity.yardstick)
 
