@@ -114,9 +114,13 @@ struct Fp4Elements {
 // The product with the block's scale has six significant bits, so it is exact.
 struct Nvfp4Format : Fp4Elements<uint16_t> {
   __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
-    const uint32_t scale_bits = (piece < 2 ? chunk.scales << 20 : chunk.scales << 12) & 0x07F00000;
-    const float scale = __uint_as_float(scale_bits) * 0x1p120F * 0x1p118F;
-    return Widen((&chunk.data.x)[piece], __byte_perm(__float_as_uint(scale), 0, 0x3232));
+    // Both scales at once, as in WidenE4M3.
+    const uint32_t bits = __byte_perm(chunk.scales, 0, 0x4140) << 4 & 0x07F007F0;
+    const uint32_t both =
+        MultiplyPairs(MultiplyPairs(bits, Pack(0x1p120F, 0x1p120F)), Pack(0x1p118F, 0x1p118F));
+    const __nv_bfloat162 pair = As<__nv_bfloat162>(&both);
+    const __nv_bfloat162 factor = piece < 2 ? __low2bfloat162(pair) : __high2bfloat162(pair);
+    return Widen((&chunk.data.x)[piece], As<uint32_t>(&factor));
   }
   __device__ static float RowScale(const Weight& weight, int row) {
     return 0x1p8F * __ldg(PartOf<float>(weight, RowScalesOffset(weight)) + row);

@@ -57,7 +57,9 @@ def name(request):
 def oracle(name, device, tmp_path_factory):
     recipe, sizes = MODELS[name]
     sizes = COMMON | sizes if device == "cuda" else {}
-    oracle = quantised_oracle(recipe, tmp_path_factory.mktemp("checkpoint"), device, **sizes)
+    # Only one layer attends, and it must not drown among the others.
+    folder = tmp_path_factory.mktemp("checkpoint")
+    oracle = quantised_oracle(recipe, folder, device, attention_gain=4, **sizes)
     for model in (oracle.fp32, oracle.bf16):
         model.config._attn_implementation = "in_blocks"
         model.config._experts_implementation = "eager"

@@ -105,8 +105,13 @@ def write_quantised(model: PreTrainedModel, recipe: Recipe, out: Path) -> Path:
     return write_folder(out, config, tensors | as_stored(plain))
 
 
-def quantised_oracle(name: str, out: Path, device: str = "cpu", **sizes: object) -> Oracle:
+def quantised_oracle(
+    name: str, out: Path, device: str = "cpu", attention_gain: float = 1, **sizes: object
+) -> Oracle:
     """`sizes` go over those of the recipe's variant. `device` is where transformers runs."""
     recipe = RECIPES[name]
     model = random_model(published_config(VARIANTS[recipe.variant]) | sizes, device)
+    for weight_name, weight in model.named_parameters():
+        if weight_name.endswith("o_proj.weight"):
+            weight.data *= attention_gain
     return Oracle(write_quantised(model, recipe, out), model)
