@@ -9,8 +9,8 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kMaxTokens = 4;
-// The mean of an expert's tokens, above which too many experts have several tiles.
-constexpr int kMaxSortedTokens = 2;
+// With more choices for each expert than this, the tiled product is faster.
+constexpr double kMaxSortedChoices = 0.67;
 
 __device__ const float* BiasesOf(const std::byte* record, size_t offset) {
   return reinterpret_cast<const float*>(record + offset);
@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
 
 bool CanStreamSorted(const ExpertsOp& op) {
   return (op.input.rows <= SortedStream::kTokens ||
-          op.input.rows * op.num_choices <= kMaxSortedTokens * op.num_experts) &&
+          op.input.rows * op.num_choices <= kMaxSortedChoices * op.num_experts) &&
          StagedInputs::Bytes(SortedStream::kTokens, std::max(op.input.cols, op.down.cols)) <=
              StagedInputs::kMaxBytes;
 }
