@@ -54,9 +54,8 @@ Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
   MarkedText text(std::move(rendered.text));
   for (const auto& [begin, end] : rendered.from_request) text.MarkLiteral(begin, end);
   const std::vector<size_t> offsets = BranchOffsets(rendered, request.conversation());
-  const EncodeOptions options{.frame = !request.has_conversation(),
-                              .offsets = offsets,
-                              .give_up_after = limits.max_model_len() + kCountedExcess};
+  EncodeOptions options{.frame = !request.has_conversation(), .offsets = offsets};
+  if (!request.count_only()) options.give_up_after = limits.max_model_len() + kCountedExcess;
   const std::optional<Encoding> encoding = model.tokenizer.Encode(text, options);
   if (!encoding) {
     throw RequestError(proto::Failure::CONTEXT_LENGTH, PromptField(request),
@@ -139,6 +138,7 @@ Admitted Admit(const proto::Generate& request, const ModelText& model,
   const std::vector<TokenId> stop_tokens = StopTokens(request, model, limits);
 
   Admitted admitted = TokenizePrompt(request, model, limits);
+  if (request.count_only()) return admitted;
   proto::Submit& submit = admitted.submit;
   submit.set_request_id(request.request_id());
   submit.set_max_tokens(MaxTokens(request, submit.prompt_ids_size(), limits));

@@ -17,6 +17,7 @@ bool ContinuesText(const proto::Generate& request, const proto::Submit& submit,
 
 Reply::Reply(const proto::Generate& request, const Admitted& admitted, const PieceTable& pieces)
     : request_id_(request.request_id()),
+      is_conversation_(request.has_conversation()),
       pieces_(&pieces),
       stop_tokens_(admitted.submit.stop_token_ids().begin(),
                    admitted.submit.stop_token_ids().end()),
@@ -50,7 +51,11 @@ bool Reply::Advance(const proto::SequenceOutput& output, proto::Events& events) 
 
   proto::Delta& delta = *AddEvent(events).mutable_delta();
   const std::optional<std::string> stop = Write(output, delta);
-  if (delta.token_ids().empty() && delta.text().empty()) events.mutable_events()->RemoveLast();
+  if (is_conversation_ && !delta.text().empty()) {
+    delta.add_parts()->set_text(delta.text());
+    delta.clear_text();
+  }
+  if (delta.ByteSizeLong() == 0) events.mutable_events()->RemoveLast();
   if (!stop && !rank_finished) return false;
 
   proto::Finished& finished = *AddEvent(events).mutable_finished();

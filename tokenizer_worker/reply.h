@@ -33,6 +33,7 @@ class Reply {
   std::optional<std::string> Write(const proto::SequenceOutput& output, proto::Delta& delta);
 
   uint64_t request_id_;
+  bool is_conversation_;
   const PieceTable* pieces_;
   proto::Accepted accepted_;
   std::optional<proto::Echo> echo_;       // Until it is sent.

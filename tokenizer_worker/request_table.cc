@@ -68,6 +68,13 @@ void RequestTable::Open(const proto::Generate& request) {
   Reply reply(request, admitted, model_->tokenizer.pieces());
   proto::ToFrontend to_frontend;
   reply.Start(*to_frontend.mutable_events());
+  if (request.count_only()) {
+    proto::Event& event = *to_frontend.mutable_events()->add_events();
+    event.set_request_id(request.request_id());
+    event.mutable_finished()->set_reason(proto::FINISH_REASON_LENGTH);
+    peers_.frontend(to_frontend);
+    return;
+  }
   replies_.insert_or_assign(request.request_id(), std::move(reply));
 
   proto::ToRank to_rank;

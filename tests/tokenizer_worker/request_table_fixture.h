@@ -80,7 +80,9 @@ class RequestTableTest : public ::testing::Test {
     ++frontend_messages_;
     for (const proto::Event& event : message.events().events()) {
       events_.push_back(event);
-      if (event.has_delta()) texts_.push_back(event.delta().text());
+      if (!event.has_delta()) continue;
+      texts_.push_back(event.delta().text());
+      for (const proto::Part& part : event.delta().parts()) texts_.back() += part.text();
     }
   }
 
