@@ -66,6 +66,7 @@ void Generation::Report(size_t choice, const proto::Event& event) {
     usage_.cached_tokens += event.finished().cached_tokens();
   }
   usage_.completion_tokens += event.finished().completion_tokens();
+  usage_.reasoning_tokens += event.finished().reasoning_tokens();
   writer_->Add(choice, event);
   if (event.has_finished() && ++num_finished_ == ids_.size()) writer_->End(usage_);
 }

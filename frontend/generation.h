@@ -25,6 +25,7 @@ struct Usage {
   uint64_t prompt_tokens = 0;  // Each prompt counts once, however many choices it has.
   uint64_t cached_tokens = 0;
   uint64_t completion_tokens = 0;
+  uint64_t reasoning_tokens = 0;  // Of completion_tokens.
 };
 
 // A dialect's way of wording a reply. The calls are Begin, every Add, then End. Fail may take the

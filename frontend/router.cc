@@ -45,6 +45,16 @@ std::optional<std::string_view> Match(const Route& route, std::string_view path)
   return std::nullopt;
 }
 
+// In the dialect of the route that the path is, or lies under.
+http::Response WordError(std::string_view path, const ApiError& error) {
+  for (const Route& route : kRoutes) {
+    if (Match(route, path) || path.starts_with(fmt::format("{}/", route.path))) {
+      return route.word_error(error);
+    }
+  }
+  return openai::ErrorResponse(error);
+}
+
 std::unique_ptr<http::Work> Serve(const Route& route, const Call& call) {
   const std::string& method = call.request.method;
   if (method != route.method && !(method == "HEAD" && route.method == "GET")) {
@@ -96,12 +106,14 @@ std::unique_ptr<http::Work> Router::Handle(const http::Request& request,
       return Serve(route, {service_, request, responder, *argument});
     }
   }
-  responder.Send(openai::ErrorResponse(UnknownPath(request.path)));
+  responder.Send(WordError(request.path, UnknownPath(request.path)));
   return nullptr;
 }
 
-http::Response Router::Refusal(int status, std::string_view reason) {
-  return openai::ErrorResponse({status, RefusalCode(status), std::string(reason)});
+http::Response Router::Refusal(const http::Request& head, int status, std::string_view reason) {
+  return WordError(head.path, {status, RefusalCode(status), std::string(reason)});
 }
+
+http::Headers Router::CommonHeaders(const http::Request&) { return {}; }
 
 }  // namespace sluice::frontend

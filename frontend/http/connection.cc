@@ -99,7 +99,9 @@ void Connection::ParseInput() {
 void Connection::Dispatch() {
   state_ = State::kWorking;
   framing_ = parser_->framing();
-  work_ = handler_.Handle(parser_->TakeRequest(), *this);
+  const Request request = parser_->TakeRequest();
+  framing_.headers = handler_.CommonHeaders(request);
+  work_ = handler_.Handle(request, *this);
 }
 
 void Connection::EndWork() {
@@ -108,9 +110,10 @@ void Connection::EndWork() {
 }
 
 void Connection::Refuse(int status, std::string_view reason) {
-  framing_ = {};
+  const Request head = parser_->TakeRequest();
+  framing_ = {.headers = handler_.CommonHeaders(head)};
   IgnoreFurtherInput();
-  Send(handler_.Refusal(status, reason));
+  Send(handler_.Refusal(head, status, reason));
   parser_.reset();
 }
 
@@ -136,6 +139,11 @@ void Connection::BeginEvents() {
 
 void Connection::SendEvent(std::string_view data) {
   AppendEvent(queued_, "data", data, framing_);
+  ScheduleFlush();
+}
+
+void Connection::SendEvent(std::string_view name, std::string_view data) {
+  AppendNamedEvent(queued_, name, data, framing_);
   ScheduleFlush();
 }
 

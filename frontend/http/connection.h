@@ -51,6 +51,7 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   void Send(const Response& response) override;
   void BeginEvents() override;
   void SendEvent(std::string_view data) override;
+  void SendEvent(std::string_view name, std::string_view data) override;
   void EndEvents() override;
   void SetTimeout(std::chrono::milliseconds delay, std::function<void()> on_timeout) override;
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,17 +21,28 @@ struct Limits {
   std::chrono::milliseconds keep_alive_interval{};
 };
 
+using Headers = std::vector<std::pair<std::string, std::string>>;
+
 struct Request {
+  // The first header of this name, which is given in lower case.
+  std::optional<std::string_view> Header(std::string_view name) const {
+    for (const auto& [other, value] : headers) {
+      if (other == name) return value;
+    }
+    return std::nullopt;
+  }
+
   std::string method;
   std::string path;        // Percent-decoded, without the query.
   std::string media_type;  // Content-Type in lower case, without its parameters.
+  Headers headers;         // Their names are in lower case.
   std::string body;
 };
 
 struct Response {
   int status = 200;
   std::string json;
-  std::vector<std::pair<std::string, std::string>> headers;
+  Headers headers;
 };
 
 // Takes the reply to one request: either Send, or BeginEvents, any SendEvent and EndEvents. No call
@@ -43,6 +55,8 @@ class Responder {
   virtual void BeginEvents() = 0;
   // One server-sent event. `data` holds no line break.
   virtual void SendEvent(std::string_view data) = 0;
+  // The same, with an `event` line that names it.
+  virtual void SendEvent(std::string_view name, std::string_view data) = 0;
   virtual void EndEvents() = 0;
 
   // Has the event loop call `on_timeout` if nothing has been sent after `delay`, and the client is
@@ -65,8 +79,11 @@ class Handler {
   // Either replies at once and returns null, or returns the work that will reply.
   virtual std::unique_ptr<Work> Handle(const Request& request, Responder& responder) = 0;
 
-  // Words the refusal of a request that could not be read.
-  virtual Response Refusal(int status, std::string_view reason) = 0;
+  // Words the refusal of a request that could not be read. `head` is as much of it as was.
+  virtual Response Refusal(const Request& head, int status, std::string_view reason) = 0;
+
+  // Headers for the reply to this request, whatever that reply is.
+  virtual Headers CommonHeaders(const Request& request) = 0;
 
  protected:
   ~Handler() = default;

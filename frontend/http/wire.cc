@@ -6,10 +6,11 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/status.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <cctype>
 #include <charconv>
 #include <ctime>
 #include <iterator>
+
+#include "frontend/http/letter_case.h"
 
 namespace sluice::frontend::http {
 namespace {
@@ -37,11 +38,15 @@ std::string DecodePath(std::string_view target) {
 }
 
 std::string MediaType(std::string_view content_type) {
-  std::string type(content_type.substr(0, content_type.find(';')));
+  std::string type = ToLower(content_type.substr(0, content_type.find(';')));
   type.erase(type.find_last_not_of(" \t") + 1);
-  for (char& letter : type)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return type;
+}
+
+void AppendHeaders(std::string& output, const Headers& headers) {
+  for (const auto& [name, value] : headers) {
+    fmt::format_to(std::back_inserter(output), "{}: {}\r\n", name, value);
+  }
 }
 
 void AppendCommonHeader(std::string& output, int status, const Framing& framing) {
@@ -52,6 +57,7 @@ void AppendCommonHeader(std::string& output, int status, const Framing& framing)
   const std::string_view phrase = beast::http::obsolete_reason(beast::http::int_to_status(status));
   fmt::format_to(std::back_inserter(output), "HTTP/1.1 {} {}\r\nDate: {}\r\nConnection: {}\r\n",
                  status, phrase, date.data(), framing.keep_alive ? "keep-alive" : "close");
+  AppendHeaders(output, framing.headers);
 }
 
 }  // namespace
@@ -128,17 +134,20 @@ Framing RequestParser::framing() const {
 
 Request RequestParser::TakeRequest() {
   auto& message = beast_->get();
+  Headers headers;
+  for (const auto& field : message) {
+    headers.emplace_back(ToLower(field.name_string()), std::string_view(field.value()));
+  }
   return {.method = std::string(message.method_string()),
           .path = DecodePath(message.target()),
           .media_type = MediaType(message[beast::http::field::content_type]),
+          .headers = std::move(headers),
           .body = std::move(message.body())};
 }
 
 void AppendResponse(std::string& output, const Response& response, const Framing& framing) {
   AppendCommonHeader(output, response.status, framing);
-  for (const auto& [name, value] : response.headers) {
-    fmt::format_to(std::back_inserter(output), "{}: {}\r\n", name, value);
-  }
+  AppendHeaders(output, response.headers);
   fmt::format_to(std::back_inserter(output),
                  "Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
                  response.json.size());
@@ -165,6 +174,11 @@ void AppendEvent(std::string& output, std::string_view field, std::string_view v
   }
   output.append(field).append(kSeparator).append(value).append(kEnd);
   if (framing.chunked) output += "\r\n";
+}
+
+void AppendNamedEvent(std::string& output, std::string_view name, std::string_view data,
+                      const Framing& framing) {
+  AppendEvent(output, fmt::format("event: {}\ndata", name), data, framing);
 }
 
 void AppendEventsEnd(std::string& output, const Framing& framing) {

@@ -17,6 +17,7 @@ struct Framing {
   bool keep_alive = false;
   bool chunked = true;  // HTTP/1.0 has no chunks: its streams end by closing.
   bool head_only = false;
+  Headers headers;
 };
 
 // Reads one request as its bytes arrive.
@@ -46,6 +47,7 @@ class RequestParser {
 
   // After kComplete.
   Framing framing() const;
+  // Before kComplete, it is as much of the request as has been read.
   Request TakeRequest();
 
   // After kRefused.
@@ -71,6 +73,8 @@ void AppendEventsHeader(std::string& output, const Framing& framing);
 // One line of an event stream: `field` is "data", or empty for a comment.
 void AppendEvent(std::string& output, std::string_view field, std::string_view value,
                  const Framing& framing);
+void AppendNamedEvent(std::string& output, std::string_view name, std::string_view data,
+                      const Framing& framing);
 void AppendEventsEnd(std::string& output, const Framing& framing);
 
 }  // namespace sluice::frontend::http

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "common/utf8.h"
+#include "frontend/new_id.h"
 
 namespace sluice::frontend::openai {
 namespace {
@@ -96,14 +97,76 @@ class CompletionLogprobs {
   json::array offsets_;
 };
 
+// What a chat message, or one chunk's delta, gathers from its parts.
+struct MessageParts {
+  struct Call {
+    size_t index = 0;
+    std::string name;  // Empty if an earlier chunk began the call.
+    std::string arguments;
+  };
+
+  std::string text;
+  std::string reasoning;
+  std::vector<Call> calls;
+};
+
+MessageParts GatherParts(ChoiceOutput& output) {
+  MessageParts parts;
+  for (const proto::Part& part : output.delta.parts()) {
+    parts.text += part.text();
+    parts.reasoning += part.reasoning();
+    if (part.has_tool_name()) {
+      parts.calls.push_back({.index = output.num_calls++, .name = part.tool_name()});
+    } else if (part.has_arguments()) {
+      if (parts.calls.empty()) parts.calls.push_back({.index = output.num_calls - 1});
+      parts.calls.back().arguments += part.arguments();
+    }
+  }
+  return parts;
+}
+
+// Clients join every string of a call's deltas, so only the first has its id and name.
+json::object ToolCall(const MessageParts::Call& call, bool stream) {
+  json::object entry;
+  json::object function;
+  if (stream) entry["index"] = call.index;
+  if (!call.name.empty()) {
+    entry["id"] = NewId("call_");
+    entry["type"] = "function";
+    function["name"] = call.name;
+  }
+  function["arguments"] = call.arguments;
+  entry["function"] = std::move(function);
+  return entry;
+}
+
+json::object ChatMessage(ChoiceOutput& output, bool stream) {
+  const MessageParts parts = GatherParts(output);
+  json::object message;
+  if (output.first) message["role"] = "assistant";
+  if (output.first || !parts.text.empty()) message["content"] = parts.text;
+  if (!parts.reasoning.empty()) message["reasoning_content"] = parts.reasoning;
+  if (!parts.calls.empty()) {
+    if (output.first && parts.text.empty()) message["content"] = nullptr;
+    json::array& calls = message["tool_calls"].emplace_array();
+    for (const MessageParts::Call& call : parts.calls) calls.emplace_back(ToolCall(call, stream));
+  }
+  if (!stream) message["refusal"] = nullptr;
+  return message;
+}
+
+// A stop string may have cut a call short, and "tool_calls" tells a client that it can run them.
+const char* FinishReason(const ChoiceOutput& output) {
+  if (output.finished.reason() == proto::FINISH_REASON_LENGTH) return "length";
+  return output.num_calls > 0 && !output.finished.has_stop_string() ? "tool_calls" : "stop";
+}
+
 // Adds the members that the two shapes share, then the choice to the reply.
 void FinishChoice(json::object choice, const ChoiceOutput& output, const ReplyOptions& options,
                   json::object& reply) {
   const proto::Finished& finished = output.finished;
   json::value& reason = choice["finish_reason"];
-  if (finished.reason() != proto::FINISH_REASON_NONE) {
-    reason = finished.reason() == proto::FINISH_REASON_LENGTH ? "length" : "stop";
-  }
+  if (finished.reason() != proto::FINISH_REASON_NONE) reason = FinishReason(output);
   if (finished.has_stop_string()) choice["stop_reason"] = finished.stop_string();
   if (options.token_ids) choice["token_ids"] = Ids(output.delta.token_ids());
   reply["choices"].as_array().emplace_back(std::move(choice));
@@ -112,13 +175,8 @@ void FinishChoice(json::object choice, const ChoiceOutput& output, const ReplyOp
 }  // namespace
 
 void AddChatChoice(ChoiceOutput& output, const ReplyOptions& options, json::object& reply) {
-  json::object message;
-  if (output.first) message["role"] = "assistant";
-  if (output.first || !output.delta.text().empty()) message["content"] = output.delta.text();
-  if (!options.stream) message["refusal"] = nullptr;
-
   json::object choice{{"index", output.index},
-                      {options.stream ? "delta" : "message", std::move(message)},
+                      {options.stream ? "delta" : "message", ChatMessage(output, options.stream)},
                       {"logprobs", nullptr}};
   if (options.logprobs && !(options.stream && output.delta.logprobs().empty())) {
     choice["logprobs"] = ChatLogprobs(output.delta.logprobs());

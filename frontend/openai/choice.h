@@ -13,6 +13,7 @@ struct ChoiceOutput {
   size_t index = 0;
   bool first = true;       // Nothing of this choice was sent before.
   size_t text_offset = 0;  // The characters of the tokens that were.
+  size_t num_calls = 0;    // The tool calls that were begun.
   proto::Accepted accepted;
   proto::Echo echo;
   proto::Delta delta;

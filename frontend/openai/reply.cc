@@ -1,30 +1,28 @@
 #include "frontend/openai/reply.h"
 
-#include <fmt/core.h>
-
 #include <boost/json/serialize.hpp>
 #include <ctime>
-#include <random>
 
+#include "frontend/new_id.h"
 #include "frontend/openai/error.h"
 
 namespace sluice::frontend::openai {
 namespace {
 
-std::string NewId(std::string_view prefix) {
-  static std::random_device random;
-  return fmt::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+json::object UsageJson(const Usage& usage) {
+  return {
+      {"prompt_tokens", usage.prompt_tokens},
+      {"completion_tokens", usage.completion_tokens},
+      {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
+      {"prompt_tokens_details", json::object{{"cached_tokens", usage.cached_tokens}}},
+      {"completion_tokens_details", json::object{{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
-json::object UsageJson(const Usage& usage) {
-  return {{"prompt_tokens", usage.prompt_tokens},
-          {"completion_tokens", usage.completion_tokens},
-          {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
-          {"prompt_tokens_details", json::object{{"cached_tokens", usage.cached_tokens}}}};
-}
+bool IsSilent(const proto::Delta& delta) { return delta.text().empty() && delta.parts().empty(); }
 
 void Append(proto::Delta& total, const proto::Delta& more) {
   total.mutable_text()->append(more.text());
+  total.mutable_parts()->MergeFrom(more.parts());
   total.mutable_token_ids()->MergeFrom(more.token_ids());
   total.mutable_logprobs()->MergeFrom(more.logprobs());
 }
@@ -61,7 +59,7 @@ void Reply::Add(size_t choice, const proto::Event& event) {
       output.echo = event.echo();
       break;
     case proto::Event::kDelta:
-      if (event.delta().text().empty() && !options_.logprobs && !options_.token_ids) return;
+      if (IsSilent(event.delta()) && !options_.logprobs && !options_.token_ids) return;
       Append(output.delta, event.delta());
       break;
     case proto::Event::kFinished:

@@ -18,9 +18,9 @@ struct ReplyShape {
   void (*add_choice)(ChoiceOutput&, const ReplyOptions&, json::object&);
 };
 
-constexpr ReplyShape kChatShape{"chatcmpl", "chat.completion", "chat.completion.chunk",
+constexpr ReplyShape kChatShape{"chatcmpl-", "chat.completion", "chat.completion.chunk",
                                 AddChatChoice};
-constexpr ReplyShape kCompletionShape{"cmpl", "text_completion", "text_completion",
+constexpr ReplyShape kCompletionShape{"cmpl-", "text_completion", "text_completion",
                                       AddCompletionChoice};
 
 // Words a generation as one JSON object, or as a stream of chunks. The same code shapes both, so
