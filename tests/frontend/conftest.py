@@ -1,9 +1,11 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import pytest
+from scripted_model import ScriptedModel, write_agent_model
 
 from .stage import Stage
 
@@ -24,6 +26,18 @@ def make_stage() -> Iterator[Callable[..., Stage]]:
 @pytest.fixture
 def stage(make_stage: Callable[..., Stage]) -> Stage:
     return make_stage()
+
+
+@pytest.fixture(scope="session")
+def agent_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return write_agent_model(tmp_path_factory.mktemp("models") / "agent")
+
+
+@pytest.fixture
+def scripted(make_stage: Callable[..., Stage], agent_model: Path) -> Iterator[ScriptedModel]:
+    """The real frontend and tokenizer worker, before a model that says what the test queues."""
+    with ScriptedModel(make_stage(model=agent_model, max_context=1 << 18), agent_model) as model:
+        yield model
 
 
 @pytest.fixture

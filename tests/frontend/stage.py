@@ -103,10 +103,13 @@ class Stage(ExitStack):
         host: str = "127.0.0.1",
         num_tokenizers: int = 1,
         incarnation: int = 0,
-        **options: float,
+        max_context: int = 2048,
+        tokenizer: Json | None = None,
+        **options: Any,
     ) -> None:
         super().__init__()
         self._model, self._host, self._num_tokenizers = model, host, num_tokenizers
+        self._max_context = max_context
         self._directory = self.enter_context(tempfile.TemporaryDirectory())
         self._context = zmq.Context()
         self.callback(self._context.destroy, linger=0)
@@ -129,7 +132,7 @@ class Stage(ExitStack):
             "frontend", listener.fileno(), incarnation=incarnation, frontend=defaults | options
         )
         if model:
-            self._start_worker("tokenizer", model_directory=str(model))
+            self._start_worker("tokenizer", model_directory=str(model), tokenizer=tokenizer)
         else:
             for index in range(num_tokenizers):
                 self._listen(f"tokenizer{index}")
@@ -153,7 +156,8 @@ class Stage(ExitStack):
             count = (restarts or {}).get(f"{role}{index}", 0)
             place = {"role": f"ROLE_{role.upper()}", "index": index, "pid": 100 + len(workers)}
             workers.append(place | {"incarnation": count, "ready": count == 0})
-        limits = {"device": "abacus", "vocab_size": 512, "max_model_len": 4096, "max_context": 2048}
+        context = {"max_model_len": 2 * self._max_context, "max_context": self._max_context}
+        limits = {"device": "abacus", "vocab_size": 512} | context
         status = {"ready": not restarts, "workers": workers, "limits": limits} | status
         if self._model:
             self.send("tokenizer0", encode("ToTokenizer", status=status))
@@ -186,6 +190,20 @@ class Stage(ExitStack):
     def emit(self, generate: Any, *events: Json) -> None:
         batch = [event | {"request_id": generate.request_id} for event in events]
         self.send("frontend", encode("ToFrontend", events={"events": batch}))
+
+    def poll_submit(self, seconds: float) -> Any:
+        """The rank's next message, if one comes in time and is a submission."""
+        if not self._inboxes["rank0"].poll(int(seconds * 1000)):
+            return None
+        message = message_types()["ToRank"].FromString(self._inboxes["rank0"].recv())
+        return message.submit if message.HasField("submit") else None
+
+    def play(self, submit: Any, token_ids: list[int], reason: str | None, **fields: Any) -> None:
+        """Answers a submission with these tokens, one a step."""
+        steps = [{"request_id": submit.request_id, "token_ids": [id_]} for id_ in token_ids]
+        steps[-1]["finish_reason"] = reason
+        for step in steps:
+            self.send("tokenizer0", encode("ToTokenizer", output={"sequences": [step | fields]}))
 
     def _listen(self, name: str) -> None:
         self._inboxes[name] = self._context.socket(zmq.PULL)
@@ -224,6 +242,12 @@ def accepted(prompt_tokens: int = 3, **fields: Any) -> Json:
 
 def delta(text: str, **fields: Any) -> Json:
     return {"delta": {"text": text, **fields}}
+
+
+def parts(*pieces: str | Json, **fields: Any) -> Json:
+    """A conversation's delta. A string is a part of its text."""
+    listed = [{"text": piece} if isinstance(piece, str) else piece for piece in pieces]
+    return {"delta": {"parts": listed, **fields}}
 
 
 def finished(completion_tokens: int = 1, reason: str = "STOP", **fields: Any) -> Json:

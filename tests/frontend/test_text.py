@@ -4,7 +4,7 @@ import pytest
 from tiny_llama import IM_END
 from tokenizers import Tokenizer
 
-from .stage import CHAT, COMPLETIONS, HELLO, Stage, encode
+from .stage import CHAT, COMPLETIONS, HELLO, Stage
 
 
 @pytest.fixture(scope="module")
@@ -33,10 +33,7 @@ def stream(request):
 def play(stage, token_ids, finish_reason=None):
     """Answers the next submission with these tokens, one a step, and returns it."""
     submit = stage.receive("rank0", "ToRank", "submit")
-    steps = [{"request_id": submit.request_id, "token_ids": [id_]} for id_ in token_ids]
-    steps[-1]["finish_reason"] = finish_reason
-    for step in steps:
-        stage.send("tokenizer0", encode("ToTokenizer", output={"sequences": [step]}))
+    stage.play(submit, token_ids, finish_reason)
     return submit
 
 
