@@ -1,6 +1,6 @@
 #include "frontend/openai/messages.h"
 
-#include <fmt/core.h>
+#include "frontend/content.h"
 
 namespace sluice::frontend::openai {
 namespace {
@@ -16,26 +16,6 @@ std::string ParseRole(const Field& field) {
     if (role == known) return role;
   }
   field.Expected("one of system, developer, user, assistant and tool");
-}
-
-std::string ParsePart(const Field& part) {
-  if (part.is_string()) return part.String();
-  const std::string type = part["type"].String();
-  if (type == "text" || type == "input_text" || type == "output_text") return part["text"].String();
-  if (type == "refusal") return part["refusal"].String();
-  part.Unsupported(fmt::format("has the type \"{}\", but this server reads only text", type));
-}
-
-// Parts are joined by line breaks, as vLLM joins them.
-std::string ParseContent(const Field& content) {
-  if (content.is_string()) return content.String();
-  if (!content.is_array()) content.Expected("a string or an array of text parts");
-  std::string text;
-  const char* separator = "";
-  for (const Field& part : content.Items(kMaxListItems)) {
-    text.append(std::exchange(separator, "\n")).append(ParsePart(part));
-  }
-  return text;
 }
 
 void ParseFunctionCall(const Field& function, proto::ToolCall& call) {
