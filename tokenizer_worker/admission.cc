@@ -26,17 +26,29 @@ std::string DecodePrompt(const proto::TokenIds& prompt, const PieceTable& pieces
 }
 
 // The offsets at which a later prompt may part from this one.
-std::vector<size_t> BranchOffsets(const jinja::Rendered& rendered,
-                                  const proto::Conversation& conversation) {
+std::vector<size_t> BranchOffsets(const jinja::Rendered& rendered, const proto::Generate& request) {
   std::vector<size_t> offsets = rendered.message_ends;
-  if (offsets.empty() || conversation.tools_json().empty()) return offsets;
-  const std::string& role = conversation.messages(0).role();
+  if (offsets.empty() || !OffersTools(request)) return offsets;
+  const std::string& role = request.conversation().messages(0).role();
   if (role == "system" || role == "developer") return offsets;
   // The tools then stand for the system prompt, which ends where the first message begins.
   const auto first =
       std::ranges::lower_bound(rendered.from_request, offsets[0], {}, &jinja::Range::end);
   offsets.insert(offsets.begin(), first->begin);
   return offsets;
+}
+
+// Only the template's own words and the prefill count: a user's "<think>" opens nothing.
+PromptEnd EndOf(const jinja::Rendered& rendered, const proto::Conversation& conversation) {
+  std::span<const jinja::Range> ranges = rendered.from_request;
+  size_t end = rendered.text.size();
+  if (conversation.continue_final_message() && !ranges.empty() && ranges.back().end == end) {
+    end = ranges.back().begin;
+    ranges = ranges.first(ranges.size() - 1);
+  }
+  const size_t begin = ranges.empty() ? 0 : ranges.back().end;
+  return {.opening = rendered.text.substr(begin, end - begin),
+          .prefill = rendered.text.substr(end)};
 }
 
 Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
@@ -48,12 +60,14 @@ Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
       admitted.echoed_text = DecodePrompt(request.token_ids(), model.tokenizer.pieces());
     return admitted;
   }
-  jinja::Rendered rendered = request.has_conversation()
-                                 ? model.chat_format.Render(request.conversation())
-                                 : jinja::Rendered{.text = request.text()};
+  jinja::Rendered rendered =
+      request.has_conversation()
+          ? model.chat_format.Render(request.conversation(), OffersTools(request))
+          : jinja::Rendered{.text = request.text()};
+  if (request.has_conversation()) admitted.prompt_end = EndOf(rendered, request.conversation());
   MarkedText text(std::move(rendered.text));
   for (const auto& [begin, end] : rendered.from_request) text.MarkLiteral(begin, end);
-  const std::vector<size_t> offsets = BranchOffsets(rendered, request.conversation());
+  const std::vector<size_t> offsets = BranchOffsets(rendered, request);
   EncodeOptions options{.frame = !request.has_conversation(), .offsets = offsets};
   if (!request.count_only()) options.give_up_after = limits.max_model_len() + kCountedExcess;
   const std::optional<Encoding> encoding = model.tokenizer.Encode(text, options);
@@ -129,6 +143,11 @@ uint64_t RandomSeed() {
 }
 
 }  // namespace
+
+bool OffersTools(const proto::Generate& request) {
+  return !request.conversation().tools_json().empty() &&
+         request.tool_calls() != proto::Generate::NO_CALLS;
+}
 
 Admitted Admit(const proto::Generate& request, const ModelText& model,
                const proto::ModelLimits& limits) {

@@ -13,7 +13,11 @@ namespace sluice {
 struct Admitted {
   proto::Submit submit;     // Complete but for `tokenizer`. Its stop tokens are sorted.
   std::string echoed_text;  // The prompt, if the request asks for it.
+  PromptEnd prompt_end;     // Of a conversation.
 };
+
+// Whether the model is told of tools, and may call them.
+bool OffersTools(const proto::Generate& request);
 
 // Renders and tokenizes the prompt, checks the request against the limits, and fills in whatever it
 // leaves to the checkpoint. Throws an Error, usually a RequestError, to refuse it.

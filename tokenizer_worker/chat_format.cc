@@ -1,58 +1,68 @@
 #include "tokenizer_worker/chat_format.h"
 
 #include "common/text_file.h"
+#include "tokenizer_worker/history.h"
 #include "tokenizer_worker/json_fields.h"
+#include "tokenizer_worker/parsers/parser.h"
 #include "tokenizer_worker/request_error.h"
 
 namespace sluice {
 namespace {
 
-std::optional<jinja::Template> ReadTemplateFile(const std::filesystem::path& path) {
-  if (!IsPresent(path)) return std::nullopt;
-  const std::string source = ReadTextFile(path);
-  if (source.empty()) throw Error("{} is empty: download it again", path.string());
-  return InFile(path, [&] { return jinja::Template(source); });
-}
+// Put after the text to go on from, to find it in the prompt. The space shows whether the template
+// trims that text.
+constexpr std::string_view kContinueHere = "CONTINUE_FINAL_MESSAGE_TAG ";
 
-// Templates expect an object. What is not JSON stays a string: a model may have written it, and the
-// client can only send it back.
-json::value ParseArguments(const std::string& text) {
-  if (text.empty()) return json::object();
-  try {
-    return ParseJson(text, "arguments");
-  } catch (const Error&) {
-    return json::string(text);
+void MarkContinuation(json::array& messages) {
+  if (messages.empty() || messages.back().at("role") != "assistant") {
+    throw InvalidRequest("messages", "only a last message from the assistant can be continued");
   }
+  messages.back().at("content").as_string().append(kContinueHere);
 }
 
-json::object ToolCallVariable(const proto::ToolCall& call) {
-  json::object function;
-  function["name"] = call.name();
-  function["arguments"] = ParseArguments(call.arguments_json());
-  json::object variable;
-  if (!call.id().empty()) variable["id"] = call.id();
-  variable["type"] = "function";
-  variable["function"] = std::move(function);
-  return variable;
-}
-
-json::object MessageVariable(const proto::Message& message) {
-  json::object variable;
-  variable["role"] = message.role();
-  // No content becomes "", as in vLLM: given None, many templates fail or print the word.
-  variable["content"] = message.content();
-  if (message.has_reasoning()) variable["reasoning_content"] = message.reasoning();
-  if (message.has_name()) variable["name"] = message.name();
-  if (message.has_tool_call_id()) variable["tool_call_id"] = message.tool_call_id();
-  if (!message.tool_calls().empty()) {
-    json::array& calls = variable["tool_calls"].emplace_array();
-    for (const proto::ToolCall& call : message.tool_calls())
-      calls.push_back(ToolCallVariable(call));
+void CutAtContinuation(jinja::Rendered& rendered) {
+  std::string& text = rendered.text;
+  size_t end = text.rfind(Trimmed(kContinueHere));
+  if (end == std::string::npos) {
+    throw InvalidRequest("messages",
+                         "the last message cannot be continued: the model's chat template leaves "
+                         "its text out");
   }
-  return variable;
+  if (text.compare(end, kContinueHere.size(), kContinueHere) != 0) {
+    while (end > 0 && IsWhitespace(text[end - 1])) --end;
+  }
+  text.resize(end);
+  std::erase_if(rendered.from_request, [&](jinja::Range range) { return range.begin >= end; });
+  for (jinja::Range& range : rendered.from_request) range.end = std::min(range.end, end);
+  std::erase_if(rendered.message_ends, [&](size_t offset) { return offset > end; });
 }
 
-json::object RequestVariables(const proto::Conversation& conversation) {
+json::value ToolsVariable(const std::string& text, const TemplateTraits& traits) {
+  json::value tools = ParseJson(text, "tools");
+  if (!traits.needs_descriptions || !tools.is_array()) return tools;
+  for (json::value& tool : tools.get_array()) {
+    json::value* function = tool.is_object() ? tool.get_object().if_contains("function") : nullptr;
+    if (function == nullptr || !function->is_object()) continue;
+    json::value& description = function->get_object()["description"];
+    if (description.is_null()) description = "";
+  }
+  return tools;
+}
+
+void SetThinking(const proto::Conversation& conversation, const TemplateTraits& traits,
+                 json::object& variables) {
+  std::string_view effort = conversation.reasoning_effort();
+  if (conversation.has_thinking()) {
+    for (const char* name : kThinkingVariables) variables[name] = conversation.thinking();
+    // A model that cannot stop thinking can at least be brief.
+    if (!conversation.thinking() && !traits.thinking_switch && effort.empty()) effort = "minimal";
+  }
+  if (!effort.empty()) effort = NearestEffort(traits, effort);
+  if (!effort.empty()) variables[traits.effort_variable] = effort;
+}
+
+json::object RequestVariables(const proto::Conversation& conversation, bool with_tools,
+                              const TemplateTraits& traits) {
   constexpr const char* kField = "chat_template_kwargs";
   json::object variables;
   if (!conversation.template_arguments_json().empty()) {
@@ -64,22 +74,24 @@ json::object RequestVariables(const proto::Conversation& conversation) {
                            name);
     }
   }
-  if (!conversation.tools_json().empty()) {
-    variables["tools"] = ParseJson(conversation.tools_json(), "tools");
-  }
-  json::array& messages = variables["messages"].emplace_array();
-  for (const proto::Message& message : conversation.messages()) {
-    messages.push_back(MessageVariable(message));
-  }
+  if (with_tools) variables["tools"] = ToolsVariable(conversation.tools_json(), traits);
+  json::array messages = MessagesVariable(conversation, traits);
+  if (conversation.continue_final_message()) MarkContinuation(messages);
+  variables["messages"] = std::move(messages);
   return variables;
 }
 
 }  // namespace
 
+ChatFormat::Variant::Variant(std::string_view text, const json::object& trusted)
+    : source(text), program(text), traits(ProbeTemplate(program, text, trusted)) {}
+
 ChatFormat::ChatFormat(const std::filesystem::path& directory, const TokenizerConfig& config)
-    : named_tokens_(config.named_tokens()),
-      default_(ReadTemplateFile(directory / "chat_template.jinja")),
-      tool_use_(ReadTemplateFile(directory / "additional_chat_templates" / "tool_use.jinja")) {
+    : trusted_(config.named_tokens()) {
+  trusted_["tools"] = nullptr;
+  trusted_["documents"] = nullptr;
+  ReadTemplateFile(directory / "chat_template.jinja", default_);
+  ReadTemplateFile(directory / "additional_chat_templates" / "tool_use.jinja", tool_use_);
   const auto read_from = [&](const char* name, const json::object& file) {
     if (const json::value* entry = FindField(file, "chat_template")) {
       InFile(directory / name, [&] { ReadTemplates(*entry); });
@@ -91,41 +103,57 @@ ChatFormat::ChatFormat(const std::filesystem::path& directory, const TokenizerCo
   }
 }
 
+void ChatFormat::ReadTemplateFile(const std::filesystem::path& path,
+                                  std::optional<Variant>& variant) const {
+  if (!IsPresent(path)) return;
+  const std::string text = ReadTextFile(path);
+  if (text.empty()) throw Error("{} is empty: download it again", path.string());
+  InFile(path, [&] { variant.emplace(text, trusted_); });
+}
+
 // One template, or a list of named ones.
 void ChatFormat::ReadTemplates(const json::value& entry) {
   if (!entry.is_array()) {
-    const std::string_view source = AsString(entry, "chat_template");
-    if (!source.empty()) default_.emplace(source);
+    const std::string_view text = AsString(entry, "chat_template");
+    if (!text.empty()) default_.emplace(text, trusted_);
     return;
   }
   for (const json::value& item : entry.get_array()) {
     const json::object& named = AsObject(item, "chat_template");
     const std::string_view name = StringField(named, "name");
-    if (name == "default") default_.emplace(StringField(named, "template"));
-    if (name == "tool_use") tool_use_.emplace(StringField(named, "template"));
+    if (name == "default") default_.emplace(StringField(named, "template"), trusted_);
+    if (name == "tool_use") tool_use_.emplace(StringField(named, "template"), trusted_);
   }
 }
 
-jinja::Rendered ChatFormat::Render(const proto::Conversation& conversation) const {
-  const auto& chosen = tool_use_ && !conversation.tools_json().empty() ? tool_use_ : default_;
+std::string_view ChatFormat::source() const {
+  const auto& chosen = tool_use_ ? tool_use_ : default_;
+  return chosen ? std::string_view(chosen->source) : std::string_view();
+}
+
+jinja::Rendered ChatFormat::Render(const proto::Conversation& conversation, bool with_tools) const {
+  const auto& chosen = tool_use_ && with_tools ? tool_use_ : default_;
   if (!chosen) {
     throw InvalidRequest("messages",
                          "this model has no chat template: use /v1/completions, or put a "
                          "chat_template.jinja in its folder");
   }
-  json::object trusted = named_tokens_;
-  trusted["add_generation_prompt"] = conversation.add_generation_prompt();
-  trusted["tools"] = nullptr;
-  trusted["documents"] = nullptr;
-  const json::object from_request = RequestVariables(conversation);
+  const bool continues = conversation.continue_final_message();
+  json::object trusted = trusted_;
+  trusted["add_generation_prompt"] = conversation.add_generation_prompt() && !continues;
+  SetThinking(conversation, chosen->traits, trusted);
+  const json::object from_request = RequestVariables(conversation, with_tools, chosen->traits);
+  jinja::Rendered rendered;
   try {
-    return chosen->Render(trusted, from_request);
+    rendered = chosen->program.Render(trusted, from_request);
   } catch (const jinja::RaisedByTemplate& error) {
     throw InvalidRequest("messages", "the model's chat template refuses these messages: {}",
                          error.what());
   } catch (const Error& error) {
     throw InvalidRequest("messages", "these messages cannot be rendered: {}", error.what());
   }
+  if (continues) CutAtContinuation(rendered);
+  return rendered;
 }
 
 }  // namespace sluice

@@ -6,6 +6,7 @@
 #include "common/json.h"
 #include "proto/conversation.pb.h"
 #include "tokenizer_worker/jinja/template.h"
+#include "tokenizer_worker/template_traits.h"
 #include "tokenizer_worker/tokenizer_config.h"
 
 namespace sluice {
@@ -19,15 +20,27 @@ class ChatFormat {
 
   bool has_template() const { return default_.has_value(); }
 
+  // Of the template that requests with tools get. Empty if there is none.
+  std::string_view source() const;
+
   // Throws a RequestError.
-  jinja::Rendered Render(const proto::Conversation& conversation) const;
+  jinja::Rendered Render(const proto::Conversation& conversation, bool with_tools) const;
 
  private:
+  struct Variant {
+    Variant(std::string_view text, const json::object& trusted);
+
+    std::string source;
+    jinja::Template program;
+    TemplateTraits traits;
+  };
+
+  void ReadTemplateFile(const std::filesystem::path& path, std::optional<Variant>& variant) const;
   void ReadTemplates(const json::value& entry);
 
-  json::object named_tokens_;
-  std::optional<jinja::Template> default_;
-  std::optional<jinja::Template> tool_use_;  // Some models have another for requests with tools.
+  json::object trusted_;  // The variables that no request sets.
+  std::optional<Variant> default_;
+  std::optional<Variant> tool_use_;  // Some models have another for requests with tools.
 };
 
 }  // namespace sluice

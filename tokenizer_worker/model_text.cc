@@ -6,7 +6,7 @@
 
 namespace sluice {
 
-ModelText LoadModelText(const std::filesystem::path& directory) {
+ModelText LoadModelText(const std::filesystem::path& directory, const ParserNames& parsers) {
   const std::filesystem::path config_path = directory / "config.json";
   const std::filesystem::path generation_path = directory / "generation_config.json";
   const json::object config = ReadOptionalJsonFile(config_path);
@@ -24,6 +24,10 @@ ModelText LoadModelText(const std::filesystem::path& directory) {
   const std::string_view eos_text = StringField(tokenizer_config.named_tokens(), "eos_token", "");
   const std::vector<TokenId> eos = model.tokenizer.Encode(MarkedText(std::string(eos_text)))->ids;
   if (eos.size() == 1) model.eos_ids.push_back(eos[0]);
+  model.reply_syntax =
+      ChooseSyntax(parsers, model.chat_format.source(), [&](std::string_view text) {
+        return model.tokenizer.Encode(MarkedText(std::string(text)))->ids.size() == 1;
+      });
   return model;
 }
 

@@ -5,23 +5,35 @@
 namespace sluice {
 namespace {
 
-// A completion goes on from its prompt's text. A chat reply starts afresh.
-bool ContinuesText(const proto::Generate& request, const proto::Submit& submit,
+// A completion goes on from its prompt's text. A chat reply starts afresh, unless it is prefilled.
+bool ContinuesText(const proto::Generate& request, const Admitted& admitted,
                    const PieceTable& pieces) {
-  return !request.has_conversation() && !std::ranges::all_of(submit.prompt_ids(), [&](TokenId id) {
-    return pieces.is_special(id);
-  });
+  if (request.has_conversation()) return !admitted.prompt_end.prefill.empty();
+  return !std::ranges::all_of(admitted.submit.prompt_ids(),
+                              [&](TokenId id) { return pieces.is_special(id); });
+}
+
+std::unique_ptr<ReplyParser> MakeParser(const proto::Generate& request, const Admitted& admitted,
+                                        const ModelText& model) {
+  json::array tools;
+  if (OffersTools(request) && model.reply_syntax.tool_calls) {
+    tools = AsArray(ParseJson(request.conversation().tools_json(), "tools"), "tools");
+  }
+  return std::make_unique<ReplyParser>(
+      request.has_conversation() ? model.reply_syntax : ReplySyntax(), admitted.prompt_end,
+      std::move(tools), request.tool_calls() == proto::Generate::AT_MOST_ONE);
 }
 
 }  // namespace
 
-Reply::Reply(const proto::Generate& request, const Admitted& admitted, const PieceTable& pieces)
+Reply::Reply(const proto::Generate& request, const Admitted& admitted, const ModelText& model)
     : request_id_(request.request_id()),
       is_conversation_(request.has_conversation()),
-      pieces_(&pieces),
+      pieces_(&model.tokenizer.pieces()),
       stop_tokens_(admitted.submit.stop_token_ids().begin(),
                    admitted.submit.stop_token_ids().end()),
-      detokenizer_(pieces, {.continues_text = ContinuesText(request, admitted.submit, pieces)}) {
+      detokenizer_(*pieces_, {.continues_text = ContinuesText(request, admitted, *pieces_)}),
+      parser_(MakeParser(request, admitted, model)) {
   const auto& prompt = admitted.submit.prompt_ids();
   accepted_.set_prompt_tokens(prompt.size());
   if (request.return_prompt_ids()) *accepted_.mutable_prompt_ids() = prompt;
@@ -50,42 +62,88 @@ bool Reply::Advance(const proto::SequenceOutput& output, proto::Events& events) 
   SendEcho(events);
 
   proto::Delta& delta = *AddEvent(events).mutable_delta();
-  const std::optional<std::string> stop = Write(output, delta);
-  if (is_conversation_ && !delta.text().empty()) {
-    delta.add_parts()->set_text(delta.text());
-    delta.clear_text();
+  Write(output, delta);
+  if (delta.token_ids().empty() && delta.text().empty() && delta.parts().empty()) {
+    events.mutable_events()->RemoveLast();
   }
-  if (delta.ByteSizeLong() == 0) events.mutable_events()->RemoveLast();
-  if (!stop && !rank_finished) return false;
+  if (!Stopped() && !rank_finished) return false;
 
   proto::Finished& finished = *AddEvent(events).mutable_finished();
-  finished.set_reason(stop ? proto::FINISH_REASON_STOP : output.finish_reason());
-  if (stop) finished.set_stop_string(*stop);
+  finished.set_reason(Stopped() ? proto::FINISH_REASON_STOP : output.finish_reason());
+  if (stop_string_) finished.set_stop_string(*stop_string_);
   finished.set_completion_tokens(completion_tokens_);
+  finished.set_reasoning_tokens(reasoning_tokens_);
   finished.set_cached_tokens(cached_tokens_);
   return true;
 }
 
-// Takes tokens up to the one that completes a stop string, and returns that string.
-std::optional<std::string> Reply::Write(const proto::SequenceOutput& output, proto::Delta& delta) {
-  std::string& released = *delta.mutable_text();
-  for (int i = 0; i < output.token_ids_size(); ++i) {
+// Takes tokens up to the one that stops the reply.
+void Reply::Write(const proto::SequenceOutput& output, proto::Delta& delta) {
+  const ParsedOutput& parsed = parser_->output();
+  for (int i = 0; i < output.token_ids_size() && !Stopped(); ++i) {
     const TokenId id = output.token_ids(i);
     ++completion_tokens_;
     delta.add_token_ids(id);
     if (i < output.logprobs_size()) Score(id, &output.logprobs(i), *delta.add_logprobs());
     if (std::ranges::binary_search(stop_tokens_, id)) continue;
-    std::string text;
-    detokenizer_.Append(id, text);
-    if (auto stop = stop_strings_.Feed(text, released)) return stop;
+    const bool was_reasoning = parsed.in_reasoning;
+    Read(id);
+    if (was_reasoning || parsed.in_reasoning) ++reasoning_tokens_;
   }
-  if (output.finish_reason() != proto::FINISH_REASON_NONE) {
-    std::string text;
-    detokenizer_.Finish(text);
-    if (auto stop = stop_strings_.Feed(text, released)) return stop;
-    stop_strings_.Finish(released);
+  const bool rank_finished = output.finish_reason() != proto::FINISH_REASON_NONE;
+  if (rank_finished && !Stopped()) Flush();
+  if (rank_finished || Stopped()) {
+    parser_->input().Finish(stop_string_ || output.finish_reason() != proto::FINISH_REASON_STOP);
   }
-  return std::nullopt;
+  MoveParts(delta);
+}
+
+void Reply::Read(TokenId id) {
+  if (pieces_->is_special(id) && parser_->IsMarker(pieces_->piece(id))) {
+    Flush();
+    if (!Stopped()) parser_->input().FeedSpecial(pieces_->piece(id));
+    return;
+  }
+  std::string text;
+  detokenizer_.Append(id, text);
+  Pass(text);
+}
+
+void Reply::Pass(std::string_view text) {
+  if (parser_->output().in_header) return parser_->input().Feed(text);
+  std::string released;
+  stop_string_ = stop_strings_.Feed(text, released);
+  parser_->input().Feed(released);
+  if (parser_->output().complete) stop_string_.reset();  // The call ended before it.
+}
+
+// Neither a character nor a stop string reaches across a marker or past the end.
+void Reply::Flush() {
+  std::string text;
+  detokenizer_.Finish(text);
+  Pass(text);
+  if (Stopped()) return;
+  text.clear();
+  stop_strings_.Finish(text);
+  parser_->input().Feed(text);
+}
+
+void Reply::MoveParts(proto::Delta& delta) {
+  std::vector<Part>& parts = parser_->output().parts;
+  for (auto& [kind, text] : parts) {
+    if (!is_conversation_) {
+      delta.set_text(std::move(text));
+    } else if (kind == Part::Kind::kText) {
+      delta.add_parts()->set_text(std::move(text));
+    } else if (kind == Part::Kind::kReasoning) {
+      delta.add_parts()->set_reasoning(std::move(text));
+    } else if (kind == Part::Kind::kToolName) {
+      delta.add_parts()->set_tool_name(std::move(text));
+    } else {
+      delta.add_parts()->set_arguments(std::move(text));
+    }
+  }
+  parts.clear();
 }
 
 void Reply::ScorePrompt(const proto::SequenceOutput& output) {

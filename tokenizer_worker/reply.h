@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,20 +10,22 @@
 #include "proto/sequence.pb.h"
 #include "tokenizer_worker/admission.h"
 #include "tokenizer_worker/bpe/detokenizer.h"
+#include "tokenizer_worker/parsers/reply_parser.h"
 #include "tokenizer_worker/stop_strings.h"
 
 namespace sluice {
 
 // Turns the rank's output for one request into that request's events: tokens pass through the
-// detokenizer, and their text through the stop strings.
+// detokenizer, and their text through the stop strings and then, in a conversation, the parsers.
 class Reply {
  public:
-  Reply(const proto::Generate& request, const Admitted& admitted, const PieceTable& pieces);
+  Reply(const proto::Generate& request, const Admitted& admitted, const ModelText& model);
 
   // The events that need nothing from the rank.
   void Start(proto::Events& events);
 
-  // Returns whether the reply has ended, which a stop string can make it do before the rank knows.
+  // Returns whether the reply has ended, which a stop string or its only call can make it do before
+  // the rank knows.
   bool Advance(const proto::SequenceOutput& output, proto::Events& events);
 
  private:
@@ -30,7 +33,12 @@ class Reply {
   void ScorePrompt(const proto::SequenceOutput& output);
   void SendEcho(proto::Events& events);
   void Score(TokenId id, const proto::Logprobs* logprobs, proto::ScoredToken& scored) const;
-  std::optional<std::string> Write(const proto::SequenceOutput& output, proto::Delta& delta);
+  void Write(const proto::SequenceOutput& output, proto::Delta& delta);
+  void Read(TokenId id);
+  void Pass(std::string_view text);
+  void Flush();
+  void MoveParts(proto::Delta& delta);
+  bool Stopped() const { return stop_string_ || parser_->output().complete; }
 
   uint64_t request_id_;
   bool is_conversation_;
@@ -41,7 +49,10 @@ class Reply {
   std::vector<TokenId> stop_tokens_;      // Sorted.
   Detokenizer detokenizer_;
   StopStrings stop_strings_;
+  std::optional<std::string> stop_string_;  // The one that matched.
+  std::unique_ptr<ReplyParser> parser_;
   uint32_t completion_tokens_ = 0;
+  uint32_t reasoning_tokens_ = 0;
   uint32_t cached_tokens_ = 0;
 };
 

@@ -65,7 +65,7 @@ void RequestTable::OnGenerate(const proto::Generate& request) {
 
 void RequestTable::Open(const proto::Generate& request) {
   Admitted admitted = Admit(request, *model_, *limits_);
-  Reply reply(request, admitted, model_->tokenizer.pieces());
+  Reply reply(request, admitted, *model_);
   proto::ToFrontend to_frontend;
   reply.Start(*to_frontend.mutable_events());
   if (request.count_only()) {

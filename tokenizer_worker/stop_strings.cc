@@ -42,6 +42,9 @@ std::optional<std::string> StopStrings::Feed(std::string_view text, std::string&
   return found != nullptr ? std::optional(found->stop) : std::nullopt;
 }
 
-void StopStrings::Finish(std::string& released) { released += std::exchange(held_, {}); }
+void StopStrings::Finish(std::string& released) {
+  released += std::exchange(held_, {});
+  for (Search& search : searches_) search.matched = 0;
+}
 
 }  // namespace sluice

@@ -19,7 +19,7 @@ class StopStrings {
   // `text` completes, if any: of several, the one that starts first. The stream then has ended.
   std::optional<std::string> Feed(std::string_view text, std::string& released);
 
-  // The stream ends with no match.
+  // The stream ends with no match. Another may follow.
   void Finish(std::string& released);
 
  private:

@@ -11,7 +11,9 @@ void RunTokenizerWorker(const proto::WorkerLaunch& launch, SupervisorLink& super
   Inbox<proto::ToTokenizer> inbox(TokenizerAddress(launch.run_directory(), launch.index()));
   Outbox<proto::ToFrontend> frontend(FrontendAddress(launch.run_directory()));
   Outbox<proto::ToRank> rank(RankAddress(launch.run_directory()));
-  const ModelText model = LoadModelText(launch.model_directory());
+  const ModelText model = LoadModelText(launch.model_directory(),
+                                        {.reasoning = launch.tokenizer().reasoning_parser(),
+                                         .tool_calls = launch.tokenizer().tool_call_parser()});
   RequestTable requests(model, launch.index(),
                         {.frontend = [&](const auto& message) { frontend.Send(message); },
                          .rank = [&](const auto& message) { rank.Send(message); }});

@@ -9,6 +9,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+from fixed_output import FixedOutputModel
 from server import BUILD
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
@@ -186,9 +187,9 @@ def each_tokenizer(request, tokenizer_of, tmp_path):
 def ask(tmp_path):
     """Has text_driver.cc load tmp_path and answer requests. A refused folder is a ValueError."""
 
-    def ask(*requests):
+    def ask(*requests, parsers=()):
         lines = "".join(json.dumps(request) + "\n" for request in requests).encode()
-        command = [BUILD / "bin" / "text_driver", tmp_path]
+        command = [BUILD / "bin" / "text_driver", tmp_path, *parsers]
         done = subprocess.run(command, input=lines, capture_output=True)
         if done.returncode == 1:
             raise ValueError(done.stderr.decode())
@@ -196,3 +197,8 @@ def ask(tmp_path):
         return [json.loads(line) for line in done.stdout.splitlines()]
 
     return ask
+
+
+@pytest.fixture
+def model(tmp_path, ask):
+    return FixedOutputModel(tmp_path, ask)

@@ -138,6 +138,29 @@ TEST_F(AdmissionTest, EosIdsComeFromEveryFileUnlessIgnored) {
   EXPECT_THAT(submits_.back().stop_token_ids(), ElementsAre(6));
 }
 
+TEST_F(AdmissionTest, CountingIgnoresTheContextAndLeavesTheRankAlone) {
+  proto::Generate request = Chat({std::string(200000, 'x')});
+  request.set_count_only(true);
+  Send(request);
+  ASSERT_EQ(events_.size(), 2);
+  EXPECT_EQ(events_[0].accepted().prompt_tokens(), 200002);
+  EXPECT_TRUE(events_[1].has_finished());
+  EXPECT_THAT(submits_, IsEmpty());
+}
+
+TEST_F(ReplyTest, OnlyCallEndsTheReplyAndStopsTheRank) {
+  Write("chat_template.jinja", "<tool_call>");
+  Start();
+  proto::Generate request = Chat({"hi"});
+  request.mutable_conversation()->set_tools_json(R"([{"function": {"name": "f"}}])");
+  request.set_tool_calls(proto::Generate::AT_MOST_ONE);
+  Send(request);
+  Step({Output(Bytes(R"(<tool_call>{"name": "f"}</tool_call>)"))});
+  EXPECT_EQ(events_.at(1).delta().parts(0).tool_name(), "f");
+  EXPECT_EQ(events_.back().finished().reason(), proto::FINISH_REASON_STOP);
+  EXPECT_THAT(cancels_, ElementsAre(1));
+}
+
 TEST_F(ReplyTest, EmojiSplitOverTokensArrivesWhole) {
   Send(Completion());
   StepEach(Bytes("😀"));

@@ -3,6 +3,7 @@
 //
 //   {"text": ...} or {"messages": ..., "tools": ..., "arguments": ...}: the prompt's tokens
 //   {"decode": [ids]}: their text
+//   a prompt with "steps": [[ids]...] and "finish": the reply, had the rank sent those tokens
 
 #include <boost/json/serialize.hpp>
 #include <ctime>
@@ -10,6 +11,7 @@
 
 #include "tokenizer_worker/admission.h"
 #include "tokenizer_worker/bpe/detokenizer.h"
+#include "tokenizer_worker/reply.h"
 
 namespace sluice {
 namespace {
@@ -30,7 +32,9 @@ proto::Message ReadMessage(const json::object& source) {
       proto::ToolCall& call = *message.add_tool_calls();
       call.set_id(text(item.as_object(), "id"));
       call.set_name(text(function, "name"));
-      call.set_arguments_json(json::serialize(function.at("arguments")));
+      const json::value& arguments = function.at("arguments");
+      call.set_arguments_json(arguments.is_string() ? text(function, "arguments")
+                                                    : json::serialize(arguments));
     }
   }
   return message;
@@ -53,7 +57,55 @@ proto::Generate ReadPrompt(const json::object& source) {
   if (const json::value* arguments = FindField(source, "arguments")) {
     conversation.set_template_arguments_json(json::serialize(*arguments));
   }
+  conversation.set_continue_final_message(BoolField(source, "continue", false));
+  if (source.contains("thinking")) conversation.set_thinking(BoolField(source, "thinking", false));
+  conversation.set_reasoning_effort(std::string(StringField(source, "effort", "")));
+  proto::Generate::ToolCalls calls{};
+  proto::Generate::ToolCalls_Parse(std::string(StringField(source, "calls", "ANY_NUMBER")), &calls);
+  request.set_tool_calls(calls);
+  if (const json::value* stops = FindField(source, "stop")) {
+    for (const json::value& stop : stops->as_array())
+      request.add_stop_strings(std::string(stop.as_string()));
+  }
   return request;
+}
+
+json::array PartsOf(const proto::Delta& delta) {
+  json::array parts;
+  for (const proto::Part& part : delta.parts()) {
+    if (part.has_text()) parts.push_back(json::array{"text", part.text()});
+    if (part.has_reasoning()) parts.push_back(json::array{"reasoning", part.reasoning()});
+    if (part.has_tool_name()) parts.push_back(json::array{"call", part.tool_name()});
+    if (part.has_arguments()) parts.push_back(json::array{"arguments", part.arguments()});
+  }
+  return parts;
+}
+
+json::object Play(Reply reply, const json::object& source) {
+  const json::array& steps = source.at("steps").as_array();
+  const bool cut = StringField(source, "finish") == "length";
+  proto::Events events;
+  const std::clock_t start = std::clock();
+  for (const json::value& step : steps) {
+    proto::SequenceOutput output;
+    for (const json::value& id : step.as_array()) output.add_token_ids(AsTokenId(id, "steps"));
+    if (&step == &steps.back()) {
+      output.set_finish_reason(cut ? proto::FINISH_REASON_LENGTH : proto::FINISH_REASON_STOP);
+    }
+    if (reply.Advance(output, events)) break;
+  }
+  const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+  json::array deltas;
+  for (const proto::Event& event : events.events()) {
+    if (event.has_delta()) deltas.push_back(PartsOf(event.delta()));
+  }
+  const proto::Finished& finished = events.events().rbegin()->finished();
+  return {{"deltas", deltas},
+          {"finish", finished.reason() == proto::FINISH_REASON_LENGTH ? "length" : "stop"},
+          {"stop_string", finished.stop_string()},
+          {"tokens", finished.completion_tokens()},
+          {"reasoning_tokens", finished.reasoning_tokens()},
+          {"seconds", seconds}};
 }
 
 json::object Encode(const ModelText& model, const json::object& source) {
@@ -63,7 +115,9 @@ json::object Encode(const ModelText& model, const json::object& source) {
   limits.set_max_context(limits.max_model_len());
   const proto::Generate request = ReadPrompt(source);
   const std::clock_t start = std::clock();  // Processor time, which a busy machine does not add to.
-  const proto::Submit submit = Admit(request, model, limits).submit;
+  const Admitted admitted = Admit(request, model, limits);
+  if (source.contains("steps")) return Play(Reply(request, admitted, model), source);
+  const proto::Submit& submit = admitted.submit;
   const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   const auto list = [](const auto& items) { return json::array(items.begin(), items.end()); };
   return {{"ids", list(submit.prompt_ids())},
@@ -97,13 +151,14 @@ json::object Answer(const ModelText& model, const std::string& line) {
 }  // namespace sluice
 
 int main(int argc, char** argv) {
-  if (argc != 2) {
-    std::cerr << "usage: text_driver MODEL_FOLDER < requests\n";
+  if (argc != 2 && argc != 4) {
+    std::cerr << "usage: text_driver MODEL_FOLDER [REASONING_PARSER TOOL_CALL_PARSER] < requests\n";
     return 2;
   }
   std::ios::sync_with_stdio(false);
   try {
-    const sluice::ModelText model = sluice::LoadModelText(argv[1]);
+    const auto parsers = argc == 4 ? sluice::ParserNames{argv[2], argv[3]} : sluice::ParserNames{};
+    const sluice::ModelText model = sluice::LoadModelText(argv[1], parsers);
     for (std::string line; std::getline(std::cin, line);) {
       std::cout << sluice::json::serialize(sluice::Answer(model, line)) << '\n';
     }

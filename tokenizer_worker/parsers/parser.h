@@ -1,0 +1,96 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/json.h"
+
+namespace sluice {
+
+constexpr std::string_view kWhitespace = " \t\r\n";
+
+inline bool IsWhitespace(char c) { return kWhitespace.find(c) != std::string_view::npos; }
+
+inline bool Contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+inline std::string_view Trimmed(std::string_view text) {
+  const size_t begin = text.find_first_not_of(kWhitespace);
+  if (begin == std::string_view::npos) return {};
+  return text.substr(begin, text.find_last_not_of(kWhitespace) + 1 - begin);
+}
+
+// As proto::Part.
+struct Part {
+  enum class Kind { kText, kReasoning, kToolName, kArguments };
+
+  Kind kind;
+  std::string text;
+};
+
+// What the parsers of one reply have found.
+struct ParsedOutput {
+  // Joins the last part where it can.
+  void Add(Part::Kind kind, std::string_view text) {
+    if (text.empty() || complete) return;
+    if (parts.empty() || parts.back().kind != kind || kind == Part::Kind::kToolName) {
+      parts.push_back({.kind = kind});
+    }
+    parts.back().text += text;
+  }
+
+  void EndCall() { complete = one_call_only; }
+
+  std::vector<Part> parts;  // Not yet sent.
+  bool one_call_only = false;
+  bool complete = false;  // The only call has ended, and with it the reply.
+  bool in_reasoning = false;
+  bool in_header = false;  // Between special tokens, in words that are not the reply's own.
+};
+
+// How the prompt ends.
+struct PromptEnd {
+  std::string opening;  // The template's last words before the reply, or before the prefill.
+  std::string prefill;  // The start of the reply, if the request gave one.
+};
+
+// One stage in reading a reply: reasoning is taken out first, then tool calls, and the rest is
+// text. What a stage finds must not depend on where its input is split, and each byte must cost it
+// constant time.
+class Parser {
+ public:
+  virtual ~Parser() = default;
+
+  // Whole characters.
+  virtual void Feed(std::string_view text) = 0;
+  // A special token that the syntax of this stage or a later one lists.
+  virtual void FeedSpecial(std::string_view token) = 0;
+  // `cut`: a limit or a stop string ended the reply, and not the model.
+  virtual void Finish(bool cut) = 0;
+};
+
+// All that it refers to outlives the parser.
+struct ParserSetup {
+  ParsedOutput& output;
+  Parser& next;
+  const PromptEnd& prompt;
+  const json::array& tools;
+  // Which of its jobs are wanted from a syntax that has both.
+  bool reasoning;
+  bool calls;
+};
+
+// A way of writing reasoning or tool calls.
+struct Syntax {
+  // Whether a checkpoint uses it, given its chat template and whether it has the first marker as a
+  // token.
+  bool (*detect)(std::string_view chat_template, bool has_token);
+  std::unique_ptr<Parser> (*make)(const ParserSetup& setup);
+  // These reach the parser even if they are special tokens.
+  std::vector<std::string_view> markers;
+};
+
+}  // namespace sluice

@@ -1,0 +1,54 @@
+#include "tokenizer_worker/parsers/registry.h"
+
+#include <array>
+#include <span>
+
+#include "common/error.h"
+
+namespace sluice {
+
+// Each is defined in a file of its own.
+Syntax HarmonySyntax(), HermesSyntax(), Llama3JsonSyntax(), Qwen3CoderSyntax(), ThinkSyntax();
+
+namespace {
+
+struct Entry {
+  std::string_view name;  // vLLM's.
+  Syntax (*syntax)();
+};
+
+// The first that a checkpoint fits is chosen.
+constexpr std::array kToolCallParsers = {
+    Entry{"openai", HarmonySyntax},         Entry{"qwen3_coder", Qwen3CoderSyntax},
+    Entry{"qwen3_xml", Qwen3CoderSyntax},   Entry{"hermes", HermesSyntax},
+    Entry{"llama3_json", Llama3JsonSyntax},
+};
+constexpr std::array kReasoningParsers = {
+    Entry{"openai_gptoss", HarmonySyntax},
+    Entry{"qwen3", ThinkSyntax},
+    Entry{"deepseek_r1", ThinkSyntax},
+};
+
+}  // namespace
+
+ReplySyntax ChooseSyntax(const ParserNames& names, std::string_view chat_template,
+                         const std::function<bool(std::string_view)>& is_token) {
+  const auto choose = [&](std::span<const Entry> entries, std::string_view name,
+                          std::string_view flag) -> std::optional<Syntax> {
+    std::string known;
+    for (const Entry& entry : entries) {
+      Syntax syntax = entry.syntax();
+      if (name.empty() ? syntax.detect(chat_template, is_token(syntax.markers[0]))
+                       : name == entry.name) {
+        return syntax;
+      }
+      known.append(entry.name).append(", ");
+    }
+    if (name.empty() || name == "none") return std::nullopt;
+    throw Error("{} \"{}\" is not known: use one of {}none", flag, name, known);
+  };
+  return {.reasoning = choose(kReasoningParsers, names.reasoning, "--reasoning-parser"),
+          .tool_calls = choose(kToolCallParsers, names.tool_calls, "--tool-call-parser")};
+}
+
+}  // namespace sluice

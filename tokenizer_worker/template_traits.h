@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/json.h"
+#include "tokenizer_worker/jinja/template.h"
+
+namespace sluice {
+
+// Templates switch thinking by one or the other.
+inline constexpr std::array kThinkingVariables = {"enable_thinking", "thinking"};
+
+// What a chat template expects of its variables. Templates declare nothing, so this is found by
+// rendering small conversations. The defaults change nothing in a request.
+struct TemplateTraits {
+  enum class Arguments { kEither, kObject, kString };
+
+  bool developer_role = true;
+  bool late_system = true;     // It writes a system message in its place, wherever that is.
+  bool parallel_calls = true;  // It writes all the calls of a message.
+  Arguments arguments = Arguments::kEither;
+  bool needs_descriptions = false;  // Of tools.
+  std::string reasoning_field = "reasoning_content";
+  bool text_beside_reasoning = true;  // A message with calls may have both.
+  bool thinking_switch = true;
+  std::string effort_variable = "reasoning_effort";
+  std::vector<int> efforts;  // The ranks of the levels that it takes, ascending.
+};
+
+// `trusted` has the variables that every rendering gets.
+TemplateTraits ProbeTemplate(const jinja::Template& chat_template, std::string_view source,
+                             const json::object& trusted);
+
+// The template's nearest word for an effort, the higher of two, or empty if it takes none. Throws a
+// RequestError if `effort` is no level.
+std::string_view NearestEffort(const TemplateTraits& traits, std::string_view effort);
+
+}  // namespace sluice
