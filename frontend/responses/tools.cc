@@ -1,0 +1,122 @@
+#include "frontend/responses/tools.h"
+
+#include <fmt/core.h>
+
+#include <boost/json/serialize.hpp>
+#include <utility>
+
+#include "frontend/content.h"
+#include "frontend/responses/custom_input.h"
+
+namespace sluice::frontend::responses {
+namespace {
+
+constexpr size_t kMaxTools = 4096;
+// A namespace's name is copied into each of its tools.
+constexpr size_t kMaxNameBytes = 256;
+constexpr std::string_view kSeparator = "__";
+
+std::string ParseName(const Field& field) {
+  std::string name = field.String();
+  if (name.empty() || name.size() > kMaxNameBytes) {
+    field.Invalid(fmt::format("must be 1 to {} bytes long", kMaxNameBytes));
+  }
+  return name;
+}
+
+std::string Description(const Field& tool) {
+  return tool["description"] ? tool["description"].String() : "";
+}
+
+json::object Parameters(const Field& tool) {
+  if (const Field parameters = tool["parameters"]) return parameters.Object();
+  return {{"type", "object"}, {"properties", json::object()}};
+}
+
+json::object CustomParameters() {
+  json::object schema{{"type", "object"}};
+  schema["properties"].emplace_object()[kCustomParameter] =
+      json::object{{"type", "string"}, {"description", "The tool's whole input, as plain text."}};
+  schema["required"].emplace_array().emplace_back(kCustomParameter);
+  return schema;
+}
+
+std::string DescribeFormat(const Field& format) {
+  if (!format || format["type"].String() != "grammar") return "";
+  return fmt::format("`{}` must match this {} grammar:\n{}", kCustomParameter,
+                     format["syntax"].String(), format["definition"].String());
+}
+
+}  // namespace
+
+std::string FlatName(std::string_view space, std::string_view name) {
+  const bool joined = space.empty() || space.ends_with(kSeparator);
+  return fmt::format("{}{}{}", space, joined ? "" : kSeparator, name);
+}
+
+json::array ToolSet::Add(const Field& tools) {
+  json::array taken;
+  for (const Field& field : tools.Items(kMaxTools)) {
+    if (field["type"].String() == "namespace") {
+      const std::string space = ParseName(field["name"]);
+      std::string description = Description(field);
+      for (const Field& member : field["tools"].Items(kMaxTools)) {
+        // Said once, ahead of the first tool: it may be pages long.
+        if (AddTool(member, space, description)) description.clear();
+      }
+    } else if (!AddTool(field, "", "")) {
+      continue;
+    }
+    taken.emplace_back(field.Object());
+  }
+  return taken;
+}
+
+bool ToolSet::AddTool(const Field& field, const std::string& space,
+                      const std::string& space_description) {
+  const std::string type = field["type"].String();
+  if (type != "function" && type != "custom") return false;
+  const Tool tool{.name = ParseName(field["name"]), .space = space, .custom = type == "custom"};
+  const std::string flat_name = FlatName(space, tool.name);
+
+  std::string description = space_description;
+  AddParagraph(description, Description(field));
+  if (tool.custom) AddParagraph(description, DescribeFormat(field["format"]));
+
+  const auto [place, is_new] = entries_.try_emplace(flat_name, Entry{tool, functions_.size()});
+  Entry& entry = place->second;
+  if (entry.tool.space != space) {
+    field.Invalid(
+        fmt::format("and another tool are both `{}` to the model: rename one", flat_name));
+  }
+  if (is_new) functions_.emplace_back(nullptr);
+  if (functions_.size() > kMaxTools) {
+    field.Invalid(fmt::format("is past the limit of {} tools", kMaxTools));
+  }
+  entry.tool = tool;
+  json::object function{{"name", flat_name},
+                        {"description", description},
+                        {"parameters", tool.custom ? CustomParameters() : Parameters(field)}};
+  functions_[entry.index] = json::object{{"type", "function"}, {"function", std::move(function)}};
+  return true;
+}
+
+std::string ToolSet::TemplateJson() const {
+  return functions_.empty() ? "" : json::serialize(functions_);
+}
+
+Tool ToolSet::Find(const std::string& flat_name) const {
+  if (const auto found = entries_.find(flat_name); found != entries_.end()) {
+    return found->second.tool;
+  }
+  // Instructions mention tools without their namespaces, and models follow them.
+  const Tool* match = nullptr;
+  for (const auto& [key, entry] : entries_) {
+    if (entry.tool.name != flat_name) continue;
+    if (match != nullptr) return {.name = flat_name};
+    match = &entry.tool;
+  }
+  return match != nullptr ? *match : Tool{.name = flat_name};
+}
+
+}  // namespace sluice::frontend::responses

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "frontend/field.h"
+
+namespace sluice::frontend::responses {
+
+// A tool, as the client names it.
+struct Tool {
+  std::string name;
+  std::string space;    // Its namespace, or empty.
+  bool custom = false;  // It takes free-form text.
+};
+
+// What the model calls a tool: chat templates have no namespaces.
+std::string FlatName(std::string_view space, std::string_view name);
+
+// The tools of one request. The model sees each as a plain function.
+class ToolSet {
+ public:
+  // Returns the items of `tools` that it took, which leaves out the hosted ones. A tool that is
+  // defined again keeps its place and takes the new definition. Throws an ApiError.
+  json::array Add(const Field& tools);
+
+  // For Conversation.tools_json.
+  std::string TemplateJson() const;
+
+  // A name that no tool has is passed on as a function's, for the client to complain about.
+  Tool Find(const std::string& flat_name) const;
+
+ private:
+  struct Entry {
+    Tool tool;
+    size_t index;  // In functions_.
+  };
+
+  bool AddTool(const Field& field, const std::string& space, const std::string& space_description);
+
+  std::map<std::string, Entry> entries_;  // By flat name.
+  json::array functions_;
+};
+
+}  // namespace sluice::frontend::responses
