@@ -28,6 +28,14 @@ uint16_t BoundPort(const FileDescriptor& socket) {
                                              : reinterpret_cast<sockaddr_in&>(address).sin_port);
 }
 
+bool IsLoopback(const addrinfo& address) {
+  if (address.ai_family == AF_INET) {
+    const in_addr ipv4 = reinterpret_cast<const sockaddr_in*>(address.ai_addr)->sin_addr;
+    return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  }
+  return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address.ai_addr)->sin6_addr);
+}
+
 // Returns false, with errno set, on failure.
 bool BindAndListen(const FileDescriptor& socket, const addrinfo& address) {
   const int on = 1;  // A new server must not wait for the last one's connections to time out.
@@ -74,7 +82,7 @@ Listener Listen(const std::string& host, uint16_t port) {
     throw Error("cannot listen on {}: {}", HostAndPort(host, port), cause);
   }
   std::string url = "http://" + HostAndPort(host, BoundPort(socket));
-  return {std::move(socket), std::move(url)};
+  return {std::move(socket), std::move(url), IsLoopback(address)};
 }
 
 }  // namespace sluice

@@ -11,7 +11,8 @@ namespace sluice {
 // connections wait in its queue while the frontend starts or restarts.
 struct Listener {
   FileDescriptor socket;
-  std::string url;  // With the port that was picked, if 0 was asked for.
+  std::string url;        // With the port that was picked, if 0 was asked for.
+  bool loopback = false;  // Only this machine can reach it.
 };
 
 Listener Listen(const std::string& host, uint16_t port);

@@ -33,6 +33,7 @@ class Supervisor {
         listener_(Listen(options_.host, options_.port)),
         inbox_(SupervisorAddress(run_directory_.path().string())) {
     std::cout << "Listening on " + listener_.url + "\n" << std::flush;
+    WarnIfOpen();
     StartWorker(proto::ROLE_FRONTEND, 0);
     fetch_.emplace(std::move(model_source));
   }
@@ -50,6 +51,19 @@ class Supervisor {
   }
 
  private:
+  void WarnIfOpen() const {
+    if (!options_.frontend.api_keys().empty()) return;
+    if (!listener_.loopback) {
+      LOG(WARNING) << "There is no API key, so whoever can reach " << listener_.url
+                   << " can use and reconfigure this server: set SLUICE_API_KEY or --api-key-file";
+    }
+    const auto& origins = options_.frontend.cors_origins();
+    if (std::ranges::find(origins, "*") != origins.end()) {
+      LOG(WARNING) << "There is no API key and --cors-origins is *, so every web page can use and "
+                      "reconfigure this server";
+    }
+  }
+
   void StartWorker(proto::Role role, uint32_t index) {
     proto::WorkerLaunch launch;
     launch.set_role(role);
@@ -58,7 +72,8 @@ class Supervisor {
     launch.set_model_directory(model_directory_);
     launch.set_num_tokenizers(options_.num_tokenizers);
     launch.set_listen_fd(role == proto::ROLE_FRONTEND ? listener_.socket.get() : -1);
-    *launch.mutable_frontend() = options_.frontend;
+    if (role == proto::ROLE_FRONTEND) *launch.mutable_frontend() = options_.frontend;  // Has keys.
+    *launch.mutable_tokenizer() = options_.tokenizer;
     *launch.mutable_engine() = options_.engine;
     workers_.emplace_back(executable_, std::move(launch));
   }

@@ -15,6 +15,7 @@ struct SupervisorOptions {
   uint32_t num_tokenizers = 1;
   std::chrono::duration<double> drain_timeout{0};
   proto::FrontendOptions frontend;
+  proto::TokenizerOptions tokenizer;
   proto::EngineOptions engine;
 };
 

@@ -5,7 +5,9 @@
 #include <array>
 
 #include "frontend/openai/messages.h"
+#include "frontend/openai/tools.h"
 #include "frontend/sampling.h"
+#include "frontend/template_options.h"
 
 namespace sluice::frontend::openai {
 namespace {
@@ -21,7 +23,6 @@ constexpr std::array kUnsupportedFields{"allowed_token_ids",
                                         "audio",
                                         "bad_words",
                                         "chat_template",
-                                        "continue_final_message",
                                         "guided_choice",
                                         "guided_grammar",
                                         "guided_json",
@@ -30,6 +31,7 @@ constexpr std::array kUnsupportedFields{"allowed_token_ids",
                                         "prompt_logprobs",
                                         "structured_outputs",
                                         "suffix",
+                                        "thinking_token_budget",
                                         "truncate_prompt_tokens",
                                         "use_beam_search"};
 
@@ -51,15 +53,6 @@ void RefuseUnsupported(const Field& body) {
   if (!body["min_tokens"].is_off() && !body["ignore_eos"].Bool()) {
     body["min_tokens"].Unsupported("is not supported: `ignore_eos` gives replies of a set length");
   }
-}
-
-void RefuseTools(const Field& tools, const Field& choice) {
-  const std::string mode = choice.is_string() ? choice.String() : choice ? "named" : "auto";
-  if (mode == "none") return;
-  if (!tools.Items().empty()) {
-    tools.Unsupported("is not supported: leave it out, or set `tool_choice` to \"none\"");
-  }
-  if (mode != "auto") choice.Invalid("must be \"none\" or \"auto\" when there are no tools");
 }
 
 void ParseStops(const Field& body, proto::Generate& settings) {
@@ -112,13 +105,32 @@ proto::Generate ParsePrompt(const Field& field) {
   return prompt;
 }
 
+// Whether the reply is a new message, or goes on from the last one.
+void ParseReplyStart(const Field& body, proto::Conversation& chat) {
+  const Field continues = body["continue_final_message"];
+  chat.set_continue_final_message(continues.Bool());
+  chat.set_add_generation_prompt(body["add_generation_prompt"].Bool(!continues.Bool()));
+  if (!continues.Bool()) return;
+  if (chat.add_generation_prompt()) continues.Invalid("needs `add_generation_prompt` to be false");
+  if (chat.messages().rbegin()->role() != "assistant") {
+    continues.Invalid("needs the last message to be the assistant's");
+  }
+}
+
+void ParseChat(const Field& body, GenerationRequest& request) {
+  RequireValue(body["add_special_tokens"], false);
+  proto::Conversation& chat = *request.prompts.emplace_back().mutable_conversation();
+  ParseMessages(body["messages"], chat);
+  ParseTools(body, request.settings, chat);
+  ParseReasoningEffort(body["reasoning_effort"], chat);
+  ParseReplyStart(body, chat);
+  ParseTemplateArguments(body, chat);
+}
+
 }  // namespace
 
 Request ParseChatRequest(const Field& body) {
   Request request = ParseCommon(body);
-  RequireValue(body["add_special_tokens"], false);
-  RefuseTools(body["tools"], body["tool_choice"]);
-  RefuseTools(body["functions"], body["function_call"]);
   if (const Field max_tokens = MaxTokens(body)) {
     request.generation.settings.set_max_tokens(max_tokens.Integer(1, INT32_MAX));
   }
@@ -129,14 +141,7 @@ Request ParseChatRequest(const Field& body) {
   } else if (num_top > 0) {
     top_logprobs.Invalid("needs `logprobs` to be true");
   }
-
-  proto::Conversation& chat = *request.generation.prompts.emplace_back().mutable_conversation();
-  ParseMessages(body["messages"], chat);
-  chat.set_add_generation_prompt(body["add_generation_prompt"].Bool(/*if_absent=*/true));
-  if (const Field arguments = body["chat_template_kwargs"];
-      arguments && !arguments.Object().empty()) {
-    chat.set_template_arguments_json(arguments.Serialize());
-  }
+  ParseChat(body, request.generation);
   return request;
 }
 
@@ -159,6 +164,34 @@ Request ParseCompletionRequest(const Field& body) {
   for (const Field& item : several ? prompt.Items(kMaxPrompts) : std::vector{prompt}) {
     request.generation.prompts.push_back(ParsePrompt(item));
   }
+  return request;
+}
+
+GenerationRequest ParseTokenizeRequest(const Field& body) {
+  RefuseUnsupported(body);
+  RequireValue(body["return_token_strs"], false);
+  GenerationRequest request;
+  request.settings.set_count_only(true);
+  request.settings.set_return_prompt_ids(true);
+  if (body["messages"]) {
+    ParseChat(body, request);
+  } else {
+    RequireValue(body["add_special_tokens"], true);
+    request.prompts.emplace_back().set_text(body["prompt"].String());
+  }
+  return request;
+}
+
+GenerationRequest ParseDetokenizeRequest(const Field& body, int32_t vocab_size) {
+  const Field tokens = body["tokens"];
+  if (!tokens.is_array()) tokens.Expected("an array of token ids");
+  GenerationRequest request{.prompts = {ParsePrompt(tokens)}};
+  for (const int32_t id : request.prompts[0].token_ids().ids()) {
+    if (id < vocab_size) continue;
+    tokens.Invalid(fmt::format("has the id {}, but this model's are 0 to {}", id, vocab_size - 1));
+  }
+  request.settings.set_count_only(true);
+  request.settings.set_echo(true);
   return request;
 }
 

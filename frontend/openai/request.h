@@ -22,5 +22,7 @@ struct Request {
 // Checks that need the model, such as a token id's range, are the tokenizer worker's.
 Request ParseChatRequest(const Field& body);
 Request ParseCompletionRequest(const Field& body);
+GenerationRequest ParseTokenizeRequest(const Field& body);
+GenerationRequest ParseDetokenizeRequest(const Field& body, int32_t vocab_size);
 
 }  // namespace sluice::frontend::openai

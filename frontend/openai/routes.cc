@@ -6,17 +6,10 @@
 
 #include "frontend/openai/reply.h"
 #include "frontend/openai/request.h"
+#include "frontend/openai/tokenize.h"
 
 namespace sluice::frontend::openai {
 namespace {
-
-void RequireServedModel(const Service& service, std::string_view name) {
-  const std::string& served = service.options.served_model_name();
-  if (name == served) return;
-  throw ApiError(404, "model_not_found",
-                 fmt::format("the model `{}` does not exist: this server has `{}`", name, served),
-                 "model");
-}
 
 // Each choice carries its own copy of the prompt to the workers, so `n` multiplies the memory that
 // the limit on bodies is there to bound.
@@ -43,6 +36,16 @@ std::unique_ptr<http::Work> Generate(const Call& call, Request (*parse)(const Fi
       std::make_unique<Reply>(shape, request, service.options.served_model_name(), call.responder));
 }
 
+std::unique_ptr<http::Work> Count(const Call& call, const auto& parse) {
+  Service& service = call.service;
+  const json::value root = ParseBody(call.request.body);
+  const Field body(root);
+  if (!body["model"].is_off()) RequireServedModel(service, body["model"].String());
+  return std::make_unique<Generation>(
+      parse(body), service.requests,
+      std::make_unique<TokenizeReply>(service.status.limits().max_context(), call.responder));
+}
+
 json::object Model(const Service& service) {
   json::object model{{"id", service.options.served_model_name()},
                      {"object", "model"},
@@ -57,12 +60,28 @@ json::object Model(const Service& service) {
 
 }  // namespace
 
+void RequireServedModel(const Service& service, std::string_view name) {
+  const std::string& served = service.options.served_model_name();
+  if (name == served) return;
+  throw ApiError(404, "model_not_found",
+                 fmt::format("the model `{}` does not exist: this server has `{}`", name, served),
+                 "model");
+}
+
 std::unique_ptr<http::Work> ChatCompletions(const Call& call) {
   return Generate(call, ParseChatRequest, kChatShape);
 }
 
 std::unique_ptr<http::Work> Completions(const Call& call) {
   return Generate(call, ParseCompletionRequest, kCompletionShape);
+}
+
+std::unique_ptr<http::Work> Tokenize(const Call& call) { return Count(call, ParseTokenizeRequest); }
+
+std::unique_ptr<http::Work> Detokenize(const Call& call) {
+  call.service.requests.RequireRoom(1);  // The vocabulary is not known while the model loads.
+  const auto vocab_size = static_cast<int32_t>(call.service.status.limits().vocab_size());
+  return Count(call, [&](const Field& body) { return ParseDetokenizeRequest(body, vocab_size); });
 }
 
 std::unique_ptr<http::Work> ListModels(const Call& call) {

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from .stage import CHAT, COMPLETIONS, HELLO, accepted, delta, finished, http_request
+from .stage import CHAT, COMPLETIONS, HELLO, accepted, delta, finished, http_request, parts
 
 BODY = json.dumps({"prompt": "a"}).encode()
 POST = b"POST /v1/completions HTTP/1.1\r\nHost: test\r\n"
@@ -163,7 +163,7 @@ def test_a_reader_that_stalls_is_dropped(make_stage, idle_timeout, megabytes):
     stage.emit(generate, accepted())
     connection.response()
     for _ in range(megabytes * 10):
-        stage.emit(generate, delta("a" * 100_000))
+        stage.emit(generate, parts("a" * 100_000))
     assert stage.next_cancel() == generate.request_id
 
 

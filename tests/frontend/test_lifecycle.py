@@ -136,7 +136,7 @@ def test_draining_finishes_open_replies_and_refuses_new_ones(stage):
     assert (status, health["status"]) == (503, "draining")
 
     stage.connect()  # One that never asks must not hold the exit up.
-    stage.emit(generate, accepted(), delta("a" * 8_000_000), finished())
+    stage.emit(generate, accepted(), parts("a" * 8_000_000), finished())
     assert len(running.chunks()[0]["choices"][0]["delta"]["content"]) == 8_000_000
     assert stage.frontend.wait(PATIENCE) == 0
 

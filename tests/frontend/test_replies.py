@@ -5,7 +5,7 @@ import math
 import openai
 import pytest
 
-from .stage import CHAT, COMPLETIONS, HELLO, MODEL, accepted, delta, failure, finished
+from .stage import CHAT, COMPLETIONS, HELLO, MODEL, accepted, delta, failure, finished, parts
 
 
 def scored(piece, logprob=None, top=()):
@@ -20,7 +20,7 @@ def start_chat(stage, background, **options):
 
 def test_a_chat_reply_has_text_reason_and_usage(stage, background):
     pending = start_chat(stage, background)
-    events = [accepted(20), delta("Hi "), delta("you"), finished(2, "LENGTH", cached_tokens=16)]
+    events = [accepted(20), parts("Hi "), parts("you"), finished(2, "LENGTH", cached_tokens=16)]
     stage.emit(stage.next_generate(), *events)
     reply = pending.result()
     (choice,) = reply.choices
@@ -34,17 +34,18 @@ def test_a_chat_reply_has_text_reason_and_usage(stage, background):
         "completion_tokens": 2,
         "total_tokens": 22,
         "prompt_tokens_details": {"cached_tokens": 16},
+        "completion_tokens_details": {"reasoning_tokens": 0},
     }
 
 
 def test_a_chat_stream_sends_each_delta_as_it_comes(stage, background):
     pending = start_chat(stage, background, stream=True, stream_options={"include_usage": True})
     generate = stage.next_generate()
-    stage.emit(generate, accepted(), delta(""), delta("a\n\n"))
+    stage.emit(generate, accepted(), parts(), parts("a\n\n"))
     stream = pending.result()
     first = next(stream)
     assert first.choices[0].delta.to_dict() == {"role": "assistant", "content": "a\n\n"}
-    stage.emit(generate, delta("b"), finished(3, stop_string="c"))
+    stage.emit(generate, parts("b"), finished(3, stop_string="c"))
     second, last, usage = stream
     assert second.choices[0].delta.to_dict() == {"content": "b"}
     assert (second.choices[0].finish_reason, second.usage) == (None, None)
@@ -79,7 +80,7 @@ def test_chat_logprobs_are_valid_json_for_broken_characters_and_infinities(stage
     pending = start_chat(stage, background, logprobs=True, top_logprobs=2)
     first = scored(b"\xc3", -0.5, [(b"\xc3", -0.5), (b"x", -math.inf)])
     second = scored(b"\xa9", math.nan)
-    events = [accepted(), delta("", logprobs=[first]), delta("é", logprobs=[second]), finished(2)]
+    events = [accepted(), parts(logprobs=[first]), parts("é", logprobs=[second]), finished(2)]
     stage.emit(stage.next_generate(), *events)
     one, two = pending.result().choices[0].logprobs.content
     assert (one.token, one.logprob, two.logprob) == ("\ufffd", -0.5, -9999)
@@ -143,7 +144,7 @@ def test_a_refusal_of_one_choice_is_a_plain_400_and_cancels_the_others(stage):
 
 def test_a_failure_in_a_stream_raises_in_the_client(stage, background):
     pending = start_chat(stage, background, stream=True)
-    stage.emit(stage.next_generate(), accepted(), delta("a"), failure("INTERNAL", "out of luck"))
+    stage.emit(stage.next_generate(), accepted(), parts("a"), failure("INTERNAL", "out of luck"))
     stream = pending.result()
     assert next(stream).choices[0].delta.content == "a"
     with pytest.raises(openai.APIError, match="out of luck"):

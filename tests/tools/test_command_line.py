@@ -60,6 +60,11 @@ def test_every_flag_is_documented(subcommand):
         ("--keep-alive-interval", "0"),
         ("--drain-timeout", "-1"),
         ("--served-model-name", ""),
+        ("--tool-call-parser", ""),
+        ("--api-key-file", ""),
+        ("--cors-origins", "chat.example"),
+        ("--cors-origins", "https://chat.example/app"),
+        ("--cors-origins", "https://a.example,https://*.example"),
         ("--no-such-flag", "1"),
     ],
 )

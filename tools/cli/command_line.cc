@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <cctype>
 #include <charconv>
 #include <iostream>
 #include <map>
@@ -162,6 +163,53 @@ void AddServerFlags(CLI::App& app, ServeCommand& serve) {
           "Seconds between comments on a stream that has nothing to send");
   AddReal(app, "--drain-timeout", serve.drain_timeout_seconds, 0, kDaySeconds,
           "Seconds that open requests get to finish after SIGTERM");
+  AddText(app, "--tool-call-parser", serve.tool_call_parser,
+          "The syntax of the model's tool calls (default: chosen from the checkpoint)");
+  AddText(app, "--reasoning-parser", serve.reasoning_parser,
+          "The syntax of the model's reasoning (default: chosen from the checkpoint)");
+}
+
+// The origin as browsers spell it: in lower case, and without its scheme's own port.
+std::string ParseOrigin(const std::string& text) {
+  std::string origin = text;
+  if (origin == "*") return origin;
+  origin.erase(0, origin.find_first_not_of(' '));
+  for (char& letter : origin) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (origin.ends_with('/')) origin.pop_back();
+  const size_t scheme_size = origin.find("://");
+  if (scheme_size == 0 || scheme_size == std::string::npos || origin.ends_with("://") ||
+      origin.find_first_of("/*?#@ \"", scheme_size + 3) != std::string::npos) {
+    throw CLI::ValidationError(
+        "--cors-origins",
+        fmt::format("must be * or origins such as https://chat.example.com:8443, not '{}'", text));
+  }
+  if ((origin.starts_with("http:") && origin.ends_with(":80")) ||
+      (origin.starts_with("https:") && origin.ends_with(":443"))) {
+    origin.erase(origin.rfind(':'));
+  }
+  return origin;
+}
+
+void AddAccessFlags(CLI::App& app, AccessFlags& flags) {
+  app.option_defaults()->group("Access");
+  app.add_option("--api-key", flags.api_keys,
+                 "A key that requests must carry; may be repeated (default: SLUICE_API_KEY)")
+      ->type_name("KEY")
+      ->allow_extra_args(false)  // Or it would take the model too.
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  AddText(app, "--api-key-file", flags.api_key_file, "A file of such keys, one on each line");
+  const auto add_origins = [&flags](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) flags.cors_origins.push_back(ParseOrigin(text));
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--cors-origins", add_origins,
+         "The origins whose web pages may call the server, or * for all (default: none)")
+      ->type_name("ORIGIN,...")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
 ProfileCommand::Step ParseStep(std::string_view text) {
@@ -215,6 +263,7 @@ Command ParseCommandLine(int argc, const char* const* argv) {
   CLI::App& serve_app = *app.add_subcommand("serve", "Serve a model over HTTP");
   AddModelFlags(serve_app, serve.model);
   AddServerFlags(serve_app, serve);
+  AddAccessFlags(serve_app, serve.access);
   AddEngineFlags(serve_app, serve.engine);
 
   CheckCommand check;

@@ -38,9 +38,18 @@ struct EngineFlags {
   std::optional<uint64_t> pinned_memory;
 };
 
+struct AccessFlags {
+  std::vector<std::string> api_keys;
+  std::string api_key_file;
+  std::vector<std::string> cors_origins;
+};
+
 struct ServeCommand {
   ModelFlags model;
   EngineFlags engine;
+  AccessFlags access;
+  std::string tool_call_parser;  // Empty leaves each of these two to the checkpoint.
+  std::string reasoning_parser;
   std::string served_model_name;  // Empty stands for the model as it was typed.
   std::string host = "127.0.0.1";
   uint16_t port = 1919;

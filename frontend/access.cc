@@ -1,0 +1,125 @@
+#include "frontend/access.h"
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "frontend/api_error.h"
+#include "frontend/http/letter_case.h"
+
+namespace sluice::frontend {
+namespace {
+
+bool IsListed(const proto::FrontendOptions& options, std::string_view origin) {
+  return std::ranges::any_of(options.cors_origins(), [&](const std::string& listed) {
+    return listed == "*" || listed == origin;
+  });
+}
+
+// Whoever owns a name can point it at this machine once their page has loaded (DNS rebinding), and
+// the browser then takes this server for the page's own. Nobody owns an address, or localhost.
+bool CanBeRebound(std::string_view host) {
+  if (host.starts_with('[')) return false;
+  const std::string name(host.substr(0, host.find(':')));
+  in_addr address{};
+  return name != "localhost" && !name.ends_with(".localhost") &&
+         inet_pton(AF_INET, name.c_str(), &address) != 1;
+}
+
+// PowerShell calls itself Mozilla too, but names no language.
+bool IsFromBrowser(const http::Request& request) {
+  return request.Header("user-agent").value_or("").starts_with("Mozilla/") &&
+         request.Header("accept-language");
+}
+
+[[noreturn]] void RefusePage(std::string_view origin) {
+  throw ApiError(403, "origin_not_allowed",
+                 fmt::format("web pages of {} may not call this server: list the origin in "
+                             "--cors-origins",
+                             origin));
+}
+
+// Takes as long wherever the two differ, and for any length of `key`, which is not empty.
+bool EqualInConstantTime(std::string_view offered, std::string_view key) {
+  volatile size_t difference = offered.size() ^ key.size();
+  for (size_t i = 0; i < offered.size(); ++i) {
+    difference = difference | static_cast<uint8_t>(offered[i] ^ key[i % key.size()]);
+  }
+  return difference == 0;
+}
+
+std::string_view BearerToken(const http::Request& request) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view value = request.Header("authorization").value_or("");
+  if (http::ToLower(value.substr(0, kScheme.size())) != kScheme) return {};
+  return value.substr(std::min(value.find_first_not_of(' ', kScheme.size()), value.size()));
+}
+
+}  // namespace
+
+// Host alone decides nothing, as proxies and containers reach the server under any name.
+void RequireAllowedPage(const proto::FrontendOptions& options, const http::Request& request) {
+  // No page can forge this header. Browsers send it only over TLS or to localhost, where a name
+  // cannot be rebound, and so it lets in a page that a proxy serves beside this server.
+  const std::string_view site = request.Header("sec-fetch-site").value_or("");
+  if (site == "same-origin" || site == "none") return;
+
+  const std::string host = http::ToLower(request.Header("host").value_or(""));
+  const std::string own_origin = "http://" + host;
+  // Browsers name the origin in every POST, even one that needs no preflight.
+  if (const std::optional<std::string_view> origin = request.Header("origin")) {
+    if (IsListed(options, *origin) || (*origin == own_origin && !CanBeRebound(host))) return;
+    RefusePage(*origin);
+  }
+  // They name none in a GET to what they take for the page's own server. A key guards that too.
+  if (options.api_keys().empty() && site.empty() && IsFromBrowser(request) && CanBeRebound(host) &&
+      !IsListed(options, own_origin)) {
+    RefusePage(own_origin);
+  }
+}
+
+void RequireKey(const proto::FrontendOptions& options, const http::Request& request) {
+  if (options.api_keys().empty()) return;
+  // Some clients send both, with a placeholder in one.
+  const std::string_view bearer = BearerToken(request);
+  const std::string_view plain = request.Header("x-api-key").value_or("");
+  if (bearer.empty() && plain.empty()) {
+    throw ApiError(401, "missing_api_key",
+                   "this server needs an API key: send it as `Authorization: Bearer KEY` or as "
+                   "`x-api-key: KEY`");
+  }
+  bool known = false;
+  for (const std::string& key : options.api_keys()) {
+    known |= EqualInConstantTime(bearer, key);
+    known |= EqualInConstantTime(plain, key);
+  }
+  if (!known) throw ApiError(401, "invalid_api_key", "the API key is not one of this server's");
+}
+
+bool IsPreflight(const http::Request& request) {
+  return request.method == "OPTIONS" && request.Header("origin") &&
+         request.Header("access-control-request-method");
+}
+
+http::Headers CorsHeaders(const proto::FrontendOptions& options, const http::Request& request) {
+  if (options.cors_origins().empty()) return {};
+  http::Headers headers{{"Vary", "Origin"}};
+  const std::optional<std::string_view> origin = request.Header("origin");
+  if (!origin || !IsListed(options, *origin)) return headers;
+  headers.emplace_back("Access-Control-Allow-Origin", *origin);
+  if (!IsPreflight(request)) {
+    headers.emplace_back("Access-Control-Expose-Headers", "Retry-After");
+    return headers;
+  }
+  headers.emplace_back("Access-Control-Allow-Methods", "GET, POST, DELETE");
+  // Each SDK has headers of its own, and `*` would not cover Authorization.
+  if (const auto asked = request.Header("access-control-request-headers")) {
+    headers.emplace_back("Access-Control-Allow-Headers", *asked);
+  }
+  headers.emplace_back("Access-Control-Allow-Private-Network", "true");
+  headers.emplace_back("Access-Control-Max-Age", "600");
+  return headers;
+}
+
+}  // namespace sluice::frontend
