@@ -5,7 +5,7 @@ import os
 import subprocess
 
 import pytest
-from scripted_model import call, think
+from scripted_model import ScriptedModel, call, think
 
 from .stage import MODEL
 
@@ -39,10 +39,10 @@ stream_max_retries = 0
 """
 
 
-def run_codex(scripted, home, prompt):
+def run_codex(scripted, home, prompt, model=MODEL):
     """Returns the events of one turn."""
     (home / ".codex").mkdir()
-    (home / ".codex/config.toml").write_text(CONFIG.format(model=MODEL, port=scripted.stage.port))
+    (home / ".codex/config.toml").write_text(CONFIG.format(model=model, port=scripted.stage.port))
     (home / "work").mkdir()
     flags = ["--json", "--ephemeral", "--skip-git-repo-check", "--sandbox", "workspace-write"]
     done = subprocess.run(
@@ -67,3 +67,15 @@ def test_codex_runs_a_tool_and_its_next_prompt_extends_the_last(scripted, tmp_pa
     assert (answer["item"]["text"], end["type"]) == ("It is 42.", "turn.completed")
     assert second.startswith(first + first_reply)
     assert "42th" in second
+
+
+def test_codex_applies_a_patch_from_a_free_form_tool(make_stage, agent_model, tmp_path):
+    model = "gpt-5.5"  # Codex offers apply_patch only to models in its own catalogue.
+    stage = make_stage(model=agent_model, max_context=1 << 18, served_model_name=model)
+    patch = '*** Begin Patch\n*** Add File: a.py\n+print("a\\tb")\n*** End Patch\n'
+    with ScriptedModel(stage, agent_model) as scripted:
+        scripted.say(call("apply_patch", input=patch), "Done.")
+        run_codex(scripted, tmp_path, "Write a.py.", model)
+    first, second = scripted.prompts
+    assert (tmp_path / "work/a.py").read_text() == 'print("a\\tb")\n'
+    assert second.startswith(first + call("apply_patch", input=patch))
