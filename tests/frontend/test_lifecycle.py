@@ -12,6 +12,7 @@ from .stage import (
     delta,
     finished,
     http_request,
+    parts,
     wait_for,
 )
 
