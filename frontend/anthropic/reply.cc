@@ -23,6 +23,11 @@ json::object UsageJson(const Usage& usage) {
           {"output_tokens_details", json::object{{"thinking_tokens", usage.reasoning_tokens}}}};
 }
 
+// Claude Code drops from its history the thinking of a model that it did not ask for.
+std::string ModelName(const Request& request, const Service& service) {
+  return request.model.empty() ? service.options.served_model_name() : request.model;
+}
+
 }  // namespace
 
 Reply::Reply(const Request& request, const Service& service, http::Responder& responder)
@@ -31,7 +36,7 @@ Reply::Reply(const Request& request, const Service& service, http::Responder& re
       stream_(request.stream),
       max_tokens_(request.generation.settings.max_tokens()),
       message_{{"id", NewId("msg_")},      {"type", "message"},
-               {"role", "assistant"},      {"model", service.options.served_model_name()},
+               {"role", "assistant"},      {"model", ModelName(request, service)},
                {"content", json::array()}, {"stop_reason", nullptr},
                {"stop_sequence", nullptr}} {}
 

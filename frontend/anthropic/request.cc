@@ -4,6 +4,7 @@
 
 #include "frontend/anthropic/messages.h"
 #include "frontend/sampling.h"
+#include "frontend/template_options.h"
 
 namespace sluice::frontend::anthropic {
 namespace {
@@ -42,20 +43,15 @@ proto::Generate::ToolCalls ParseToolChoice(const Field& choice, bool count_only)
 }
 
 void ParseThinking(const Field& body, proto::Conversation& conversation) {
+  ParseReasoningEffort(body["output_config"]["effort"], conversation);
+  // In this dialect, an effort does not switch thinking on.
+  if (conversation.thinking()) conversation.clear_thinking();
   if (const Field thinking = body["thinking"]) {
     const std::string type = thinking["type"].String();
     if (type != "enabled" && type != "adaptive" && type != "between_tools" && type != "disabled") {
       thinking["type"].Expected("one of enabled, adaptive, between_tools and disabled");
     }
     conversation.set_thinking(type != "disabled");
-  }
-  if (const Field field = body["output_config"]["effort"]) {
-    const std::string effort = field.String();
-    if (effort != "low" && effort != "medium" && effort != "high" && effort != "xhigh" &&
-        effort != "max") {
-      field.Expected("one of low, medium, high, xhigh and max");
-    }
-    conversation.set_reasoning_effort(effort);
   }
 }
 
@@ -86,6 +82,7 @@ GenerationRequest ParsePrompt(const Field& body, bool count_only) {
   ChooseWhereReplyStarts(body["messages"], count_only, conversation);
   ParseTools(body["tools"], conversation);
   ParseThinking(body, conversation);
+  ParseTemplateArguments(body, conversation);
   return generation;
 }
 
@@ -99,7 +96,8 @@ Request ParseMessagesRequest(const Field& body) {
     servers.Unsupported("is not supported: list their tools in `tools`, and run them yourself");
   }
   Request request{.generation = ParsePrompt(body, /*count_only=*/false),
-                  .stream = body["stream"].Bool()};
+                  .stream = body["stream"].Bool(),
+                  .model = body["model"] ? body["model"].String() : ""};
   proto::Generate& settings = request.generation.settings;
   settings.set_max_tokens(body["max_tokens"].Integer(0, INT32_MAX));
   ParseSampling(body, *settings.mutable_sampling());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "frontend/field.h"
 #include "frontend/generation.h"
 
@@ -8,10 +10,10 @@ namespace sluice::frontend::anthropic {
 struct Request {
   GenerationRequest generation;
   bool stream = false;
+  std::string model;  // Any name will do: Claude Code asks for several of Anthropic's.
 };
 
 // Each throws an ApiError for a field that is wrong, or that asks for what this server cannot do.
-// Neither reads `model`: Claude Code asks for several of Anthropic's by name.
 Request ParseMessagesRequest(const Field& body);
 GenerationRequest ParseCountRequest(const Field& body);
 
