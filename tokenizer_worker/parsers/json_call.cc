@@ -64,7 +64,8 @@ bool JsonCallReader::Scan(char c) {
   token_ += c;
   in_string_ = c == '"';
   if (c == '{' || c == '[') ++depth_;
-  return (c == '}' || c == ']') && depth_ > 0 && --depth_ == 0;
+  if ((c != '}' && c != ']') || depth_ == 0) return false;
+  return --depth_ == 0;
 }
 
 bool JsonCallReader::EndKey() {
