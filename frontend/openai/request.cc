@@ -2,13 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
-#include <charconv>
-#include <limits>
-#include <map>
 
 #include "frontend/openai/messages.h"
+#include "frontend/openai/tools.h"
+#include "frontend/sampling.h"
+#include "frontend/template_options.h"
 
 namespace sluice::frontend::openai {
 namespace {
@@ -16,9 +15,6 @@ namespace {
 constexpr int kMaxChoicesPerPrompt = 128;
 constexpr size_t kMaxPrompts = 2048;
 constexpr int kMaxTopLogprobs = 20;
-constexpr size_t kMaxLogitBiases = 1024;
-constexpr size_t kMaxStopStrings = 64;
-constexpr size_t kMaxStopStringBytes = 1024;
 constexpr size_t kMaxStopTokens = 1024;
 constexpr int kDefaultCompletionTokens = 16;
 
@@ -27,7 +23,6 @@ constexpr std::array kUnsupportedFields{"allowed_token_ids",
                                         "audio",
                                         "bad_words",
                                         "chat_template",
-                                        "continue_final_message",
                                         "guided_choice",
                                         "guided_grammar",
                                         "guided_json",
@@ -36,6 +31,7 @@ constexpr std::array kUnsupportedFields{"allowed_token_ids",
                                         "prompt_logprobs",
                                         "structured_outputs",
                                         "suffix",
+                                        "thinking_token_budget",
                                         "truncate_prompt_tokens",
                                         "use_beam_search"};
 
@@ -59,69 +55,8 @@ void RefuseUnsupported(const Field& body) {
   }
 }
 
-void RefuseTools(const Field& tools, const Field& choice) {
-  const std::string mode = choice.is_string() ? choice.String() : choice ? "named" : "auto";
-  if (mode == "none") return;
-  if (!tools.Items().empty()) {
-    tools.Unsupported("is not supported: leave it out, or set `tool_choice` to \"none\"");
-  }
-  if (mode != "auto") choice.Invalid("must be \"none\" or \"auto\" when there are no tools");
-}
-
-void ParseLogitBias(const Field& field, proto::Sampling& sampling) {
-  if (field.is_off()) return;
-  if (field.Object().size() > kMaxLogitBiases) {
-    field.Invalid(fmt::format("may have at most {} entries", kMaxLogitBiases));
-  }
-  std::map<int32_t, double> biases;  // "7" and "07" are one token.
-  for (const auto& member : field.Object()) {
-    const std::string_view key = member.key();
-    int32_t id = -1;
-    if (std::from_chars(key.begin(), key.end(), id).ptr != key.end() || id < 0) {
-      field.Invalid(fmt::format("takes token ids as keys, not \"{}\"", key));
-    }
-    if (const Field bias = field[key]) biases[id] = bias.Number(-100, 100);
-  }
-  for (const auto& [id, bias] : biases) {
-    proto::LogitBias& entry = *sampling.add_logit_bias();
-    entry.set_token_id(id);
-    entry.set_bias(static_cast<float>(bias));
-  }
-}
-
-void ParseSampling(const Field& body, proto::Sampling& sampling) {
-  if (const Field field = body["temperature"]) sampling.set_temperature(field.Number(0, 100));
-  if (const Field field = body["top_k"]) {
-    sampling.set_top_k(std::max<int64_t>(field.Integer(-1, INT32_MAX), 0));
-  }
-  if (const Field field = body["top_p"]) {
-    // OpenAI allows 0, which keeps the likeliest token as the least positive value does.
-    sampling.set_top_p(std::max<float>(field.Number(0, 1), std::numeric_limits<float>::min()));
-  }
-  if (const Field field = body["min_p"]) sampling.set_min_p(field.Number(0, 1));
-  if (const Field field = body["repetition_penalty"]) {
-    sampling.set_repetition_penalty(field.Number(0.01, 100));
-  }
-  if (const Field field = body["frequency_penalty"]) {
-    sampling.set_frequency_penalty(field.Number(-2, 2));
-  }
-  if (const Field field = body["presence_penalty"]) {
-    sampling.set_presence_penalty(field.Number(-2, 2));
-  }
-  if (const Field field = body["seed"]) sampling.set_seed(field.Bits());
-  ParseLogitBias(body["logit_bias"], sampling);
-}
-
 void ParseStops(const Field& body, proto::Generate& settings) {
-  const Field stop = body["stop"];
-  if (stop && !stop.is_string() && !stop.is_array()) stop.Expected("a string or an array of them");
-  for (const Field& item : stop.is_string() ? std::vector{stop} : stop.Items(kMaxStopStrings)) {
-    std::string text = item.String();
-    if (text.size() > kMaxStopStringBytes) {
-      item.Invalid(fmt::format("may be at most {} bytes long", kMaxStopStringBytes));
-    }
-    if (!text.empty()) settings.add_stop_strings(std::move(text));
-  }
+  ParseStopStrings(body["stop"], settings);
   for (const Field& id : body["stop_token_ids"].Items(kMaxStopTokens)) {
     settings.add_stop_token_ids(id.Integer(0, INT32_MAX));
   }
@@ -170,13 +105,32 @@ proto::Generate ParsePrompt(const Field& field) {
   return prompt;
 }
 
+// Whether the reply is a new message, or goes on from the last one.
+void ParseReplyStart(const Field& body, proto::Conversation& chat) {
+  const Field continues = body["continue_final_message"];
+  chat.set_continue_final_message(continues.Bool());
+  chat.set_add_generation_prompt(body["add_generation_prompt"].Bool(!continues.Bool()));
+  if (!continues.Bool()) return;
+  if (chat.add_generation_prompt()) continues.Invalid("needs `add_generation_prompt` to be false");
+  if (chat.messages().rbegin()->role() != "assistant") {
+    continues.Invalid("needs the last message to be the assistant's");
+  }
+}
+
+void ParseChat(const Field& body, GenerationRequest& request) {
+  RequireValue(body["add_special_tokens"], false);
+  proto::Conversation& chat = *request.prompts.emplace_back().mutable_conversation();
+  ParseMessages(body["messages"], chat);
+  ParseTools(body, request.settings, chat);
+  ParseReasoningEffort(body["reasoning_effort"], chat);
+  ParseReplyStart(body, chat);
+  ParseTemplateArguments(body, chat);
+}
+
 }  // namespace
 
 Request ParseChatRequest(const Field& body) {
   Request request = ParseCommon(body);
-  RequireValue(body["add_special_tokens"], false);
-  RefuseTools(body["tools"], body["tool_choice"]);
-  RefuseTools(body["functions"], body["function_call"]);
   if (const Field max_tokens = MaxTokens(body)) {
     request.generation.settings.set_max_tokens(max_tokens.Integer(1, INT32_MAX));
   }
@@ -187,14 +141,7 @@ Request ParseChatRequest(const Field& body) {
   } else if (num_top > 0) {
     top_logprobs.Invalid("needs `logprobs` to be true");
   }
-
-  proto::Conversation& chat = *request.generation.prompts.emplace_back().mutable_conversation();
-  ParseMessages(body["messages"], chat);
-  chat.set_add_generation_prompt(body["add_generation_prompt"].Bool(/*if_absent=*/true));
-  if (const Field arguments = body["chat_template_kwargs"];
-      arguments && !arguments.Object().empty()) {
-    chat.set_template_arguments_json(arguments.Serialize());
-  }
+  ParseChat(body, request.generation);
   return request;
 }
 
@@ -217,6 +164,34 @@ Request ParseCompletionRequest(const Field& body) {
   for (const Field& item : several ? prompt.Items(kMaxPrompts) : std::vector{prompt}) {
     request.generation.prompts.push_back(ParsePrompt(item));
   }
+  return request;
+}
+
+GenerationRequest ParseTokenizeRequest(const Field& body) {
+  RefuseUnsupported(body);
+  RequireValue(body["return_token_strs"], false);
+  GenerationRequest request;
+  request.settings.set_count_only(true);
+  request.settings.set_return_prompt_ids(true);
+  if (body["messages"]) {
+    ParseChat(body, request);
+  } else {
+    RequireValue(body["add_special_tokens"], true);
+    request.prompts.emplace_back().set_text(body["prompt"].String());
+  }
+  return request;
+}
+
+GenerationRequest ParseDetokenizeRequest(const Field& body, int32_t vocab_size) {
+  const Field tokens = body["tokens"];
+  if (!tokens.is_array()) tokens.Expected("an array of token ids");
+  GenerationRequest request{.prompts = {ParsePrompt(tokens)}};
+  for (const int32_t id : request.prompts[0].token_ids().ids()) {
+    if (id < vocab_size) continue;
+    tokens.Invalid(fmt::format("has the id {}, but this model's are 0 to {}", id, vocab_size - 1));
+  }
+  request.settings.set_count_only(true);
+  request.settings.set_echo(true);
   return request;
 }
 
