@@ -8,8 +8,8 @@
 #include <vector>
 
 namespace boost::json {
-class object;
-class value;
+class object;  // NOLINT(readability-identifier-naming)
+class value;   // NOLINT(readability-identifier-naming)
 }  // namespace boost::json
 
 namespace sluice {

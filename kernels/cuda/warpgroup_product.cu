@@ -17,7 +17,6 @@ namespace {
 
 constexpr int kLaneRows = 4;
 constexpr int kStages = 3;
-constexpr int kStagesAhead = kStages - 1;
 
 // Also the rows of a slab. Few tokens come with little work, which small blocks spread better.
 template <int kTokens>
@@ -41,6 +40,8 @@ __host__ __device__ int SlabsOf(const TiledProduct& product) {
 }
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+
+constexpr int kStagesAhead = kStages - 1;
 
 // A block's share of the product.
 struct Work {
