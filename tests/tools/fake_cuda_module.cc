@@ -33,7 +33,7 @@ class FakeGpu final : public Backend {
   std::unique_ptr<ElasticBuffer> Reserve(size_t bytes, size_t chunk_bytes) override {
     return Device().Reserve(bytes, chunk_bytes);
   }
-  size_t least_chunk_bytes() const override { return Device().least_chunk_bytes(); }
+  size_t least_chunk_bytes() const override { return cpu_->least_chunk_bytes(); }
   Buffer Pin(std::byte* memory, size_t bytes) override { return Device().Pin(memory, bytes); }
   Buffer AllocateStaging(size_t bytes) override { return Device().AllocateStaging(bytes); }
   void Copy(void* to, const void* from, size_t bytes) override { Device().Copy(to, from, bytes); }
