@@ -107,7 +107,10 @@ def parse_reply(body: Body, answer: Body) -> Reply:
         first = 1 if body.get("echo") else len(prompt_ids)
         expected = range(first, len(prompt_ids) + len(token_ids))
         assert [score.position for score in scores] == list(expected)
-    text = choice["message"]["content"] if "message" in choice else choice["text"]
+    if message := choice.get("message"):
+        text = (message.get("reasoning_content") or "") + (message["content"] or "")
+    else:
+        text = choice["text"]
     cached_tokens = usage["prompt_tokens_details"]["cached_tokens"]
     return Reply(prompt_ids, token_ids, text, choice["finish_reason"], cached_tokens, scores)
 
