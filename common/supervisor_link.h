@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <mutex>
 #include <string>
 
@@ -13,6 +15,16 @@ class SupervisorLink {
  public:
   explicit SupervisorLink(const proto::WorkerLaunch& launch);
 
+  // The main loop marks each piece of work, and each wait that may last for ever. Heartbeats carry
+  // this, so that a loop that is stuck is told from one that is idle.
+  void BeginTurn() {
+    ++turn_;
+    busy_ = true;
+  }
+  void BeginWait() { busy_ = false; }
+  // Some request has got further.
+  void MarkServed() { served_ = true; }
+
   void ReportProgress(const std::string& stage, uint64_t done, uint64_t total);
   void ReportReady(const proto::Ready& ready = {});
   void ReportLoad(const proto::SchedulerLoad& load);
@@ -22,6 +34,9 @@ class SupervisorLink {
   void Send(const proto::WorkerReport& report);
 
   proto::WorkerReport sender_;
+  std::atomic<uint64_t> turn_ = 0;
+  std::atomic<bool> busy_ = false;
+  std::atomic<bool> served_ = false;
   std::mutex mutex_;
   Outbox<proto::WorkerReport> outbox_;
 };

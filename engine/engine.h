@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "proto/control.pb.h"
@@ -23,6 +24,10 @@ class Engine {
   // Starts a step that keeps within limits(). A GPU runs it behind the steps before it; the CPU
   // finishes it before returning.
   virtual void Launch(const proto::StepPlan& plan) = 0;
+  // Ends a step with masked spans, of which Launch starts only the forward pass. Until this call,
+  // only older steps may be collected, and none launched. `masks` has (vocab_size + 31) / 32 words
+  // for each masked span, in order. Bit i % 32 of word i / 32 allows token i, and one must be set.
+  virtual void Sample(std::span<const uint32_t> masks) = 0;
   // Whether Collect would return without waiting.
   virtual bool OldestFinished() = 0;
   // Waits for the oldest step in flight.

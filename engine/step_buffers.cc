@@ -45,7 +45,7 @@ void StepBuffers::Forward(const Batch& counts, int num_logit_rows, const Execute
 void StepBuffers::Sample(int num_rows, const Execute& execute) {
   const Pass pass{backend_, execute, arena_, caches_};
   pass.Run(SampleOp{Logits(num_rows), arrays_.sample_rows, arrays_.biases, counts_, latest_tokens_,
-                    arrays_.results});
+                    arrays_.results, arrays_.masks});
 }
 
 }  // namespace sluice

@@ -30,7 +30,7 @@ int AddSpan(int length, int position, const StepArrays& arrays, StepCounts& coun
   return first_row;
 }
 
-void WriteSpan(const proto::Span& span, int index, const SlotSampling& slot,
+void WriteSpan(const proto::Span& span, int index, const SlotSampling& slot, int32_t mask,
                const StepArrays& arrays, StepCounts& counts) {
   const int length = LengthOf(span);
   const auto position = static_cast<int>(span.position());
@@ -70,6 +70,7 @@ void WriteSpan(const proto::Span& span, int index, const SlotSampling& slot,
   if (span.sample()) {
     SampleRow& row = add_row(length - 1);
     row.position = position + length;
+    row.mask = mask;
     row.first_bias = counts.num_biases;
     row.num_biases = static_cast<int32_t>(slot.biases.size());
     std::ranges::copy(slot.biases, arrays.biases + counts.num_biases);
@@ -99,7 +100,8 @@ StepArrays::StepArrays(Arena& arena, const proto::ModelLimits& limits)
       blocks(arena.Take<int32_t>(size_t{2} * limits.max_sequences() *
                                  (limits.max_context() / kPageTokens + 1))),
       biases(arena.Take<LogitBias>(size_t{limits.max_sequences()} * kMaxLogitBiases)),
-      results(arena.Take<SampleResult>(limits.max_logit_rows())) {}
+      results(arena.Take<SampleResult>(limits.max_logit_rows())),
+      masks(arena.Take<uint32_t>(limits.max_sequences() * MaskWords(limits.vocab_size()))) {}
 
 SlotSampling::SlotSampling(uint32_t slot, const proto::Sampling& sampling)
     : row{.seed = sampling.seed(),
@@ -125,10 +127,12 @@ StepCounts WriteStep(const proto::StepPlan& plan, const std::vector<SlotSampling
                      const StepArrays& arrays) {
   StepCounts counts{.num_planned_spans = plan.spans_size()};
   for (const bool decodes : {true, false}) {
+    counts.num_masks = 0;  // They are in the plan's order.
     for (int index = 0; index < plan.spans_size(); ++index) {
       const proto::Span& span = plan.spans(index);
+      const int32_t mask = span.masked() ? counts.num_masks++ : kNoMask;
       if ((LengthOf(span) == 1) == decodes) {
-        WriteSpan(span, index, slots[span.slot()], arrays, counts);
+        WriteSpan(span, index, slots[span.slot()], mask, arrays, counts);
       }
     }
   }

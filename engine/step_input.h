@@ -27,6 +27,7 @@ struct StepArrays {
   int32_t* blocks;
   LogitBias* biases;
   SampleResult* results;
+  uint32_t* masks;
 };
 
 // How much of the arrays a step fills.
@@ -35,6 +36,7 @@ struct StepCounts {
   int num_blocks = 0;
   int num_logit_rows = 0;
   int num_biases = 0;
+  int num_masks = 0;
   std::vector<int> span_of_result;  // For each row of results, the span of the plan that gets it.
   int num_planned_spans = 0;
 };

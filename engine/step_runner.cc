@@ -130,13 +130,15 @@ void StepRunner::LaunchThrough(const proto::StepPlan& plan, const StepBuffers::E
   const Flight& flight = Begin(plan);
   Upload(flight);
   buffers_.Forward(flight.counts.batch, flight.counts.num_logit_rows, execute);
-  Finish(flight, execute);
+  if (flight.counts.num_masks == 0) Finish(flight, execute);
+}
+
+StepBuffers::Execute StepRunner::RunOnBackend() const {
+  return [this](const Op& op, std::byte* scratch) { backend().Run(op, scratch); };
 }
 
 void StepRunner::Launch(const proto::StepPlan& plan) {
-  const StepBuffers::Execute execute = [this](const Op& op, std::byte* scratch) {
-    backend().Run(op, scratch);
-  };
+  const StepBuffers::Execute execute = RunOnBackend();
   if (plan.spans().empty()) return Finish(Begin(plan), execute);
   const auto is_decode = [](const proto::Span& span) {
     return span.token_ids_size() <= 1 && span.sample();
@@ -149,7 +151,15 @@ void StepRunner::Launch(const proto::StepPlan& plan) {
   PadStep(bucket, flight.arrays, flight.counts);
   Upload(flight);
   backend().Replay(bucket, [&] { buffers_.Forward(flight.counts.batch, bucket, execute); });
-  Finish(flight, execute);
+  if (flight.counts.num_masks == 0) Finish(flight, execute);
+}
+
+void StepRunner::Sample(std::span<const uint32_t> masks) {
+  const Flight& flight = flights_[(launched_ - 1) % flights_.size()];
+  CHECK_EQ(masks.size(), flight.counts.num_masks * MaskWords(limits().vocab_size()));
+  std::ranges::copy(masks, flight.arrays.masks);
+  backend().Copy(buffers_.arrays().masks, flight.arrays.masks, masks.size_bytes());
+  Finish(flight, RunOnBackend());
 }
 
 bool StepRunner::OldestFinished() { return oldest().finished->Reached(); }

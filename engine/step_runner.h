@@ -37,6 +37,7 @@ class StepRunner : public Engine {
 
   const proto::ModelLimits& limits() const override { return loaded_.plan.limits; }
   void Launch(const proto::StepPlan& plan) override;
+  void Sample(std::span<const uint32_t> masks) override;
   bool OldestFinished() override;
   proto::StepResult Collect() override;
   std::optional<proto::ExpertReport> experts() const override;
@@ -58,6 +59,7 @@ class StepRunner : public Engine {
   void SetUpSlot(uint32_t slot, const proto::SlotSetup& setup);
   Flight& Begin(const proto::StepPlan& plan);
   void Upload(const Flight& flight);
+  StepBuffers::Execute RunOnBackend() const;
   void Finish(const Flight& flight, const StepBuffers::Execute& execute);
 
   LoadedModel loaded_;

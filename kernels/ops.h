@@ -209,9 +209,9 @@ struct ExpertsOp {
   Activations output;  // FP32. It may be the input.
 };
 
-// For each row: score = Penalize(logit + bias). Temperature 0 takes the best score, and among
-// equals the lowest id. Otherwise scores are divided by the temperature and filtered, in this
-// order:
+// For each row: score = Penalize(logit + bias), or kMaskedScore for a token that its mask forbids.
+// Temperature 0 takes the best score, and among equals the lowest id. Otherwise scores are divided
+// by the temperature and filtered, in this order:
 //   top_k  keeps the scores that are at least the k-th best;
 //   top_p  of those, keeps the fewest best ones that hold this share of their mass, ties included;
 //   min_p  keeps those at least this likely, relative to the best.
@@ -219,12 +219,17 @@ struct ExpertsOp {
 // place of kNoToken) and, if the row has a penalty, into the slot's counts.
 // Log-probabilities are those of the untouched logits.
 struct SampleOp {
+  SLUICE_HOST_DEVICE const uint32_t* mask_of(const SampleRow& row) const {
+    return masks + row.mask * MaskWords(logits.cols);
+  }
+
   Activations logits;  // FP32 [rows, vocabulary]
   const SampleRow* rows = nullptr;
   const LogitBias* biases = nullptr;
   TokenCount* counts = nullptr;      // [slots, vocabulary]
   int32_t* latest_tokens = nullptr;  // [slots]
   SampleResult* results = nullptr;   // [rows]
+  const uint32_t* masks = nullptr;   // [masks, MaskWords(vocabulary)]. Each allows some token.
 };
 
 using Op = std::variant<EmbedOp, GatherOp, LinearOp, LinearPairOp, AttentionOp, DeltaNetOp, RouteOp,

@@ -11,6 +11,15 @@ namespace sluice {
 constexpr int kMaxTopLogprobs = 20;
 constexpr int kMaxLogitBiases = 1024;
 constexpr int32_t kNoToken = -1;
+constexpr int32_t kNoMask = -1;
+// The score of a token that a mask forbids: far below what a penalty can make of any other.
+constexpr float kMaskedScore = -1e38F;
+
+// Bit i % 32 of a mask's word i / 32 allows token i.
+SLUICE_HOST_DEVICE constexpr size_t MaskWords(size_t vocab_size) { return (vocab_size + 31) / 32; }
+SLUICE_HOST_DEVICE inline bool Allows(const uint32_t* mask, size_t token) {
+  return (mask[token / 32] >> token % 32 & 1) != 0;
+}
 
 // What a sequence has seen of one token: the top bit says that it is in the prompt, and the other
 // bits count it in the reply, up to kMaxReplyCount.
@@ -39,6 +48,7 @@ struct SampleRow {
   float presence_penalty = 0;
   int32_t first_bias = 0;  // In SampleOp::biases. A row names a token once at most.
   int32_t num_biases = 0;
+  int32_t mask = kNoMask;  // Which of SampleOp::masks.
 };
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): device code cannot index a std::array.
@@ -52,6 +62,12 @@ struct SampleResult {
 
 SLUICE_HOST_DEVICE inline bool HasPenalty(const SampleRow& row) {
   return row.repetition_penalty != 1 || row.frequency_penalty != 0 || row.presence_penalty != 0;
+}
+
+// Whether its scores differ from its logits.
+SLUICE_HOST_DEVICE inline bool IsAdjusted(const SampleRow& row) {
+  return row.given_token == kNoToken &&
+         (row.num_biases > 0 || row.mask != kNoMask || HasPenalty(row));
 }
 
 SLUICE_HOST_DEVICE inline float Penalize(float logit, TokenCount seen, const SampleRow& row) {

@@ -19,7 +19,10 @@ void RunTokenizerWorker(const proto::WorkerLaunch& launch, SupervisorLink& super
                          .rank = [&](const auto& message) { rank.Send(message); }});
   supervisor.ReportReady();
   while (true) {
-    if (const auto message = inbox.Receive(kForever)) requests.Handle(*message);
+    supervisor.BeginWait();
+    const auto message = inbox.Receive(kForever);
+    supervisor.BeginTurn();
+    if (message) requests.Handle(*message);
   }
 }
 

@@ -5,8 +5,9 @@ set -euo pipefail
 
 build_packages=(
   ca-certificates cmake g++ ninja-build pkgconf protobuf-compiler
-  cppzmq-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgmock-dev libgoogle-glog-dev
-  libgtest-dev libpcre2-dev libprotobuf-dev libssl-dev libutf8proc-dev libzmq3-dev
+  cppzmq-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libgmock-dev
+  libgoogle-glog-dev libgtest-dev libpcre2-dev libprotobuf-dev libssl-dev libsystemd-dev
+  libtomlplusplus-dev libutf8proc-dev libzmq3-dev prometheus-cpp-dev
 )
 test_packages=(ccache python3 python3-venv)
 lint_packages=(clang-format-22 clang-tidy-22 git shellcheck)

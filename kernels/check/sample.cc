@@ -24,7 +24,7 @@ enum class Logits : uint8_t {
 
 struct Setting {
   const char* name;
-  SampleRow row;  // A given_token or num_biases stands for random ones.
+  SampleRow row;  // A given_token, num_biases or mask stands for random ones.
 };
 
 constexpr auto kSettings = std::to_array<Setting>({
@@ -55,6 +55,9 @@ constexpr auto kSettings = std::to_array<Setting>({
       .presence_penalty = -1}},
     {"Biases", {.num_biases = 4}},
     {"MostBiases", {.temperature = 0, .num_biases = kMaxLogitBiases}},
+    {"MaskedGreedy", {.top_logprobs = 2, .temperature = 0, .mask = 0}},
+    {"Masked", {.temperature = 0.01F, .num_biases = 30, .mask = 0}},
+    {"MaskedTopK", {.temperature = 2, .top_k = 40, .top_p = 0.9F, .mask = 0}},
     {"Logprob", {.top_logprobs = 0, .temperature = 0.7F}},
     {"TopLogprobs", {.top_logprobs = kMaxTopLogprobs, .temperature = 0}},
     {"GivenToken", {.given_token = 0, .top_logprobs = 3, .presence_penalty = 1}},
@@ -67,7 +70,8 @@ constexpr auto kSettings = std::to_array<Setting>({
       .repetition_penalty = 1.2F,
       .frequency_penalty = 0.3F,
       .presence_penalty = 0.4F,
-      .num_biases = 30}},
+      .num_biases = 30,
+      .mask = 0}},
 });
 
 void FillLogits(Logits kind, int index, Random& random, std::span<float> row) {
@@ -112,6 +116,20 @@ void AddBiases(SampleRow& row, int vocabulary, Random& random, std::vector<Logit
     biases.push_back({tokens[i], i % 4 == 3 ? -100 : 8 + 4 * random.Bell()});
 }
 
+// It allows one token, a few, or half of them.
+void AddMask(SampleRow& row, int vocabulary, Random& random, std::vector<uint32_t>& masks) {
+  if (row.mask == kNoMask) return;
+  const size_t words = MaskWords(vocabulary);
+  row.mask = static_cast<int32_t>(masks.size() / words);
+  const int kind = random.Below(3);
+  for (size_t i = 0; i < words; ++i)
+    masks.push_back(kind == 2 ? static_cast<uint32_t>(random.Bits()) : 0);
+  for (int i = 0; i < (kind == 1 ? 7 : 1); ++i) {
+    const int token = random.Below(vocabulary);
+    masks[row.mask * words + token / 32] |= 1U << token % 32;
+  }
+}
+
 void ExpectSameResult(const SampleResult& got, const SampleResult& want, int top,
                       const std::string& where) {
   const auto expect_logprob = [&](float actual, float expected, int32_t token) {
@@ -154,6 +172,7 @@ void CheckSample(Trial& trial, std::span<const Setting> settings, Logits kind, i
   std::vector<float> all_logits(static_cast<size_t>(num_rows) * vocabulary);
   std::vector<SampleRow> all_rows;
   std::vector<LogitBias> all_biases;
+  std::vector<uint32_t> all_masks;
   for (int i = 0; i < num_rows; ++i) {
     FillLogits(kind, i, random, std::span(all_logits).subspan(i * vocabulary, vocabulary));
     SampleRow& row = all_rows.emplace_back(settings[i % settings.size()].row);
@@ -163,11 +182,13 @@ void CheckSample(Trial& trial, std::span<const Setting> settings, Logits kind, i
     row.top_logprobs = std::min(row.top_logprobs, vocabulary);
     if (row.given_token != kNoToken) row.given_token = random.Below(vocabulary);
     AddBiases(row, vocabulary, random, all_biases);
+    AddMask(row, vocabulary, random, all_masks);
   }
 
   Twin& logits = trial.Add("logits", all_logits);
   Twin& rows = trial.Add("rows", all_rows);
   Twin& biases = trial.Add("biases", all_biases);
+  Twin& masks = trial.Add("masks", all_masks);
   Twin& counts = trial.Add("counts", MakeCounts(slots.size() * vocabulary, random));
   Twin& latest = trial.AddPoison("latest_tokens", slots.size() * sizeof(int32_t));
   Twin& results = trial.AddPoison("results", num_rows * sizeof(SampleResult));
@@ -177,7 +198,8 @@ void CheckSample(Trial& trial, std::span<const Setting> settings, Logits kind, i
                     .biases = biases.On<LogitBias>(side),
                     .counts = counts.On<TokenCount>(side),
                     .latest_tokens = latest.On<int32_t>(side),
-                    .results = results.On<SampleResult>(side)};
+                    .results = results.On<SampleResult>(side),
+                    .masks = masks.On<uint32_t>(side)};
   };
   trial.RunOnDevice(op(Side::kDevice));
   reference::Run(op(Side::kReference));

@@ -54,7 +54,7 @@ class RowSampler {
 
   int32_t Choose(float best) {
     const float* scores = logits_;
-    if (row_.num_biases > 0 || HasPenalty(row_)) {
+    if (IsAdjusted(row_)) {
       Adjust();
       scores = adjusted_;
       best = kernels_.finite_max(scores, size_);
@@ -75,10 +75,16 @@ class RowSampler {
       const LogitBias& bias = op_.biases[row_.first_bias + i];
       adjusted_[bias.token] += bias.bias;
     }
-    if (!HasPenalty(row_)) return;
-    const TokenCount* counts = Counts();
+    if (HasPenalty(row_)) {
+      const TokenCount* counts = Counts();
+      for (int token = 0; token < size_; ++token) {
+        if (counts[token] != 0) adjusted_[token] = Penalize(adjusted_[token], counts[token], row_);
+      }
+    }
+    if (row_.mask == kNoMask) return;
+    const uint32_t* mask = op_.mask_of(row_);
     for (int token = 0; token < size_; ++token) {
-      if (counts[token] != 0) adjusted_[token] = Penalize(adjusted_[token], counts[token], row_);
+      if (!Allows(mask, token)) adjusted_[token] = kMaskedScore;
     }
   }
 

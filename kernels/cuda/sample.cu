@@ -34,10 +34,6 @@ struct Buffers {
   float* scores;  // Only for the rows where they differ from the logits.
 };
 
-__device__ bool IsAdjusted(const SampleRow& row) {
-  return row.given_token == kNoToken && (row.num_biases > 0 || HasPenalty(row));
-}
-
 // A warp takes a chunk.
 __global__ void __launch_bounds__(kChunk) Summarize(SampleOp op, Buffers buffers) {
   __shared__ float biases[kBlockTokens];
@@ -76,6 +72,7 @@ __global__ void __launch_bounds__(kChunk) Summarize(SampleOp op, Buffers buffers
     if (IsAdjusted(row)) {
       const TokenCount seen = HasPenalty(row) ? op.counts[row.slot * vocab + token] : 0;
       score = Penalize(score + biases[token - block_start], seen, row);
+      if (row.mask != kNoMask && !Allows(op.mask_of(row), token)) score = kMaskedScore;
       buffers.scores[blockIdx.y * vocab + token] = score;
     }
     summary.best_score = fmaxf(summary.best_score, score);

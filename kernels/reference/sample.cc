@@ -19,10 +19,11 @@ Row Scores(const SampleOp& op, const SampleRow& row, Row logits) {
     double& logit = logits[op.biases[i].token];
     logit = static_cast<float>(logit) + op.biases[i].bias;
   }
-  if (!HasPenalty(row)) return logits;
   const TokenCount* counts = op.counts + row.slot * logits.size();
   for (size_t token = 0; token < logits.size(); ++token) {
-    logits[token] = Penalize(static_cast<float>(logits[token]), counts[token], row);
+    if (HasPenalty(row))
+      logits[token] = Penalize(static_cast<float>(logits[token]), counts[token], row);
+    if (row.mask != kNoMask && !Allows(op.mask_of(row), token)) logits[token] = kMaskedScore;
   }
   return logits;
 }

@@ -32,6 +32,7 @@ class FakeEngine : public Engine {
     most_in_flight = std::max(most_in_flight, static_cast<int>(results_.size()));
   }
 
+  void Sample(std::span<const uint32_t> /*masks*/) override {}
   bool OldestFinished() override { return synchronous; }
 
   proto::StepResult Collect() override {
