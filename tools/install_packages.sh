@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs those Debian or Ubuntu packages that are missing.
-# Usage: tools/install_packages.sh [build] [test] [lint]    (default: build)
+# Usage: tools/install_packages.sh [build] [test] [lint] [deploy] [fuzz]    (default: build)
 set -euo pipefail
 
 build_packages=(
@@ -11,6 +11,9 @@ build_packages=(
 )
 test_packages=(ccache python3 python3-venv)
 lint_packages=(clang-format-22 clang-tidy-22 git shellcheck)
+# For the tests of deploy/ and of several hosts. Apart, because Debian starts these as services.
+deploy_packages=(haproxy iproute2 prometheus systemd)
+fuzz_packages=(clang-22 libclang-rt-22-dev)
 
 fail() {
   echo "install_packages.sh: $*" >&2
@@ -57,7 +60,9 @@ for group in "${@:-build}"; do
     build) wanted+=("${build_packages[@]}") needs_boost=true ;;
     test) wanted+=("${test_packages[@]}") ;;
     lint) wanted+=("${lint_packages[@]}") ;;
-    *) fail "unknown group '$group': choose from build, test and lint" ;;
+    deploy) wanted+=("${deploy_packages[@]}") ;;
+    fuzz) wanted+=("${fuzz_packages[@]}") ;;
+    *) fail "unknown group '$group': choose from build, test, lint, deploy and fuzz" ;;
   esac
 done
 
