@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <iostream>
@@ -250,6 +251,29 @@ void AddDoctorFlags(CLI::App& app, DoctorCommand& doctor) {
   app.add_flag("--verbose", doctor.verbose, "Name each kernel check before it runs");
 }
 
+void AddLaunchFlags(CLI::App& app, LaunchCommand& launch) {
+  app.add_option("agent", launch.agent, "The agent, which must be on the PATH")
+      ->required()
+      ->check(CLI::IsMember({"claude", "codex", "opencode"}));
+  AddText(app, "--url", launch.url, "The server's address");
+  CLI::Option* key = app.add_option_function<std::string>(
+      "--api-key", [&launch](const std::string& text) { launch.access.api_keys = {text}; },
+      "The server's key (default: SLUICE_API_KEY)");
+  AddText(app, "--api-key-file", launch.access.api_key_file, "A file whose first line is that key")
+      ->excludes(key->type_name("KEY"));
+  app.add_flag("--dry-run", launch.dry_run, "Print the command and its environment instead");
+  app.footer("Arguments after -- go to the agent.");
+}
+
+// Cuts off what follows the -- of `sluice launch`. CLI11 would take some of it for its own.
+std::vector<std::string> TakeAgentArguments(int& argc, const char* const* argv) {
+  if (argc < 2 || std::string_view(argv[1]) != "launch") return {};
+  const char* const* end = argv + argc;
+  const char* const* mark = std::find(argv, end, std::string_view("--"));
+  argc = static_cast<int>(mark - argv);
+  return {mark == end ? end : mark + 1, end};
+}
+
 }  // namespace
 
 Command ParseCommandLine(int argc, const char* const* argv) {
@@ -285,6 +309,11 @@ Command ParseCommandLine(int argc, const char* const* argv) {
       "doctor", "Describe this machine, and check every kernel on it against the reference");
   AddDoctorFlags(doctor_app, doctor);
 
+  LaunchCommand launch{.agent_arguments = TakeAgentArguments(argc, argv)};
+  CLI::App& launch_app =
+      *app.add_subcommand("launch", "Start a coding agent against a running server");
+  AddLaunchFlags(launch_app, launch);
+
   WorkerCommand worker;
   CLI::App& worker_app = *app.add_subcommand("worker")->group("");  // Hidden from the help.
   worker_app.add_option("name", worker.name)->required();
@@ -299,6 +328,7 @@ Command ParseCommandLine(int argc, const char* const* argv) {
   if (check_app.parsed()) return check;
   if (profile_app.parsed()) return profile;
   if (doctor_app.parsed()) return doctor;
+  if (launch_app.parsed()) return launch;
   if (worker_app.parsed()) return worker;
   std::cerr << app.help();
   return ExitCommand{kUsageError};

@@ -85,6 +85,14 @@ struct DoctorCommand {
   bool verbose = false;
 };
 
+struct LaunchCommand {
+  std::string agent;
+  std::vector<std::string> agent_arguments;
+  std::string url = "http://127.0.0.1:1919";
+  AccessFlags access;  // Only its keys.
+  bool dry_run = false;
+};
+
 // How the supervisor starts its workers. Every build must keep reading this form, so that it can
 // tell a supervisor of another build what is wrong.
 struct WorkerCommand {
@@ -98,7 +106,7 @@ struct ExitCommand {
 };
 
 using Command = std::variant<ServeCommand, CheckCommand, ProfileCommand, DoctorCommand,
-                             WorkerCommand, ExitCommand>;
+                             LaunchCommand, WorkerCommand, ExitCommand>;
 
 Command ParseCommandLine(int argc, const char* const* argv);
 
