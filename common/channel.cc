@@ -6,6 +6,7 @@
 #include <zmq.hpp>
 
 #include "common/error.h"
+#include "common/retry_on_signal.h"
 
 namespace sluice {
 namespace {
@@ -17,18 +18,6 @@ constexpr int kLingerMilliseconds = 200;
 zmq::context_t& Context() {
   static zmq::context_t context;
   return context;
-}
-
-// Calls `operation` again whenever a signal interrupts it.
-template <class Operation>
-auto RetryOnSignal(Operation operation) {
-  while (true) {
-    try {
-      return operation();
-    } catch (const zmq::error_t& error) {
-      if (error.num() != EINTR) throw;
-    }
-  }
 }
 
 }  // namespace

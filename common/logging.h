@@ -8,11 +8,23 @@ namespace sluice {
 // On a terminal, erases the line that the cursor is in, where a progress bar may stand.
 constexpr std::string_view kEraseLine = "\r\033[K";
 
-// Whether standard error is a terminal that understands kEraseLine.
+enum class LogFormat { kText, kJson };
+
+bool LogIsJson();
+
+// Whether the log is text, on a terminal that understands kEraseLine.
 bool LogIsTerminal();
 
-// Sends glog's messages to standard error, a short line each: "12:04:31 scheduler: text". Call it
-// once, with the name that tells this process from the others.
-void StartLogging(std::string process_name);
+// Sends glog's messages to standard error, a line each: "12:04:31 scheduler: text", or an object
+// with `time`, `level`, `process` and `message`. Call it once, with the name that tells this
+// process from the others.
+void StartLogging(std::string process_name, LogFormat format = LogFormat::kText);
+
+// Starts a line about one request: LOG(INFO) << ForRequest(id) << "text". The id is shown as
+// "[id] text", or as the field `request_id`.
+std::string ForRequest(std::string_view request_id);
+
+// Says why the process ends. It needs no StartLogging.
+void LogFinalError(std::string_view message);
 
 }  // namespace sluice

@@ -13,6 +13,7 @@ namespace sluice {
 
 // One end. A tcp:// address needs a secret: the link is then encrypted, and a peer without the same
 // secret is neither heard nor sent anything. Sending never blocks. One thread uses it at a time.
+// A hub whose host is a name, other than localhost, listens on every interface.
 class StarSocket {
  public:
   static StarSocket OpenHub(const std::string& address, const std::string& secret);
@@ -27,7 +28,7 @@ class StarSocket {
   // Returns the spoke at the link's far or near end, or nothing if the time ran out.
   std::optional<uint32_t> Receive(google::protobuf::MessageLite& message,
                                   std::chrono::milliseconds timeout);
-  // As in Inbox.
+  // As in Inbox. Sending can swallow an edge too, so receive after that as well.
   int fd() const;
 
  private:

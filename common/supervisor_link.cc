@@ -1,5 +1,7 @@
 #include "common/supervisor_link.h"
 
+#include <condition_variable>
+
 namespace sluice {
 
 SupervisorLink::SupervisorLink(const proto::WorkerLaunch& launch)
@@ -7,6 +9,9 @@ SupervisorLink::SupervisorLink(const proto::WorkerLaunch& launch)
   sender_.set_role(launch.role());
   sender_.set_index(launch.index());
   sender_.set_incarnation(launch.incarnation());
+  if (launch.heartbeat_seconds() <= 0) return;
+  const std::chrono::duration<double> interval(launch.heartbeat_seconds());
+  heart_ = std::jthread([this, interval](const std::stop_token& stop) { Beat(interval, stop); });
 }
 
 void SupervisorLink::ReportProgress(const std::string& stage, uint64_t done, uint64_t total) {
@@ -32,6 +37,24 @@ void SupervisorLink::ReportLoad(const proto::SchedulerLoad& load) {
 void SupervisorLink::ReportFatalError(const std::string& message) {
   proto::WorkerReport report = sender_;
   report.set_fatal_error(message);
+  Send(report);
+}
+
+void SupervisorLink::Beat(std::chrono::duration<double> interval, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::condition_variable_any stopped;
+  std::unique_lock lock(mutex);
+  while (!stop.stop_requested()) {
+    SendHeartbeat();
+    stopped.wait_for(lock, stop, interval, [] { return false; });
+  }
+}
+
+void SupervisorLink::SendHeartbeat() {
+  proto::WorkerReport report = sender_;
+  report.mutable_heartbeat()->set_turn(turn_);
+  report.mutable_heartbeat()->set_busy(busy_);
+  report.mutable_heartbeat()->set_served(served_);
   Send(report);
 }
 

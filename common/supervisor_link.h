@@ -1,16 +1,19 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <mutex>
+#include <stop_token>
 #include <string>
+#include <thread>
 
 #include "common/channel.h"
 #include "proto/control.pb.h"
 
 namespace sluice {
 
-// A worker's line to the supervisor. Any thread may report.
+// A worker's line to the supervisor. Any thread may report, and one of its own sends heartbeats.
 class SupervisorLink {
  public:
   explicit SupervisorLink(const proto::WorkerLaunch& launch);
@@ -22,8 +25,10 @@ class SupervisorLink {
     busy_ = true;
   }
   void BeginWait() { busy_ = false; }
-  // Some request has got further.
-  void MarkServed() { served_ = true; }
+  // Some request has got further. Call it before passing that on, lest the worker die in between.
+  void MarkServed() {
+    if (!served_ && !served_.exchange(true)) SendHeartbeat();
+  }
 
   void ReportProgress(const std::string& stage, uint64_t done, uint64_t total);
   void ReportReady(const proto::Ready& ready = {});
@@ -31,6 +36,8 @@ class SupervisorLink {
   void ReportFatalError(const std::string& message);
 
  private:
+  void Beat(std::chrono::duration<double> interval, const std::stop_token& stop);
+  void SendHeartbeat();
   void Send(const proto::WorkerReport& report);
 
   proto::WorkerReport sender_;
@@ -39,6 +46,7 @@ class SupervisorLink {
   std::atomic<bool> served_ = false;
   std::mutex mutex_;
   Outbox<proto::WorkerReport> outbox_;
+  std::jthread heart_;  // Last, so that it ends before what it uses.
 };
 
 }  // namespace sluice

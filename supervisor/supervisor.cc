@@ -124,6 +124,7 @@ class Supervisor {
       case proto::WorkerReport::kLoad:
         *status_.mutable_load() = report.load();
         break;
+      case proto::WorkerReport::kHeartbeat:
       case proto::WorkerReport::KIND_NOT_SET:
         break;
     }
