@@ -101,6 +101,13 @@ std::optional<proto::Failure> FindFault(const proto::Submit& submit,
   for (const int32_t token : submit.prompt_ids()) {
     if (!InVocabulary(token, vocab_size)) return UnknownToken("prompt", token, vocab_size);
   }
+  for (const int32_t token : submit.reply_ids()) {
+    if (!InVocabulary(token, vocab_size)) return UnknownToken("reply", token, vocab_size);
+  }
+  if (!submit.reply_ids().empty() &&
+      std::cmp_greater_equal(submit.reply_ids_size(), submit.max_tokens())) {
+    return Invalid("max_tokens", "the reply to resume has reached max_tokens");
+  }
   if (auto fault = FindBiasFault(submit.sampling(), vocab_size)) return fault;
   return FindSamplingFault(submit.sampling());
 }
@@ -108,8 +115,11 @@ std::optional<proto::Failure> FindFault(const proto::Submit& submit,
 Request::Request(proto::Submit valid_submit)
     : submit(std::move(valid_submit)),
       tokens(submit.prompt_ids().begin(), submit.prompt_ids().end()),
-      prompt_length(submit.prompt_ids_size()) {
+      prompt_length(submit.prompt_ids_size()),
+      alone(submit.alone()) {
+  tokens.insert(tokens.end(), submit.reply_ids().begin(), submit.reply_ids().end());
   google::protobuf::RepeatedField<int32_t>().Swap(submit.mutable_prompt_ids());
+  google::protobuf::RepeatedField<int32_t>().Swap(submit.mutable_reply_ids());
 }
 
 int Request::max_computed() const {

@@ -32,9 +32,10 @@ struct Request {
   // Whether `token`, as the next one of the reply, ends it.
   proto::FinishReason FinishReasonOf(int32_t token) const;
 
-  proto::Submit submit;         // Its prompt has moved to `tokens`.
+  proto::Submit submit;         // Its prompt and reply have moved to `tokens`.
   std::vector<int32_t> tokens;  // The prompt, then the reply as far as it is committed.
   int prompt_length;
+  bool alone;                        // It shares no step until it commits a token.
   int num_scored = 0;                // Prompt log-probabilities that were reported.
   std::optional<int> cached_tokens;  // Set at the first admission.
   int spans_in_flight = 0;

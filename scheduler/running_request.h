@@ -31,7 +31,8 @@ struct RunningRequest {
   BlockTable blocks;
   std::optional<RecurrentState> state;
   std::optional<WindowTable> window;
-  int computed;  // Tokens that the cache had or that a planned step computes.
+  int computed;            // Tokens that the cache had or that a planned step computes.
+  bool prefilled = false;  // A planned step reaches its last known token.
 };
 
 }  // namespace sluice

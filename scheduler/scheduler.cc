@@ -84,9 +84,7 @@ std::optional<proto::StepPlan> Scheduler::Plan() {
   if (!step.plan.moves().empty()) {
     for (RunningRequest& running : running_) running.FollowMoves();
   }
-  PlanRunning(step);
-  while (AdmitNext(step)) {
-  }
+  PlanSpans(step);
   // Only now, so that no span reads or is given what another span of this step writes.
   for (RunningRequest& running : running_) running.Publish();
   cache_.EndStep();
@@ -114,6 +112,23 @@ std::optional<proto::StepPlan> Scheduler::Finish(Step step) {
   step.plan.set_number(steps_planned_++);
   in_flight_.push_back({.spans = std::move(step.spans), .resize = resize});
   return std::move(step.plan);
+}
+
+// While a request runs alone nothing else is in flight, so that a crash can only be its own.
+void Scheduler::PlanSpans(Step& step) {
+  if (!running_.empty() && running_.back().request->alone) {
+    RunningRequest& running = running_.back();
+    if (!running.prefilled) AddSpan(running, step);
+    return;
+  }
+  const auto next_is_alone = [&] { return !waiting_.empty() && waiting_.front()->alone; };
+  const bool in_prefill = !running_.empty() && !running_.back().prefilled;
+  if (next_is_alone() && !in_prefill && slots_.num_free() > 0) {
+    if (!in_flight_.empty() || AdmitNext(step)) return;
+  }
+  PlanRunning(step);
+  while (!next_is_alone() && AdmitNext(step)) {
+  }
 }
 
 // Only the newest running request can be in prefill, so the order of arrival puts decodes first.
@@ -178,7 +193,7 @@ bool Scheduler::AdmitNext(Step& step) {
   while (running.blocks.capacity() < request.num_known()) {
     running.blocks.Append(cache_.AllocateBlock());
   }
-  if (!request.cached_tokens) request.cached_tokens = cached;
+  if (!request.cached_tokens) request.cached_tokens = std::min(cached, request.prompt_length);
   *AddSpan(running, step).mutable_setup() = request.MakeSlotSetup();
   return true;
 }
@@ -233,6 +248,7 @@ proto::Span& Scheduler::AddSpan(RunningRequest& running, Step& step) {
   step.segments_left -= span.segments_size();
   if (!reaches_end) step.closed = true;
   running.computed = end;
+  running.prefilled = reaches_end;
   ++request.spans_in_flight;
   if (sample) ++request.samples_in_flight;
   return span;
@@ -254,7 +270,7 @@ void Scheduler::Commit(proto::StepResult result) {
   in_flight_.pop_front();
 }
 
-// Every running request has a span in them. Their moves and sizes stand.
+// Every running request starts again. The steps' moves and sizes stand.
 void Scheduler::DiscardStepsInFlight() {
   for (StepInFlight& step : in_flight_) step.discarded = true;
   for (; !running_.empty(); running_.pop_back()) {
@@ -290,6 +306,7 @@ void Scheduler::CommitSpan(const PlannedSpan& span, proto::SpanResult& result) {
   }
   if (span.sample) {
     CHECK_EQ(result.token_ids_size(), 1);
+    request.alone = false;
     output.mutable_token_ids()->Swap(result.mutable_token_ids());
     output.mutable_logprobs()->Swap(result.mutable_logprobs());
     output.set_finish_reason(request.FinishReasonOf(output.token_ids(0)));

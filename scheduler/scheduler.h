@@ -74,6 +74,7 @@ class Scheduler {
     bool closed = false;  // To new requests.
   };
 
+  void PlanSpans(Step& step);
   void PlanRunning(Step& step);
   bool MakeRoomForNextToken(RunningRequest& running, Step& step);
   bool AdmitNext(Step& step);

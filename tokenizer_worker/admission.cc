@@ -94,16 +94,16 @@ uint32_t MaxTokens(const proto::Generate& request, size_t prompt_tokens,
   const uint32_t wanted = request.has_max_tokens() ? request.max_tokens() : limits.max_context();
   const size_t needed = prompt_tokens + std::min(wanted, 1U);
   if (needed > limits.max_model_len()) {
-    throw RequestError(
-        proto::Failure::CONTEXT_LENGTH, field,
+    throw RequestError::LongPrompt(
+        field, prompt_tokens,
         "this model's maximum context length is {} tokens, but the prompt has {} and "
         "leaves no room for a reply: shorten it, or raise --max-model-len if the "
         "model allows",
         limits.max_model_len(), prompt_tokens);
   }
   if (needed > limits.max_context()) {
-    throw RequestError(
-        proto::Failure::CONTEXT_LENGTH, field,
+    throw RequestError::LongPrompt(
+        field, prompt_tokens,
         "the KV cache limits the maximum context length to {} of the model's {} "
         "tokens, but the prompt has {} and leaves no room for a reply: shorten it, or "
         "raise --memory-ratio or --kv-cache-tokens",
@@ -168,7 +168,10 @@ Admitted Admit(const proto::Generate& request, const ModelText& model,
   proto::Sampling& sampling = *submit.mutable_sampling() = model.sampling_defaults;
   sampling.MergeFrom(request.sampling());
   if (!sampling.has_seed()) sampling.set_seed(RandomSeed());
-  submit.set_score_prompt(request.echo() && sampling.has_top_logprobs());
+  submit.set_score_prompt(request.echo() && !request.resume().echoed() &&
+                          sampling.has_top_logprobs());
+  *submit.mutable_reply_ids() = request.resume().token_ids();
+  submit.set_alone(request.resume().alone());
   return admitted;
 }
 

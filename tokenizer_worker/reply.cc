@@ -1,6 +1,7 @@
 #include "tokenizer_worker/reply.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace sluice {
 namespace {
@@ -36,8 +37,9 @@ Reply::Reply(const proto::Generate& request, const Admitted& admitted, const Mod
       parser_(MakeParser(request, admitted, model)) {
   const auto& prompt = admitted.submit.prompt_ids();
   accepted_.set_prompt_tokens(prompt.size());
+  accepted_.set_seed(admitted.submit.sampling().seed());
   if (request.return_prompt_ids()) *accepted_.mutable_prompt_ids() = prompt;
-  if (request.echo()) echo_.emplace().set_text(admitted.echoed_text);
+  if (request.echo() && !request.resume().echoed()) echo_.emplace().set_text(admitted.echoed_text);
   if (admitted.submit.score_prompt()) {
     prompt_to_score_.assign(prompt.begin(), prompt.end());
     Score(prompt[0], nullptr, *echo_->add_logprobs());
@@ -48,6 +50,29 @@ Reply::Reply(const proto::Generate& request, const Admitted& admitted, const Mod
 void Reply::Start(proto::Events& events) {
   *AddEvent(events).mutable_accepted() = std::move(accepted_);
   if (prompt_to_score_.empty()) SendEcho(events);
+}
+
+bool Reply::Replay(const proto::Submit& submit, proto::Events& events) {
+  const auto& ids = submit.reply_ids();
+  if (ids.empty()) return false;
+  proto::SequenceOutput output;
+  *output.mutable_token_ids() = ids;
+  if (std::ranges::binary_search(stop_tokens_, *ids.rbegin())) {
+    output.set_finish_reason(proto::FINISH_REASON_STOP);
+  } else if (std::cmp_equal(ids.size(), submit.max_tokens())) {
+    output.set_finish_reason(proto::FINISH_REASON_LENGTH);
+  }
+  proto::Delta delivered;
+  Write(output, delivered);
+  if (Stopped() || output.finish_reason() != proto::FINISH_REASON_NONE) {
+    AddFinished(output.finish_reason(), events);
+    return true;
+  }
+  if (std::cmp_less(ids.size(), submit.max_tokens())) return false;
+  // The new rank has a smaller context, so what was held back is still to be sent.
+  output.clear_token_ids();
+  output.set_finish_reason(proto::FINISH_REASON_LENGTH);
+  return Advance(output, events);
 }
 
 bool Reply::Advance(const proto::SequenceOutput& output, proto::Events& events) {
@@ -62,19 +87,23 @@ bool Reply::Advance(const proto::SequenceOutput& output, proto::Events& events) 
   SendEcho(events);
 
   proto::Delta& delta = *AddEvent(events).mutable_delta();
+  if (completion_tokens_ == 0) delta.set_cached_tokens(cached_tokens_);
   Write(output, delta);
   if (delta.token_ids().empty() && delta.text().empty() && delta.parts().empty()) {
     events.mutable_events()->RemoveLast();
   }
   if (!Stopped() && !rank_finished) return false;
+  AddFinished(output.finish_reason(), events);
+  return true;
+}
 
+void Reply::AddFinished(proto::FinishReason ranks_reason, proto::Events& events) const {
   proto::Finished& finished = *AddEvent(events).mutable_finished();
-  finished.set_reason(Stopped() ? proto::FINISH_REASON_STOP : output.finish_reason());
+  finished.set_reason(Stopped() ? proto::FINISH_REASON_STOP : ranks_reason);
   if (stop_string_) finished.set_stop_string(*stop_string_);
   finished.set_completion_tokens(completion_tokens_);
   finished.set_reasoning_tokens(reasoning_tokens_);
   finished.set_cached_tokens(cached_tokens_);
-  return true;
 }
 
 // Takes tokens up to the one that stops the reply.

@@ -24,12 +24,17 @@ class Reply {
   // The events that need nothing from the rank.
   void Start(proto::Events& events);
 
+  // Reads the tokens that were delivered before a restart, and repeats none of their text. Returns
+  // whether they end the reply.
+  bool Replay(const proto::Submit& submit, proto::Events& events);
+
   // Returns whether the reply has ended, which a stop string or its only call can make it do before
   // the rank knows.
   bool Advance(const proto::SequenceOutput& output, proto::Events& events);
 
  private:
   proto::Event& AddEvent(proto::Events& events) const;
+  void AddFinished(proto::FinishReason ranks_reason, proto::Events& events) const;
   void ScorePrompt(const proto::SequenceOutput& output);
   void SendEcho(proto::Events& events);
   void Score(TokenId id, const proto::Logprobs* logprobs, proto::ScoredToken& scored) const;

@@ -19,10 +19,21 @@ class RequestError : public Error {
 
   proto::Failure::Kind kind() const { return kind_; }
   const char* field() const { return field_; }
+  // As in proto::Failure.
+  uint32_t prompt_tokens() const { return prompt_tokens_; }
+
+  template <class... Args>
+  static RequestError LongPrompt(const char* field, uint32_t prompt_tokens,
+                                 fmt::format_string<Args...> format, Args&&... args) {
+    RequestError error(proto::Failure::CONTEXT_LENGTH, field, format, std::forward<Args>(args)...);
+    error.prompt_tokens_ = prompt_tokens;
+    return error;
+  }
 
  private:
   proto::Failure::Kind kind_;
   const char* field_;
+  uint32_t prompt_tokens_ = 0;
 };
 
 template <class... Args>

@@ -54,7 +54,7 @@ void RequestTable::OnGenerate(const proto::Generate& request) {
   try {
     Open(request);
   } catch (const RequestError& error) {
-    Refuse(id, error.kind(), error.field(), error.what());
+    Refuse(id, error.kind(), error.field(), error.what(), error.prompt_tokens());
   } catch (const Error& error) {
     Refuse(id, proto::Failure::INVALID_REQUEST, "", error.what());
   } catch (const std::exception& error) {
@@ -74,6 +74,9 @@ void RequestTable::Open(const proto::Generate& request) {
     event.mutable_finished()->set_reason(proto::FINISH_REASON_LENGTH);
     peers_.frontend(to_frontend);
     return;
+  }
+  if (reply.Replay(admitted.submit, *to_frontend.mutable_events())) {
+    return peers_.frontend(to_frontend);
   }
   replies_.insert_or_assign(request.request_id(), std::move(reply));
 
@@ -107,13 +110,14 @@ void RequestTable::OnOutput(const proto::StepOutput& output) {
 }
 
 void RequestTable::Refuse(uint64_t request_id, proto::Failure::Kind kind, const char* field,
-                          const char* reason) const {
+                          const char* reason, uint32_t prompt_tokens) const {
   proto::ToFrontend message;
   proto::Event& event = *message.mutable_events()->add_events();
   event.set_request_id(request_id);
   proto::Failure& failure = *event.mutable_failure();
   failure.set_kind(kind);
   failure.set_field(field);
+  failure.set_prompt_tokens(prompt_tokens);
   // The frontend could not parse a message with broken text in it.
   failure.set_message(ToValidUtf8(reason));
   peers_.frontend(message);

@@ -16,7 +16,8 @@ namespace sluice {
 //
 // Any process may have restarted and forgotten its requests, and none may be left running. So every
 // Cancel goes on to the rank, output that nobody waits for is answered with one, and the requests
-// of a frontend that has died are cancelled.
+// of a frontend that has died are cancelled. A rank's death changes nothing here: the frontend
+// cancels each request that it may have lost, and sends it again under a new id.
 class RequestTable {
  public:
   struct Peers {
@@ -34,8 +35,8 @@ class RequestTable {
   void OnCancel(uint64_t request_id);
   void OnOutput(const proto::StepOutput& output);
   void Open(const proto::Generate& request);
-  void Refuse(uint64_t request_id, proto::Failure::Kind kind, const char* field,
-              const char* reason) const;
+  void Refuse(uint64_t request_id, proto::Failure::Kind kind, const char* field, const char* reason,
+              uint32_t prompt_tokens = 0) const;
   void CancelOnRank(uint64_t request_id) const;
   bool IsOrphan(uint64_t request_id) const;
 

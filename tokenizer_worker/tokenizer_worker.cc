@@ -1,5 +1,7 @@
 #include "tokenizer_worker/tokenizer_worker.h"
 
+#include <algorithm>
+
 #include "common/channel.h"
 #include "proto/inbox.pb.h"
 #include "tokenizer_worker/model_text.h"
@@ -14,9 +16,15 @@ void RunTokenizerWorker(const proto::WorkerLaunch& launch, SupervisorLink& super
   const ModelText model = LoadModelText(launch.model_directory(),
                                         {.reasoning = launch.tokenizer().reasoning_parser(),
                                          .tool_calls = launch.tokenizer().tool_call_parser()});
-  RequestTable requests(model, launch.index(),
-                        {.frontend = [&](const auto& message) { frontend.Send(message); },
-                         .rank = [&](const auto& message) { rank.Send(message); }});
+  RequestTable requests(
+      model, launch.index(),
+      {.frontend =
+           [&](const auto& message) {
+             if (std::ranges::any_of(message.events().events(), &proto::Event::has_delta))
+               supervisor.MarkServed();
+             frontend.Send(message);
+           },
+       .rank = [&](const auto& message) { rank.Send(message); }});
   supervisor.ReportReady();
   while (true) {
     supervisor.BeginWait();

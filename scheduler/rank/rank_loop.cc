@@ -16,6 +16,8 @@ bool SameLoad(const proto::SchedulerLoad& a, const proto::SchedulerLoad& b) {
   return a.SerializeAsString() == b.SerializeAsString();
 }
 
+bool HasTokens(const proto::SequenceOutput& output) { return !output.token_ids().empty(); }
+
 }  // namespace
 
 RankLoop::RankLoop(const proto::WorkerLaunch& launch, Engine& engine, SupervisorLink& supervisor)
@@ -45,7 +47,10 @@ void RankLoop::Turn() {
 }
 
 void RankLoop::ReadInbox(std::chrono::milliseconds timeout) {
-  for (auto message = inbox_.Receive(timeout); message; message = inbox_.Receive(kNoWait)) {
+  if (timeout == kForever) supervisor_.BeginWait();
+  auto message = inbox_.Receive(timeout);
+  supervisor_.BeginTurn();
+  for (; message; message = inbox_.Receive(kNoWait)) {
     if (message->has_cancel()) {
       scheduler_.Cancel(message->cancel().request_id());
     } else if (message->has_resize()) {
@@ -78,6 +83,7 @@ void RankLoop::CollectOldest() {
 
 void RankLoop::SendOutputs() {
   for (auto& [tokenizer, output] : scheduler_.TakeOutputs()) {
+    if (std::ranges::any_of(output.sequences(), HasTokens)) supervisor_.MarkServed();
     proto::ToTokenizer message;
     *message.mutable_output() = std::move(output);
     tokenizers_[tokenizer].Send(message);

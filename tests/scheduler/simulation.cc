@@ -63,6 +63,7 @@ Simulation::Simulation(const Capacity& capacity, int depth)
 
 const Client& Simulation::Submit(const proto::Submit& submit) {
   Client& client = clients_[submit.request_id()] = {.submit = submit};
+  client.reply.tokens.assign(submit.reply_ids().begin(), submit.reply_ids().end());
   scheduler_.Submit(submit);
   DeliverOutputs();
   return client;

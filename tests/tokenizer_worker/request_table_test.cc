@@ -82,6 +82,7 @@ TEST_F(AdmissionTest, PromptPastALimitNamesTheNumbersAndTheFlag) {
               AllOf(HasSubstr("123"), HasSubstr("100"), HasSubstr("--max-model-len")));
   const proto::Failure failure = Refusal(Prompt(Ids(60, 1)));
   EXPECT_EQ(failure.kind(), proto::Failure::CONTEXT_LENGTH);
+  EXPECT_EQ(failure.prompt_tokens(), 60);
   EXPECT_THAT(failure.message(), AllOf(HasSubstr("KV cache"), HasSubstr("--memory-ratio")));
   EXPECT_THAT(Refusal(Completion(std::string(1 << 20, 'x'))).message(), HasSubstr("more than"));
 }
