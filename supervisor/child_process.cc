@@ -27,13 +27,26 @@ FileDescriptor MakeMemoryFile(const std::string& content) {
   return file;
 }
 
+std::vector<char*> ChildEnvironment() {
+  std::vector<char*> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    if (name != "NOTIFY_SOCKET" && name != "WATCHDOG_USEC" && name != "WATCHDOG_PID") {
+      environment.push_back(*entry);
+    }
+  }
+  environment.push_back(nullptr);
+  return environment;
+}
+
 // Runs between fork and exec, where only async-signal-safe calls are allowed.
-[[noreturn]] void BecomeChild(pid_t parent, char* const* argv, int input,
+[[noreturn]] void BecomeChild(pid_t parent, char* const* argv, char* const* environment, int input,
                               std::optional<int> shared_fd) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kCannotExecute);  // It died before the line above.
   setpgid(0, 0);
   std::signal(SIGTTOU, SIG_IGN);  // Outside the terminal's group, logging could stop the process.
+  std::signal(SIGTERM, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -44,7 +57,7 @@ FileDescriptor MakeMemoryFile(const std::string& content) {
     fcntl(ChildProcess::kSharedFd, F_SETFD, 0);  // dup2 onto itself leaves close-on-exec set.
   }
   closefrom(ChildProcess::kSharedFd + (shared_fd ? 1 : 0));
-  execv(argv[0], argv);
+  execve(argv[0], argv, environment);
   _exit(kCannotExecute);
 }
 
@@ -64,23 +77,24 @@ ChildProcess::ChildProcess(const std::vector<std::string>& arguments, const std:
   argv.reserve(arguments.size() + 1);
   for (const std::string& argument : arguments) argv.push_back(const_cast<char*>(argument.c_str()));
   argv.push_back(nullptr);
+  const std::vector<char*> environment = ChildEnvironment();
   const FileDescriptor input_file = MakeMemoryFile(input);
 
   const pid_t parent = getpid();
   pid_ = fork();
   if (pid_ < 0) throw Error("cannot start a process: {}", ErrnoText());
-  if (pid_ == 0) BecomeChild(parent, argv.data(), input_file.get(), shared_fd);
+  if (pid_ == 0) BecomeChild(parent, argv.data(), environment.data(), input_file.get(), shared_fd);
 }
 
 ChildProcess::~ChildProcess() {
   if (end_) return;
-  Kill();
+  Signal(SIGKILL);
   while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
   }
 }
 
-void ChildProcess::Kill() const {
-  if (!end_) kill(pid_, SIGKILL);
+void ChildProcess::Signal(int signal) const {
+  if (!end_) kill(pid_, signal);
 }
 
 std::optional<ProcessEnd> ChildProcess::Poll() {

@@ -23,7 +23,8 @@ class ChildProcess {
   static constexpr int kSharedFd = 3;
 
   // Runs the file arguments[0] with `input` as its standard input. It inherits standard output,
-  // standard error and, as kSharedFd, `shared_fd` if there is one.
+  // standard error and, as kSharedFd, `shared_fd` if there is one, and the environment without
+  // what systemd meant for this process.
   ChildProcess(const std::vector<std::string>& arguments, const std::string& input,
                std::optional<int> shared_fd);
   ChildProcess(const ChildProcess&) = delete;
@@ -31,7 +32,7 @@ class ChildProcess {
   ~ChildProcess();
 
   pid_t pid() const { return pid_; }
-  void Kill() const;
+  void Signal(int signal) const;
 
   // Nothing while the process runs.
   std::optional<ProcessEnd> Poll();

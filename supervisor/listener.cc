@@ -5,20 +5,14 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <memory>
-#include <vector>
 
 #include "common/error.h"
+#include "supervisor/network.h"
 
 namespace sluice {
 namespace {
-
-std::string HostAndPort(const std::string& host, uint16_t port) {
-  const bool is_ipv6 = host.find(':') != std::string::npos;
-  return is_ipv6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
-}
 
 uint16_t BoundPort(const FileDescriptor& socket) {
   sockaddr_storage address{};
@@ -61,28 +55,19 @@ std::string ExplainErrno() {
 }  // namespace
 
 Listener Listen(const std::string& host, uint16_t port) {
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int code = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
-    throw Error("cannot listen on --host {}: {}", host, gai_strerror(code));
+  std::shared_ptr<const addrinfo> address;
+  try {
+    address = Resolve(host, port);
+  } catch (const Error& error) {
+    throw Error("cannot listen on --host {}: {}", host, error.what());
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-
-  // A name such as localhost has both kinds of address, and more clients reach the IPv4 one.
-  std::vector<const addrinfo*> addresses;
-  for (const addrinfo* next = found; next != nullptr; next = next->ai_next) {
-    addresses.push_back(next);
-  }
-  const auto ipv4 = std::ranges::find(addresses, AF_INET, &addrinfo::ai_family);
-  const addrinfo& address = ipv4 != addresses.end() ? **ipv4 : *found;
-
-  FileDescriptor socket(::socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!BindAndListen(socket, address)) {
+  FileDescriptor socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!BindAndListen(socket, *address)) {
     const std::string cause = ExplainErrno();
     throw Error("cannot listen on {}: {}", HostAndPort(host, port), cause);
   }
   std::string url = "http://" + HostAndPort(host, BoundPort(socket));
-  return {std::move(socket), std::move(url), IsLoopback(address)};
+  return {std::move(socket), std::move(url), IsLoopback(*address)};
 }
 
 }  // namespace sluice

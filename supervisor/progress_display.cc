@@ -26,6 +26,11 @@ size_t TerminalColumns() {
 
 }  // namespace
 
+std::string FormatProgress(const proto::Progress& progress) {
+  if (progress.total() == 0) return progress.stage();
+  return fmt::format("{}: {}%", progress.stage(), Percent(progress));
+}
+
 std::string FormatProgressBar(const proto::Progress& progress, size_t columns) {
   if (progress.total() == 0) return progress.stage().substr(0, columns);
   const std::string filled(Percent(progress) * kBarWidth / 100, '#');
@@ -43,10 +48,8 @@ void ProgressDisplay::Show(const proto::Progress& progress) {
     // A line that reached the last column would wrap, and could not be erased.
     std::cerr << fmt::format("{}{}", kEraseLine,
                              FormatProgressBar(progress, TerminalColumns() - 1));
-  } else if (progress.total() == 0) {
-    LOG(INFO) << stage_;
   } else {
-    LOG(INFO) << stage_ << ": " << Percent(progress) << "%";
+    LOG(INFO) << FormatProgress(progress);
   }
 }
 

@@ -9,6 +9,9 @@
 
 namespace sluice {
 
+// "Loading weights: 50%".
+std::string FormatProgress(const proto::Progress& progress);
+
 // "[#####-----]  50% Loading weights", cut to `columns` characters.
 std::string FormatProgressBar(const proto::Progress& progress, size_t columns);
 

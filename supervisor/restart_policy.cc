@@ -13,9 +13,11 @@ void RestartPolicy::OnReady(Time now) {
 RestartPolicy::Decision RestartPolicy::OnDeath(Time now, Cause cause) {
   const bool was_ready = std::exchange(is_ready_, false);
   // A replacement that is killed while it loads has not shown that it cannot start.
-  if (!was_ready && (cause == Cause::kOwnError || !was_ever_ready_)) return {Verdict::kCannotStart};
+  const bool cannot_start =
+      cause == Cause::kOwnError || (!was_ever_ready_ && cause != Cause::kNodeLost);
+  if (!was_ready && cannot_start) return {Verdict::kCannotStart};
 
-  if (was_ready && now - ready_since_ >= kStableAfter) deaths_in_a_row_ = 0;
+  if (was_ready && cause != Cause::kStuck && now - ready_since_ >= kStableAfter) OnProgress();
   ++deaths_in_a_row_;
   if (deaths_in_a_row_ >= kMaxDeathsInARow) return {Verdict::kCrashLoop};
   if (deaths_in_a_row_ == 1) return {Verdict::kRestart};

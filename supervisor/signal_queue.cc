@@ -1,8 +1,11 @@
 #include "supervisor/signal_queue.h"
 
+#include <poll.h>
 #include <sys/signalfd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <vector>
 
 #include "common/error.h"
 
@@ -21,6 +24,13 @@ SignalQueue::SignalQueue() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   fd_ = FileDescriptor(signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC));
   if (!fd_) throw Error("cannot watch for signals: {}", ErrnoText());
+}
+
+void SignalQueue::Wait(std::initializer_list<int> others, std::chrono::nanoseconds timeout) const {
+  std::vector<pollfd> sources = {{.fd = fd_.get(), .events = POLLIN}};
+  for (const int fd : others) sources.push_back({.fd = fd, .events = POLLIN});
+  const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(timeout).count();
+  poll(sources.data(), sources.size(), std::max(static_cast<int>(milliseconds), 0));
 }
 
 std::optional<int> SignalQueue::Take() {

@@ -4,60 +4,43 @@
 #include <optional>
 #include <string>
 
-#include "common/channel.h"
-#include "proto/control.pb.h"
-#include "proto/inbox.pb.h"
+#include "proto/node.pb.h"
 #include "supervisor/child_process.h"
-#include "supervisor/restart_policy.h"
+#include "supervisor/hang_watch.h"
 
 namespace sluice {
 
-// "frontend", "tokenizer 0" or "scheduler".
-std::string WorkerName(const proto::WorkerLaunch& launch);
+// "frontend", "tokenizer 0", "scheduler", which is rank 0, or "rank 1".
+std::string WorkerName(proto::Role role, uint32_t index);
 
-// One place in the process tree, and the processes that fill it one after another. Each is run as
+// One process of this host, from its start to its end. It is run as
 // `EXECUTABLE worker NAME --build BUILD_ID`, with its WorkerLaunch on standard input.
 class Worker {
  public:
-  using Time = RestartPolicy::Time;
+  // A frontend gets the socket `launch.listen_fd()`.
+  Worker(const std::filesystem::path& executable, const proto::WorkerLaunch& launch,
+         const HangLimits& limits, Time now);
 
-  // Starts the first process. A frontend gets the socket `launch.listen_fd()`.
-  Worker(std::filesystem::path executable, proto::WorkerLaunch launch);
+  const proto::ProcessState& state() const { return state_; }
 
-  proto::WorkerStatus status() const;
+  // Returns false, and does nothing, if the report is another process's.
+  bool TakeReport(const proto::WorkerReport& report, Time now);
 
-  // Whether the report is from the present process, and not from one that it replaced.
-  bool IsAuthorOf(const proto::WorkerReport& report) const;
-  void OnReady(Time now);
-  void OnFatalError(const std::string& message);
+  // Notices a death or a hang. Call it at every beat.
+  void Watch(Time now);
 
-  // Passes on what this role takes of the status, if that has changed. A worker's Ready is itself a
-  // change, so a new process always hears it.
-  void Tell(const proto::ServerStatus& status);
-
-  bool HasEnded();
-
-  // Notices a death, and restarts the process when that is due. Throws an Error, with the worker's
-  // own message if it left one, when restarting is of no use.
-  void KeepAlive(Time now);
-
-  // When KeepAlive must next be called, even if nothing happens.
-  std::optional<Time> restart_time() const { return restart_time_; }
+  // Ends the process in a way that is told from any other death, even one that has just happened.
+  void Dismiss(Time now);
 
  private:
-  void Start();
-  void OnDeath(const ProcessEnd& end, Time now);
+  void Blame(const proto::Fault& fault);
+  void OnEnd(const ProcessEnd& end);
 
-  std::filesystem::path executable_;
-  proto::WorkerLaunch launch_;
-  std::optional<Outbox<proto::ToFrontend>> to_frontend_;
-  std::optional<Outbox<proto::ToTokenizer>> to_tokenizer_;
-  std::string told_;  // The last status that was passed on, serialized.
-  RestartPolicy policy_;
-  std::optional<Time> restart_time_;
-  std::optional<ChildProcess> process_;
-  bool is_ready_ = false;
-  std::optional<std::string> fatal_error_;
+  proto::WorkerReport author_;
+  ChildProcess process_;
+  HangWatch hang_watch_;
+  proto::ProcessState state_;
+  std::optional<Time> dismissed_;
 };
 
 }  // namespace sluice

@@ -1,10 +1,9 @@
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include "supervisor/progress_display.h"
 #include "supervisor/restart_policy.h"
 #include "supervisor/run_directory.h"
-#include "supervisor/worker.h"
+#include "supervisor/status_feed.h"
 
 namespace sluice {
 namespace {
@@ -57,41 +56,39 @@ TEST_F(Restart, ReplacementsKilledWhileLoadingAreACrashLoopHoweverLongTheyLoad) 
   EXPECT_EQ(policy.OnDeath(now += 1h, Cause::kSignal).verdict, Verdict::kCrashLoop);
 }
 
-TEST(Worker, DisownsTheReportsOfAProcessThatItReplaced) {
-  proto::WorkerLaunch launch;
-  launch.set_role(proto::ROLE_SCHEDULER);
-  proto::WorkerReport report;
-  report.set_role(proto::ROLE_SCHEDULER);
-  Worker worker("/bin/false", launch);
-  worker.OnReady({});
-  EXPECT_TRUE(worker.IsAuthorOf(report));
+TEST_F(Restart, DeathsWithProgressBetweenThemNeverWait) {
+  for (int i = 0; i < 6; ++i) ServeAndDie(0s);
+  for (int i = 0; i < 100; ++i) {
+    policy.OnProgress();
+    EXPECT_EQ(ServeAndDie(0s), (Decision{Verdict::kRestart, 0ms}));
+  }
+}
 
-  while (!worker.HasEnded()) usleep(1000);
-  worker.KeepAlive({});
-  EXPECT_FALSE(worker.status().ready());
-  EXPECT_FALSE(worker.IsAuthorOf(report));
-  report.set_incarnation(1);
-  EXPECT_TRUE(worker.IsAuthorOf(report));
+TEST_F(Restart, TimeSpentStuckIsNoStableRun) {
+  for (int i = 0; i < 7; ++i) EXPECT_EQ(ServeAndDie(1h, Cause::kStuck).verdict, Verdict::kRestart);
+  EXPECT_EQ(ServeAndDie(1h, Cause::kStuck).verdict, Verdict::kCrashLoop);
+}
+
+TEST_F(Restart, ANodeThatIsLostDuringTheFirstLoadIsWaitedFor) {
+  EXPECT_EQ(policy.OnDeath(now, Cause::kNodeLost).verdict, Verdict::kRestart);
 }
 
 // The statuses that a worker hears of: one, the same again, two changes of load, and a drain.
 template <class Message>
 std::vector<proto::ServerStatus> HeardBy(proto::Role role) {
   const RunDirectory directory;
-  proto::WorkerLaunch launch;
-  launch.set_role(role);
-  launch.set_run_directory(directory.path());
-  Inbox<Message> inbox(role == proto::ROLE_FRONTEND ? FrontendAddress(launch.run_directory())
-                                                    : TokenizerAddress(launch.run_directory(), 0));
-  Worker worker("/bin/false", launch);
+  const std::string folder = directory.path();
+  Inbox<Message> inbox(role == proto::ROLE_FRONTEND ? FrontendAddress(folder)
+                                                    : TokenizerAddress(folder, 0));
+  StatusFeed feed(folder, 1);
   proto::ServerStatus status;
   status.set_ready(true);
   for (const int hits : {1, 1, 2, 3}) {
     status.mutable_load()->mutable_experts()->set_hits(hits);
-    worker.Tell(status);
+    feed.Publish(status);
   }
   status.set_draining(true);
-  worker.Tell(status);
+  feed.Publish(status);
 
   std::vector<proto::ServerStatus> heard;
   while (const auto message = inbox.Receive(30s)) {
@@ -101,7 +98,7 @@ std::vector<proto::ServerStatus> HeardBy(proto::Role role) {
   return heard;
 }
 
-TEST(Worker, OnlyTheFrontendHearsOfEachChangeOfLoad) {
+TEST(StatusFeed, OnlyTheFrontendHearsOfEachChangeOfLoad) {
   std::vector<uint64_t> hits;
   for (const auto& status : HeardBy<proto::ToFrontend>(proto::ROLE_FRONTEND)) {
     hits.push_back(status.load().experts().hits());

@@ -9,6 +9,7 @@
 #include <charconv>
 #include <iostream>
 #include <map>
+#include <numeric>
 
 #include "common/build_id.h"
 #include "common/error.h"
@@ -19,6 +20,8 @@ namespace {
 
 constexpr int kUsageError = 2;
 constexpr uint64_t kMaxCount = 1'000'000'000;
+constexpr uint32_t kMaxGpu = 1023;
+constexpr uint32_t kMaxRanks = 256;
 constexpr double kDaySeconds = 24 * 60 * 60;
 
 template <class Number>
@@ -79,9 +82,25 @@ void AddModelFlags(CLI::App& app, ModelFlags& flags) {
   AddText(app, "--revision", flags.revision, "The branch, tag or commit of a Hugging Face model");
 }
 
+std::vector<uint32_t> ParseGpus(const std::string& text) {
+  std::vector<uint32_t> gpus;
+  for (const std::string& part : CLI::detail::split(text + ",", ',')) {
+    if (!ParseNumber(CLI::detail::trim_copy(part), gpus.emplace_back()) || gpus.back() > kMaxGpu) {
+      throw CLI::ValidationError(
+          "--gpu",
+          fmt::format("must be a whole number from 0 to {}, or a list such as 0,1, not '{}'",
+                      kMaxGpu, text));
+    }
+  }
+  return gpus;
+}
+
 void AddDeviceFlags(CLI::App& app, DeviceFlags& flags, const char* help) {
   AddText(app, "--device", flags.kind, help)->check(CLI::IsMember({"auto", "cuda", "cpu"}));
-  AddInteger(app, "--gpu", flags.gpu, 0, 1023, "Which of the visible GPUs to use");
+  app.add_option_function<std::string>(
+         "--gpu", [&flags](const std::string& text) { flags.gpus = ParseGpus(text); },
+         "Which of the visible GPUs to use, one for each rank of this host (default: the first)")
+      ->type_name("N,...");
   AddInteger(app, "--cpu-threads", flags.cpu_threads, 1, 4096,
              "Threads that compute on the CPU (default: chosen from the cores)");
 }
@@ -148,6 +167,75 @@ void AddEngineFlags(CLI::App& app, EngineFlags& flags) {
   AddOffloadingFlags(app, flags);
 }
 
+void AddParallelFlags(CLI::App& app, ParallelFlags& flags) {
+  app.option_defaults()->group("Parallelism");
+  AddInteger(app, "--tp-size,--tensor-parallel-size", flags.size, 1, kMaxRanks,
+             "Ranks that share the model, on all hosts together");
+  app.add_flag("--enable-expert-parallel", flags.expert_parallel,
+               "Give each rank whole experts, and not a part of every one");
+  AddInteger(app, "--nnodes", flags.num_nodes, 1, kMaxRanks, "Hosts that share the ranks equally");
+}
+
+void ParseNodeAddress(const std::string& text, NodeFlags& flags) {
+  const size_t colon = text.rfind(':');
+  std::string host = text.substr(0, colon);
+  const bool bracketed = host.starts_with('[') && host.ends_with(']');
+  if (bracketed) host = host.substr(1, host.size() - 2);
+  if (colon == std::string::npos || host.empty() ||
+      host.find_first_of(bracketed ? "[]/* " : "[]/* :") != std::string::npos ||
+      !ParseNumber(text.substr(colon + 1), flags.port) || flags.port == 0 || flags.port == 65535) {
+    throw CLI::ValidationError(
+        "--dist-init-addr",
+        fmt::format("must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65534, not '{}'",
+                    text));
+  }
+  flags.host = host;
+}
+
+void AddNodeFlags(CLI::App& app, NodeFlags& flags) {
+  AddInteger(app, "--node-rank", flags.rank, 0, kMaxRanks - 1,
+             "This host's number; node 0 serves HTTP");
+  app.add_option_function<std::string>(
+         "--dist-init-addr", [&flags](const std::string& text) { ParseNodeAddress(text, flags); },
+         "Where the other hosts reach node 0, which uses this port and the next")
+      ->type_name("HOST:PORT");
+  AddText(app, "--dist-secret-file", flags.secret_file,
+          "A file with the secret that all hosts share (default: SLUICE_DIST_SECRET)");
+}
+
+void PlaceRanks(const ParallelFlags& parallel, std::vector<uint32_t>& gpus) {
+  if (parallel.size % parallel.num_nodes != 0) {
+    throw CLI::ValidationError(fmt::format("--tp-size {} is not a multiple of --nnodes {}",
+                                           parallel.size, parallel.num_nodes));
+  }
+  const uint32_t ranks = parallel.size / parallel.num_nodes;
+  if (gpus.empty()) {
+    gpus.resize(ranks);
+    std::iota(gpus.begin(), gpus.end(), 0);
+  } else if (gpus.size() != ranks) {
+    throw CLI::ValidationError(
+        fmt::format("--gpu names {} GPU{}, but --tp-size {} gives this host {} rank{}", gpus.size(),
+                    gpus.size() == 1 ? "" : "s", parallel.size, ranks, ranks == 1 ? "" : "s"));
+  }
+}
+
+void CheckNodes(uint32_t num_nodes, const NodeFlags& flags) {
+  if (flags.rank >= num_nodes) {
+    throw CLI::ValidationError(
+        fmt::format("--node-rank {} must be less than --nnodes {}", flags.rank, num_nodes));
+  }
+  if (num_nodes > 1 && flags.host.empty()) {
+    throw CLI::ValidationError(fmt::format("--nnodes {} needs --dist-init-addr", num_nodes));
+  }
+}
+
+void TakeOneGpu(std::string_view command, std::vector<uint32_t>& gpus) {
+  if (gpus.size() > 1) {
+    throw CLI::ValidationError("--gpu", fmt::format("sluice {} takes one GPU at a time", command));
+  }
+  gpus.resize(1);
+}
+
 void AddServerFlags(CLI::App& app, ServeCommand& serve) {
   app.option_defaults()->group("Server");
   AddText(app, "--host", serve.host, "The address to listen on; 0.0.0.0 is every interface");
@@ -164,6 +252,10 @@ void AddServerFlags(CLI::App& app, ServeCommand& serve) {
           "Seconds between comments on a stream that has nothing to send");
   AddReal(app, "--drain-timeout", serve.drain_timeout_seconds, 0, kDaySeconds,
           "Seconds that open requests get to finish after SIGTERM");
+  AddReal(app, "--hang-timeout", serve.hang_timeout_seconds, 0, kDaySeconds,
+          "Seconds on one piece of work after which a worker is restarted; 0 is never");
+  AddText(app, "--log-format", serve.log_format, "json writes one object on each line")
+      ->check(CLI::IsMember({"text", "json"}));
   AddText(app, "--tool-call-parser", serve.tool_call_parser,
           "The syntax of the model's tool calls (default: chosen from the checkpoint)");
   AddText(app, "--reasoning-parser", serve.reasoning_parser,
@@ -289,6 +381,8 @@ Command ParseCommandLine(int argc, const char* const* argv) {
   AddServerFlags(serve_app, serve);
   AddAccessFlags(serve_app, serve.access);
   AddEngineFlags(serve_app, serve.engine);
+  AddParallelFlags(serve_app, serve.engine.parallel);
+  AddNodeFlags(serve_app, serve.node);
 
   CheckCommand check;
   CLI::App& check_app = *app.add_subcommand(
@@ -296,6 +390,7 @@ Command ParseCommandLine(int argc, const char* const* argv) {
   AddModelFlags(check_app, check.model);
   check_app.add_flag("--download", check.download, "Download what the hub cache lacks of it");
   AddEngineFlags(check_app, check.engine);
+  AddParallelFlags(check_app, check.engine.parallel);
 
   ProfileCommand profile;
   CLI::App& profile_app =
@@ -321,6 +416,11 @@ Command ParseCommandLine(int argc, const char* const* argv) {
 
   try {
     app.parse(argc, argv);
+    PlaceRanks(serve.engine.parallel, serve.engine.device.gpus);
+    CheckNodes(serve.engine.parallel.num_nodes, serve.node);
+    PlaceRanks(check.engine.parallel, check.engine.device.gpus);
+    TakeOneGpu("profile", profile.engine.device.gpus);
+    TakeOneGpu("doctor", doctor.device.gpus);
   } catch (const CLI::ParseError& error) {
     return ExitCommand{app.exit(error) == 0 ? 0 : kUsageError};
   }

@@ -15,13 +15,20 @@ struct ModelFlags {
 
 struct DeviceFlags {
   std::string kind = "auto";
-  uint32_t gpu = 0;
+  std::vector<uint32_t> gpus;  // One for each rank of this host. Never empty once it is parsed.
   uint32_t cpu_threads = 0;
+};
+
+struct ParallelFlags {
+  uint32_t size = 1;
+  bool expert_parallel = false;
+  uint32_t num_nodes = 1;
 };
 
 // As proto::EngineOptions, where 0 leaves a value to the engine.
 struct EngineFlags {
   DeviceFlags device;
+  ParallelFlags parallel;
   double memory_ratio = 0.9;
   uint32_t max_running_requests = 0;
   uint32_t max_prefill_length = 0;
@@ -44,10 +51,18 @@ struct AccessFlags {
   std::vector<std::string> cors_origins;
 };
 
+struct NodeFlags {
+  uint32_t rank = 0;
+  std::string host;  // Node 0's, with no brackets.
+  uint16_t port = 0;
+  std::string secret_file;
+};
+
 struct ServeCommand {
   ModelFlags model;
   EngineFlags engine;
   AccessFlags access;
+  NodeFlags node;
   std::string tool_call_parser;  // Empty leaves each of these two to the checkpoint.
   std::string reasoning_parser;
   std::string served_model_name;  // Empty stands for the model as it was typed.
@@ -59,6 +74,8 @@ struct ServeCommand {
   double idle_timeout_seconds = 60;
   double keep_alive_seconds = 5;
   double drain_timeout_seconds = 30;
+  double hang_timeout_seconds = 600;
+  std::string log_format = "text";
 };
 
 struct CheckCommand {

@@ -108,7 +108,7 @@ class Examination {
     try {
       const std::unique_ptr<Backend> backend =
           OpenBackend({.device = device,
-                       .gpu = static_cast<int>(command_.device.gpu),
+                       .gpu = static_cast<int>(command_.device.gpus.front()),
                        .cpu_threads = static_cast<int>(command_.device.cpu_threads)});
       Describe(*backend);
       CheckKernels(*backend);

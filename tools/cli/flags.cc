@@ -1,6 +1,7 @@
 #include "tools/cli/flags.h"
 
 #include "supervisor/progress_display.h"
+#include "supervisor/ranks.h"
 #include "tools/hub/locate_model.h"
 
 namespace sluice {
@@ -18,7 +19,8 @@ proto::MoeStrategy ToMoeStrategy(std::string_view name) {
 proto::EngineOptions ToEngineOptions(const EngineFlags& flags) {
   proto::EngineOptions options;
   options.set_device(flags.device.kind);
-  options.set_gpu(flags.device.gpu);
+  options.mutable_parallel()->set_size(flags.parallel.size);
+  options.mutable_parallel()->set_expert_parallel(flags.parallel.expert_parallel);
   options.set_cpu_threads(flags.device.cpu_threads);
   options.set_memory_ratio(flags.memory_ratio);
   options.set_max_running_requests(flags.max_running_requests);
@@ -34,7 +36,7 @@ proto::EngineOptions ToEngineOptions(const EngineFlags& flags) {
   if (flags.gpu_memory) options.set_gpu_memory(*flags.gpu_memory);
   if (flags.host_memory) options.set_host_memory(*flags.host_memory);
   if (flags.pinned_memory) options.set_pinned_memory(*flags.pinned_memory);
-  return options;
+  return OptionsOfRank(options, flags.device.gpus, 0);
 }
 
 std::filesystem::path FetchModel(const ModelFlags& flags,

@@ -10,6 +10,7 @@
 
 namespace sluice {
 
+// Those of this host's first rank.
 proto::EngineOptions ToEngineOptions(const EngineFlags& flags);
 
 // The model's folder, downloaded if need be. See LocateModel.

@@ -4,8 +4,8 @@
 #include <csignal>
 #include <cstdlib>
 #include <exception>
-#include <iostream>
 
+#include "common/logging.h"
 #include "tools/cli/commands.h"
 
 namespace {
@@ -26,7 +26,7 @@ int main(int argc, char** argv) {
     return std::visit([](const auto& command) { return sluice::Run(command); },
                       sluice::ParseCommandLine(argc, argv));
   } catch (const std::exception& error) {
-    std::cerr << "sluice: error: " << error.what() << '\n';
+    sluice::LogFinalError(error.what());
     return EXIT_FAILURE;
   }
 }

@@ -3,7 +3,9 @@
 #include <cstdlib>
 #include <functional>
 
+#include "common/error.h"
 #include "common/logging.h"
+#include "common/text_file.h"
 #include "supervisor/supervisor.h"
 #include "tools/cli/api_keys.h"
 #include "tools/cli/commands.h"
@@ -11,6 +13,31 @@
 
 namespace sluice {
 namespace {
+
+constexpr const char* kSecretVariable = "SLUICE_DIST_SECRET";
+// Whoever overhears a handshake can try guesses at leisure.
+constexpr size_t kMinSecretSize = 16;
+
+// The variable is removed, so that no worker inherits it. No error quotes the secret.
+std::string TakeSecret(const ServeCommand& command) {
+  const char* variable = std::getenv(kSecretVariable);
+  std::string secret = variable != nullptr ? variable : "";
+  unsetenv(kSecretVariable);
+  if (command.engine.parallel.num_nodes == 1) return "";
+  const std::string& file = command.node.secret_file;
+  if (file.empty() && variable == nullptr) {
+    throw Error("several hosts need a shared secret: set {} or --dist-secret-file",
+                kSecretVariable);
+  }
+  if (!file.empty()) secret = ReadTextFile(file);
+  constexpr const char* kSpace = " \t\r\n";
+  secret.erase(secret.find_last_not_of(kSpace) + 1).erase(0, secret.find_first_not_of(kSpace));
+  if (secret.size() < kMinSecretSize) {
+    throw Error("the secret in {} has fewer than {} characters: `openssl rand -hex 32` makes one",
+                file.empty() ? kSecretVariable : file, kMinSecretSize);
+  }
+  return secret;
+}
 
 proto::FrontendOptions ToFrontendOptions(const ServeCommand& command) {
   proto::FrontendOptions options;
@@ -43,16 +70,25 @@ void RaiseOpenFileLimit() {
 }  // namespace
 
 int Run(const ServeCommand& command) {
-  StartLogging("sluice");
+  StartLogging("sluice", command.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
   RaiseOpenFileLimit();
-  RunSupervisor({.host = command.host,
-                 .port = command.port,
-                 .num_tokenizers = command.num_tokenizers,
-                 .drain_timeout = std::chrono::duration<double>(command.drain_timeout_seconds),
-                 .frontend = ToFrontendOptions(command),
-                 .tokenizer = ToTokenizerOptions(command),
-                 .engine = ToEngineOptions(command.engine)},
-                std::bind_front(FetchModel, command.model));
+  const SupervisorOptions options = {
+      .host = command.host,
+      .port = command.port,
+      .num_tokenizers = command.num_tokenizers,
+      .drain_timeout = std::chrono::duration<double>(command.drain_timeout_seconds),
+      .hang_timeout_seconds = command.hang_timeout_seconds,
+      .frontend = ToFrontendOptions(command),
+      .tokenizer = ToTokenizerOptions(command),
+      .engine = ToEngineOptions(command.engine),
+      .gpus = command.engine.device.gpus,
+      .nodes = {.count = command.engine.parallel.num_nodes,
+                .rank = command.node.rank,
+                .host = command.node.host,
+                .port = command.node.port,
+                .secret = TakeSecret(command)}};
+  const auto run = command.node.rank == 0 ? RunSupervisor : RunFollower;
+  run(options, std::bind_front(FetchModel, command.model));
   return EXIT_SUCCESS;
 }
 

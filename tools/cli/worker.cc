@@ -42,13 +42,13 @@ void RunRole(const proto::WorkerLaunch& launch, SupervisorLink& supervisor) {
 }  // namespace
 
 int Run(const WorkerCommand& command) {
-  StartLogging(command.name);
   proto::WorkerLaunch launch;
   if (isatty(STDIN_FILENO) != 0 || !launch.ParseFromFileDescriptor(STDIN_FILENO) ||
       launch.run_directory().empty()) {
     RefuseOtherBuild(command.supervisor_build);
     throw Error("the worker cannot read its instructions: only `sluice serve` starts workers");
   }
+  StartLogging(command.name, launch.json_logs() ? LogFormat::kJson : LogFormat::kText);
   SupervisorLink supervisor(launch);
   try {
     RefuseOtherBuild(command.supervisor_build);
