@@ -109,7 +109,7 @@ http::Headers CorsHeaders(const proto::FrontendOptions& options, const http::Req
   if (!origin || !IsListed(options, *origin)) return headers;
   headers.emplace_back("Access-Control-Allow-Origin", *origin);
   if (!IsPreflight(request)) {
-    headers.emplace_back("Access-Control-Expose-Headers", "Retry-After");
+    headers.emplace_back("Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
     return headers;
   }
   headers.emplace_back("Access-Control-Allow-Methods", "GET, POST, DELETE");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -9,16 +10,20 @@ namespace sluice::frontend {
 // Why a request was refused or failed. Each dialect gives it its own shape.
 class ApiError : public std::runtime_error {
  public:
-  ApiError(int status, std::string code, const std::string& message, std::string field = "")
+  ApiError(int status, std::string code, const std::string& message, std::string field = "",
+           uint32_t prompt_tokens = 0)
       : std::runtime_error(message),
         status_(status),
         code_(std::move(code)),
-        field_(std::move(field)) {}
+        field_(std::move(field)),
+        prompt_tokens_(prompt_tokens) {}
 
   int status() const { return status_; }
   const std::string& code() const { return code_; }
   // The request field at fault, or empty.
   const std::string& field() const { return field_; }
+  // The length of a prompt that is past the context, or 0 if that is not known.
+  uint32_t prompt_tokens() const { return prompt_tokens_; }
   // Whether the same request may succeed a moment later.
   bool temporary() const { return status_ == 429 || status_ == 503; }
 
@@ -26,6 +31,7 @@ class ApiError : public std::runtime_error {
   int status_;
   std::string code_;
   std::string field_;
+  uint32_t prompt_tokens_;
 };
 
 }  // namespace sluice::frontend

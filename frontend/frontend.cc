@@ -11,8 +11,19 @@ namespace {
 // tokens to a client at a time. The bound gives the sockets their turn.
 constexpr int kMessagesPerTurn = 64;
 
-std::chrono::milliseconds FromSeconds(double seconds) {
-  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+void Take(proto::ToFrontend& message, frontend::Service& service, frontend::http::Server& server,
+          SupervisorLink& supervisor) {
+  supervisor.BeginTurn();
+  if (message.has_events()) {
+    supervisor.MarkServed();
+    service.requests.OnEvents(*message.mutable_events());
+  } else if (message.has_status()) {
+    service.status = std::move(*message.mutable_status());
+    service.requests.OnStatus(service.status);
+    service.resizes.OnStatus(service.status);
+    if (service.status.draining()) server.Drain();
+  }
+  supervisor.BeginWait();
 }
 
 }  // namespace
@@ -24,26 +35,24 @@ void RunFrontend(const proto::WorkerLaunch& launch, SupervisorLink& supervisor) 
   frontend::http::Server server(
       launch.listen_fd(),
       {.max_body_bytes = service.options.max_body_bytes(),
-       .idle_timeout = FromSeconds(service.options.idle_timeout_seconds()),
-       .keep_alive_interval = FromSeconds(service.options.keep_alive_seconds())},
+       .idle_timeout = frontend::FromSeconds(service.options.idle_timeout_seconds()),
+       .keep_alive_interval = frontend::FromSeconds(service.options.keep_alive_seconds())},
       router);
 
   server.Watch(inbox.fd(), [&] {
     for (int i = 0; i < kMessagesPerTurn; ++i) {
-      const std::optional<proto::ToFrontend> message = inbox.Receive(kNoWait);
+      std::optional<proto::ToFrontend> message = inbox.Receive(kNoWait);
       if (!message) return false;
-      if (message->has_events()) {
-        service.requests.OnEvents(message->events());
-      } else if (message->has_status()) {
-        service.status = message->status();
-        service.requests.OnStatus(service.status);
-        service.resizes.OnStatus(service.status);
-        if (service.status.draining()) server.Drain();
-      }
+      Take(*message, service, server, supervisor);
     }
     return true;
   });
   supervisor.ReportReady();
+  // Clients have been waiting for a replacement. Until it knows that the model is loaded, it would
+  // turn them away.
+  while (launch.incarnation() > 0 && service.status.workers().empty()) {
+    if (auto message = inbox.Receive(kForever)) Take(*message, service, server, supervisor);
+  }
   server.Run();
 }
 

@@ -1,5 +1,9 @@
 #include "frontend/generation.h"
 
+#include <glog/logging.h>
+
+#include "common/logging.h"
+
 namespace sluice::frontend {
 namespace {
 
@@ -13,25 +17,18 @@ uint64_t SeedOfChoice(uint64_t seed, size_t choice) {
   return mixed ^ (mixed >> 31);
 }
 
-ApiError ToApiError(const proto::Failure& failure) {
-  switch (failure.kind()) {
-    case proto::Failure::INVALID_REQUEST:
-      return {400, "invalid_value", failure.message(), failure.field()};
-    case proto::Failure::CONTEXT_LENGTH:
-      return {400, "context_length_exceeded", failure.message(), failure.field()};
-    case proto::Failure::UNAVAILABLE:
-      return {503, "worker_unavailable", failure.message()};
-    default:
-      return {500, "internal_error", failure.message()};
-  }
-}
-
 }  // namespace
 
-Generation::Generation(const GenerationRequest& request, RequestTable& table,
+Generation::Generation(const Call& call, const GenerationRequest& request,
                        std::unique_ptr<ReplyWriter> writer)
-    : table_(table), writer_(std::move(writer)), choices_per_prompt_(request.choices_per_prompt) {
+    : service_(call.service),
+      responder_(call.responder),
+      record_(call.record),
+      writer_(std::move(writer)),
+      choices_per_prompt_(request.choices_per_prompt) {
+  RequestTable& table = service_.requests;
   table.RequireRoom(request.num_choices());
+  last_token_times_.resize(request.num_choices());
   for (size_t choice = 0; choice < request.num_choices(); ++choice) {
     proto::Generate generate = request.prompts[choice / choices_per_prompt_];
     generate.MergeFrom(request.settings);
@@ -46,17 +43,54 @@ Generation::Generation(const GenerationRequest& request, RequestTable& table,
 Generation::~Generation() { CancelChoices(); }
 
 void Generation::OnEvent(size_t choice, const proto::Event& event) {
-  if (event.has_failure()) {
-    CancelChoices();
-    return writer_->Fail(ToApiError(event.failure()));
-  }
+  Measure(choice, event);
   if (num_accepted_ == ids_.size()) return Report(choice, event);
 
   held_.emplace_back(choice, event);
   if (!event.has_accepted() || ++num_accepted_ < ids_.size()) return;
-  writer_->Begin();
+  Begin();
   for (const auto& [held_choice, held_event] : std::exchange(held_, {})) {
     Report(held_choice, held_event);
+  }
+}
+
+void Generation::OnFailure(const ApiError& error) {
+  CancelChoices();
+  record_.error = error.code();
+  // The official SDKs repeat a request after a 500, which would cost further restarts.
+  if (error.code() == RequestTable::kCrashCode) responder_.AddHeader("X-Should-Retry", "false");
+  writer_->Fail(error);
+}
+
+void Generation::OnHeld(const char* dead_worker) {
+  if (dead_worker != nullptr) {
+    LOG(INFO) << ForRequest(record_.id) << "The " << dead_worker
+              << " died: the request will go on from where it was";
+  }
+  // A restart may take minutes, and proxies close a connection that is silent for so long.
+  if (std::exchange(was_held_, true)) return;
+  responder_.SetTimeout(FromSeconds(service_.options.keep_alive_seconds()), [this] { Begin(); });
+}
+
+void Generation::Begin() {
+  if (!std::exchange(begun_, true)) writer_->Begin();
+}
+
+void Generation::Measure(size_t choice, const proto::Event& event) {
+  if (choice % choices_per_prompt_ == 0) {
+    record_.prompt_tokens += event.accepted().prompt_tokens();
+    record_.cached_tokens += event.finished().cached_tokens();
+  }
+  const int count = event.delta().token_ids_size();
+  if (count == 0) return;
+  const auto now = monitoring::Clock::now();
+  record_.completion_tokens += count;
+  service_.metrics.CountTokens(count);
+  if (const auto last = std::exchange(last_token_times_[choice], now)) {
+    for (int i = 0; i < count; ++i) service_.metrics.ObserveNextToken((now - *last) / count);
+  } else if (!record_.first_token) {
+    record_.first_token = now - record_.start;
+    service_.metrics.ObserveFirstToken(*record_.first_token);
   }
 }
 
@@ -72,7 +106,7 @@ void Generation::Report(size_t choice, const proto::Event& event) {
 }
 
 void Generation::CancelChoices() {
-  for (const RequestId id : ids_) table_.Cancel(id);
+  for (const RequestId id : ids_) service_.requests.Cancel(id);
 }
 
 }  // namespace sluice::frontend

@@ -2,12 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "frontend/api_error.h"
 #include "frontend/http/exchange.h"
-#include "frontend/request_table.h"
+#include "frontend/service.h"
 #include "proto/conversation.pb.h"
 
 namespace sluice::frontend {
@@ -34,7 +35,8 @@ class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
 
-  // Every choice was accepted.
+  // Every choice was accepted, or the request has waited so long for a restart that a stream needs
+  // its keep-alives.
   virtual void Begin() = 0;
   // Any event but a Failure.
   virtual void Add(size_t choice, const proto::Event& event) = 0;
@@ -47,7 +49,7 @@ class ReplyWriter {
 class Generation final : public http::Work, private RequestTable::Listener {
  public:
   // Throws an ApiError if the server cannot take the request now.
-  Generation(const GenerationRequest& request, RequestTable& table,
+  Generation(const Call& call, const GenerationRequest& request,
              std::unique_ptr<ReplyWriter> writer);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
@@ -55,13 +57,22 @@ class Generation final : public http::Work, private RequestTable::Listener {
 
  private:
   void OnEvent(size_t choice, const proto::Event& event) override;
+  void OnFailure(const ApiError& error) override;
+  void OnHeld(const char* dead_worker) override;
+  void Begin();
+  void Measure(size_t choice, const proto::Event& event);
   void Report(size_t choice, const proto::Event& event);
   void CancelChoices();
 
-  RequestTable& table_;
+  Service& service_;
+  http::Responder& responder_;
+  monitoring::RequestRecord& record_;
   std::unique_ptr<ReplyWriter> writer_;
   const size_t choices_per_prompt_;
   std::vector<RequestId> ids_;
+  std::vector<std::optional<monitoring::Clock::time_point>> last_token_times_;
+  bool begun_ = false;
+  bool was_held_ = false;
   size_t num_accepted_ = 0;
   size_t num_finished_ = 0;
   // Events wait here until every choice is accepted, so that a refusal can still be a plain 400.

@@ -4,13 +4,13 @@
 
 #include "common/build_id.h"
 #include "common/json.h"
+#include "frontend/monitoring/status_metrics.h"
 
 namespace sluice::frontend {
 namespace {
 
-const char* RoleName(proto::Role role) {
-  if (role == proto::ROLE_FRONTEND) return "frontend";
-  return role == proto::ROLE_TOKENIZER ? "tokenizer" : "scheduler";
+int Readiness(const proto::ServerStatus& status) {
+  return status.ready() && !status.draining() ? 200 : 503;
 }
 
 const char* StatusName(const proto::ServerStatus& status) {
@@ -21,13 +21,19 @@ const char* StatusName(const proto::ServerStatus& status) {
 json::array Workers(const proto::ServerStatus& status) {
   json::array workers;
   for (const proto::WorkerStatus& worker : status.workers()) {
-    workers.push_back({{"role", RoleName(worker.role())},
+    workers.push_back({{"role", monitoring::RoleName(worker.role())},
                        {"index", worker.index()},
                        {"pid", worker.pid()},
                        {"restarts", worker.incarnation()},
                        {"ready", worker.ready()}});
   }
   return workers;
+}
+
+std::unique_ptr<http::Work> Probe(const Call& call, int status) {
+  const json::object body{{"status", StatusName(call.service.status)}};
+  call.responder.Send({.status = status, .body = json::serialize(body)});
+  return nullptr;
 }
 
 }  // namespace
@@ -53,9 +59,14 @@ std::unique_ptr<http::Work> Health(const Call& call) {
   }
   health["open_requests"] = service.requests.size();
   health["workers"] = Workers(status);
-  call.responder.Send({.status = status.ready() && !status.draining() ? 200 : 503,
-                       .json = json::serialize(health)});
+  call.responder.Send({.status = Readiness(status), .body = json::serialize(health)});
   return nullptr;
 }
+
+std::unique_ptr<http::Work> Ready(const Call& call) {
+  return Probe(call, Readiness(call.service.status));
+}
+
+std::unique_ptr<http::Work> Live(const Call& call) { return Probe(call, 200); }
 
 }  // namespace sluice::frontend

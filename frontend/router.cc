@@ -3,15 +3,20 @@
 #include <fmt/core.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 
+#include "common/logging.h"
 #include "frontend/access.h"
 #include "frontend/anthropic/error.h"
 #include "frontend/anthropic/routes.h"
 #include "frontend/api_error.h"
 #include "frontend/cache/routes.h"
+#include "frontend/generate/routes.h"
 #include "frontend/health.h"
+#include "frontend/monitoring/routes.h"
+#include "frontend/monitoring/tracked_request.h"
 #include "frontend/openai/error.h"
 #include "frontend/openai/routes.h"
 #include "frontend/responses/routes.h"
@@ -19,25 +24,31 @@
 namespace sluice::frontend {
 namespace {
 
+enum class Kind : uint8_t {
+  kOther,
+  kGeneration,  // Each request is logged.
+  kProbe,       // Open to all, as probes have no key.
+};
+
 struct Route {
   std::string_view method;
   std::string_view path;  // A final `*` stands for any text.
   std::unique_ptr<http::Work> (*serve)(const Call&);
   http::Response (*word_error)(const ApiError&);
+  Kind kind = Kind::kOther;
 };
 
-// The one route that is open to all, as probes have no key.
-constexpr Route kHealth{"GET", "/health", Health, openai::ErrorResponse};
-
 constexpr std::array kRoutes{
-    Route{"POST", "/v1/chat/completions", openai::ChatCompletions, openai::ErrorResponse},
-    Route{"POST", "/v1/completions", openai::Completions, openai::ErrorResponse},
-    Route{"POST", "/v1/messages", anthropic::Messages, anthropic::ErrorResponse},
+    Route{"POST", "/v1/chat/completions", openai::ChatCompletions, openai::ErrorResponse,
+          Kind::kGeneration},
+    Route{"POST", "/v1/completions", openai::Completions, openai::ErrorResponse, Kind::kGeneration},
+    Route{"POST", "/v1/messages", anthropic::Messages, anthropic::ErrorResponse, Kind::kGeneration},
     Route{"POST", "/v1/messages/count_tokens", anthropic::CountTokens, anthropic::ErrorResponse},
-    Route{"POST", "/v1/responses", responses::Create, openai::ErrorResponse},
+    Route{"POST", "/v1/responses", responses::Create, openai::ErrorResponse, Kind::kGeneration},
     Route{"POST", "/v1/responses/input_tokens", responses::CountInputTokens, openai::ErrorResponse},
     Route{"GET", "/v1/responses/*", responses::Retrieve, openai::ErrorResponse},
     Route{"DELETE", "/v1/responses/*", responses::Delete, openai::ErrorResponse},
+    Route{"POST", "/generate", generate::Generate, generate::ErrorResponse, Kind::kGeneration},
     Route{"POST", "/tokenize", openai::Tokenize, openai::ErrorResponse},
     Route{"POST", "/detokenize", openai::Detokenize, openai::ErrorResponse},
     Route{"GET", "/v1/models", openai::ListModels, openai::ErrorResponse},
@@ -45,7 +56,11 @@ constexpr std::array kRoutes{
     Route{"GET", "/v1/stats", cache::Stats, openai::ErrorResponse},
     Route{"GET", "/v1/cache/status", cache::Status, openai::ErrorResponse},
     Route{"POST", "/v1/cache/rebuild", cache::Rebuild, openai::ErrorResponse},
-    kHealth,
+    Route{"GET", "/v1/requests", monitoring::RecentRequests, openai::ErrorResponse},
+    Route{"GET", "/metrics", monitoring::Scrape, openai::ErrorResponse},
+    Route{"GET", "/health", Health, openai::ErrorResponse, Kind::kProbe},
+    Route{"GET", "/health/live", Live, openai::ErrorResponse, Kind::kProbe},
+    Route{"GET", "/health/ready", Ready, openai::ErrorResponse, Kind::kProbe},
 };
 
 // The text that the route's `*` stands for, or nothing if the path is not the route's.
@@ -70,48 +85,72 @@ http::Response WordError(std::string_view path, const ApiError& error) {
   return openai::ErrorResponse(error);
 }
 
-std::unique_ptr<http::Work> Serve(const Route& route, const Call& call) {
-  try {
-    return route.serve(call);
-  } catch (const ApiError& error) {
-    call.responder.Send(route.word_error(error));
-  } catch (const std::exception& error) {
-    LOG(ERROR) << route.path << " failed: " << error.what();
-    call.responder.Send(route.word_error({500, "internal_error", error.what()}));
-  }
-  return nullptr;
+const Route* FindRoute(const http::Request& request) {
+  const auto* found = std::ranges::find_if(kRoutes, [&](const Route& route) {
+    return Match(route, request.path) &&
+           (request.method == route.method || (request.method == "HEAD" && route.method == "GET"));
+  });
+  return found == kRoutes.end() ? nullptr : found;
 }
 
-ApiError UnknownPath(std::string_view path) {
+// Throws the 404 or the 405 for a request that has no route.
+[[noreturn]] void RefuseUnrouted(const http::Request& request, http::Responder& responder) {
   std::string known;
+  std::string allowed;  // The methods of the routes with this path.
   for (const Route& route : kRoutes) {
     known += fmt::format("{}{} {}", known.empty() ? "" : ", ", route.method, route.path);
+    if (!Match(route, request.path)) continue;
+    allowed.append(allowed.empty() ? "" : ", ")
+        .append(route.method == "GET" ? "GET, HEAD" : route.method);
   }
-  return {404, "unknown_url", fmt::format("there is no {}; this server has {}", path, known)};
+  if (allowed.empty()) {
+    throw ApiError(404, "unknown_url",
+                   fmt::format("there is no {}; this server has {}", request.path, known));
+  }
+  responder.AddHeader("Allow", allowed);
+  throw ApiError(405, "method_not_allowed",
+                 fmt::format("{} takes {}, not {}", request.path, allowed, request.method));
 }
 
-http::Response WrongMethod(const http::Request& request, const std::string& allowed) {
-  http::Response response = WordError(
-      request.path, {405, "method_not_allowed",
-                     fmt::format("{} takes {}, not {}", request.path, allowed, request.method)});
-  response.headers.emplace_back("Allow", allowed);
-  return response;
+// Throws an ApiError to refuse the request.
+std::unique_ptr<http::Work> Serve(const Route* route, Call call) {
+  const http::Request& request = call.request;
+  const bool open = std::ranges::any_of(kRoutes, [&](const Route& other) {
+    return other.kind == Kind::kProbe && Match(other, request.path);
+  });
+  if (!open) RequireAllowedPage(call.service.options, request);
+  if (IsPreflight(request)) {
+    call.responder.Send({.body = "{}"});  // The CORS headers grant it.
+    return nullptr;
+  }
+  if (!open) RequireKey(call.service.options, request);
+  if (route == nullptr) RefuseUnrouted(request, call.responder);
+  call.argument = Match(*route, request.path).value_or("");
+  return route->serve(call);
 }
 
-// The reply to a request that goes no further than the checks of access.
-std::optional<http::Response> Screen(const proto::FrontendOptions& options,
-                                     const http::Request& request) {
-  try {
-    const bool open = Match(kHealth, request.path).has_value();
-    if (!open) RequireAllowedPage(options, request);
-    if (IsPreflight(request)) return http::Response{.json = "{}"};  // CommonHeaders grants it.
-    if (!open) RequireKey(options, request);
-    return std::nullopt;
-  } catch (const ApiError& error) {
-    http::Response response = WordError(request.path, error);
-    if (error.status() == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-    return response;
+// Adds the headers that every reply has, and starts the request's record.
+std::unique_ptr<monitoring::TrackedRequest> Track(Service& service, const Route* route,
+                                                  const http::Request& request,
+                                                  http::Responder& responder) {
+  monitoring::RequestRecord record{
+      .id = monitoring::ChooseRequestId(request),
+      .route = route != nullptr ? route->path : "other",
+      .generates = route != nullptr && route->kind == Kind::kGeneration};
+  for (auto& [name, value] : CorsHeaders(service.options, request)) {
+    responder.AddHeader(std::move(name), std::move(value));
   }
+  responder.AddHeader("X-Request-Id", record.id);
+  // Where Anthropic's SDKs look for it.
+  if (request.path.starts_with("/v1/messages")) responder.AddHeader("Request-Id", record.id);
+  return std::make_unique<monitoring::TrackedRequest>(service, responder, std::move(record));
+}
+
+void SendError(const ApiError& error, std::string_view path, http::Responder& responder,
+               monitoring::RequestRecord& record) {
+  record.error = error.code();
+  if (error.status() == 401) responder.AddHeader("WWW-Authenticate", "Bearer");
+  responder.Send(WordError(path, error));
 }
 
 const char* RefusalCode(int status) {
@@ -131,31 +170,25 @@ const char* RefusalCode(int status) {
 
 std::unique_ptr<http::Work> Router::Handle(const http::Request& request,
                                            http::Responder& responder) {
-  if (const std::optional<http::Response> response = Screen(service_.options, request)) {
-    responder.Send(*response);
-    return nullptr;
+  const Route* route = FindRoute(request);
+  auto tracked = Track(service_, route, request, responder);
+  monitoring::RequestRecord& record = tracked->record();
+  try {
+    tracked->Adopt(Serve(route, {service_, request, responder, "", record}));
+  } catch (const ApiError& error) {
+    SendError(error, request.path, responder, record);
+  } catch (const std::exception& error) {
+    LOG(ERROR) << ForRequest(record.id) << record.route << " failed: " << error.what();
+    SendError({500, "internal_error", error.what()}, request.path, responder, record);
   }
-  std::string allowed;  // The methods of the other routes with this path.
-  for (const Route& route : kRoutes) {
-    const std::optional<std::string_view> argument = Match(route, request.path);
-    if (!argument) continue;
-    if (request.method == route.method || (request.method == "HEAD" && route.method == "GET")) {
-      return Serve(route, {service_, request, responder, *argument});
-    }
-    allowed.append(allowed.empty() ? "" : ", ")
-        .append(route.method == "GET" ? "GET, HEAD" : route.method);
-  }
-  responder.Send(allowed.empty() ? WordError(request.path, UnknownPath(request.path))
-                                 : WrongMethod(request, allowed));
-  return nullptr;
+  return tracked;
 }
 
-http::Response Router::Refusal(const http::Request& head, int status, std::string_view reason) {
-  return WordError(head.path, {status, RefusalCode(status), std::string(reason)});
-}
-
-http::Headers Router::CommonHeaders(const http::Request& request) {
-  return CorsHeaders(service_.options, request);
+void Router::Refuse(const http::Request& head, int status, std::string_view reason,
+                    http::Responder& responder) {
+  const auto tracked = Track(service_, FindRoute(head), head, responder);
+  SendError({status, RefusalCode(status), std::string(reason)}, head.path, responder,
+            tracked->record());
 }
 
 }  // namespace sluice::frontend

@@ -12,8 +12,8 @@ class Router final : public http::Handler {
 
   std::unique_ptr<http::Work> Handle(const http::Request& request,
                                      http::Responder& responder) override;
-  http::Response Refusal(const http::Request& head, int status, std::string_view reason) override;
-  http::Headers CommonHeaders(const http::Request& request) override;
+  void Refuse(const http::Request& head, int status, std::string_view reason,
+              http::Responder& responder) override;
 
  private:
   Service& service_;

@@ -1,14 +1,22 @@
 #pragma once
 
+#include <chrono>
 #include <ctime>
 #include <string_view>
 
 #include "frontend/cache/resize_table.h"
 #include "frontend/http/exchange.h"
+#include "frontend/monitoring/metrics.h"
+#include "frontend/monitoring/request_log.h"
 #include "frontend/request_table.h"
+#include "frontend/responses/store.h"
 #include "proto/control.pb.h"
 
 namespace sluice::frontend {
+
+inline std::chrono::milliseconds FromSeconds(double seconds) {
+  return std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
 
 // What the routes work with.
 struct Service {
@@ -20,6 +28,9 @@ struct Service {
   proto::ServerStatus status;  // The supervisor's latest.
   RequestTable requests;
   cache::ResizeTable resizes;
+  responses::Store responses;
+  monitoring::Metrics metrics;
+  monitoring::RequestLog log;
 };
 
 // What a route is called with.
@@ -27,7 +38,8 @@ struct Call {
   Service& service;
   const http::Request& request;
   http::Responder& responder;
-  std::string_view argument;  // The part of the path that the route's `*` stands for.
+  std::string_view argument;          // The part of the path that the route's `*` stands for.
+  monitoring::RequestRecord& record;  // It outlives the route's Work.
 };
 
 }  // namespace sluice::frontend

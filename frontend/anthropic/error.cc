@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <boost/json/serialize.hpp>
-#include <string_view>
 
 #include "common/json.h"
 #include "common/utf8.h"
@@ -28,14 +27,6 @@ const char* ErrorType(int status) {
   }
 }
 
-// The first number after `words`, or nothing.
-std::string_view NumberAfter(std::string_view text, std::string_view words) {
-  constexpr std::string_view kDigits = "0123456789";
-  const size_t begin = text.find_first_of(kDigits, text.find(words));
-  if (begin == std::string_view::npos) return {};
-  return text.substr(begin, text.find_first_not_of(kDigits, begin) - begin);
-}
-
 }  // namespace
 
 std::string ErrorJson(const ApiError& error) {
@@ -44,19 +35,18 @@ std::string ErrorJson(const ApiError& error) {
 }
 
 http::Response ErrorResponse(const ApiError& error) {
-  http::Response response{.status = error.status(), .json = ErrorJson(error)};
+  http::Response response{.status = error.status(), .body = ErrorJson(error)};
   if (error.temporary()) response.headers.emplace_back("Retry-After", "1");
   return response;
 }
 
 ApiError RewordLongPrompt(const ApiError& error, uint32_t max_context) {
   if (error.code() != "context_length_exceeded") return error;
-  // A Failure has the prompt's length only in its message.
-  const std::string_view length = NumberAfter(error.what(), "the prompt has ");
   // The context's last token is left for the reply.
-  const std::string detail = length.empty()
-                                 ? error.what()
-                                 : fmt::format("{} tokens > {} maximum", length, max_context - 1);
+  const std::string detail =
+      error.prompt_tokens() == 0
+          ? error.what()
+          : fmt::format("{} tokens > {} maximum", error.prompt_tokens(), max_context - 1);
   return {error.status(), error.code(), "prompt is too long: " + detail};
 }
 

@@ -12,6 +12,7 @@ namespace {
 
 // Nothing checks it, but clients drop a thinking block that has none from their history.
 constexpr const char* kSignature = "c2x1aWNl";
+constexpr std::string_view kPing = R"({"type":"ping"})";
 
 // The three counts of input add up to the prompt. Filling the cache is not counted apart, since
 // every prompt does it.
@@ -40,8 +41,13 @@ Reply::Reply(const Request& request, const Service& service, http::Responder& re
                {"content", json::array()}, {"stop_reason", nullptr},
                {"stop_sequence", nullptr}} {}
 
+void Reply::Begin() {
+  streaming_ = stream_;
+  if (streaming_) responder_.BeginEvents();
+}
+
 void Reply::Add(size_t /*choice*/, const proto::Event& event) {
-  if (event.has_accepted() && stream_) StartStream(event.accepted().prompt_tokens());
+  if (event.has_accepted() && stream_) StartMessage(event.accepted().prompt_tokens());
   for (const proto::Part& part : event.delta().parts()) AddPart(part);
   if (event.has_finished()) finished_ = event.finished();
 }
@@ -57,7 +63,7 @@ void Reply::End(const Usage& usage) {
   }
   for (const auto& member : stop) message_[member.key()] = member.value();
   message_["usage"] = UsageJson(usage);
-  responder_.Send({.json = json::serialize(message_)});
+  responder_.Send({.body = json::serialize(message_)});
 }
 
 void Reply::Fail(const ApiError& error) {
@@ -68,12 +74,11 @@ void Reply::Fail(const ApiError& error) {
 }
 
 // How much of the prompt is cached is not known yet: message_delta corrects the counts.
-void Reply::StartStream(uint32_t prompt_tokens) {
-  streaming_ = true;
-  responder_.BeginEvents();
+void Reply::StartMessage(uint32_t prompt_tokens) {
   message_["usage"] = UsageJson({.prompt_tokens = prompt_tokens});
   Emit("message_start", {{"message", message_}});
-  Emit("ping", {});
+  responder_.SendEvent("ping", kPing);
+  responder_.KeepAliveWith("ping", kPing);
 }
 
 void Reply::AddPart(const proto::Part& part) {

@@ -16,7 +16,7 @@ class Reply final : public ReplyWriter {
  public:
   Reply(const Request& request, const Service& service, http::Responder& responder);
 
-  void Begin() override {}
+  void Begin() override;
   void Add(size_t choice, const proto::Event& event) override;
   void End(const Usage& usage) override;
   void Fail(const ApiError& error) override;
@@ -30,7 +30,7 @@ class Reply final : public ReplyWriter {
     std::string text;     // All of its deltas, unless they were streamed.
   };
 
-  void StartStream(uint32_t prompt_tokens);
+  void StartMessage(uint32_t prompt_tokens);
   void AddPart(const proto::Part& part);
   bool IsOpen(BlockKind kind) const { return block_ && block_->kind == kind; }
   void OpenBlock(BlockKind kind, json::object fields);

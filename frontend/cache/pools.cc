@@ -41,11 +41,15 @@ std::optional<Pool> FindPool(const proto::ServerStatus& status, PoolKind kind) {
               .bytes_per_block = experts.expert_bytes()};
 }
 
-void RequireRank(const proto::ServerStatus& status) {
+bool HasPools(const proto::ServerStatus& status) {
   const bool ready = std::ranges::any_of(status.workers(), [](const proto::WorkerStatus& worker) {
-    return worker.role() == proto::ROLE_SCHEDULER && worker.ready();
+    return worker.role() == proto::ROLE_SCHEDULER && worker.index() == 0 && worker.ready();
   });
-  if (!ready || status.load().pools_size() != status.limits().cache_groups_size()) {
+  return ready && status.load().pools_size() == status.limits().cache_groups_size();
+}
+
+void RequireRank(const proto::ServerStatus& status) {
+  if (!HasPools(status)) {
     throw ApiError(503, "not_ready",
                    "the model is still loading: try again once GET /health answers 200");
   }

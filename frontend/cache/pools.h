@@ -25,10 +25,13 @@ struct Pool {
   uint32_t idle = 0;
 };
 
-// Nothing if the model has no such pool. Follows RequireRank.
+// Nothing if the model has no such pool. Only if HasPools.
 std::optional<Pool> FindPool(const proto::ServerStatus& status, PoolKind kind);
 
-// Throws an ApiError unless the rank is ready, and the status therefore has its pools.
+// Whether rank 0 is ready, and the status therefore has its pools.
+bool HasPools(const proto::ServerStatus& status);
+
+// Throws an ApiError unless HasPools.
 void RequireRank(const proto::ServerStatus& status);
 
 }  // namespace sluice::frontend::cache

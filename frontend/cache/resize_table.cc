@@ -23,7 +23,7 @@ uint64_t ResizeTable::Open(proto::Resize resize, Listener& listener) {
 
 void ResizeTable::OnStatus(const proto::ServerStatus& status) {
   for (const proto::WorkerStatus& worker : status.workers()) {
-    if (worker.role() != proto::ROLE_SCHEDULER) continue;
+    if (worker.role() != proto::ROLE_SCHEDULER || worker.index() != 0) continue;
     if (std::exchange(rank_incarnation_, worker.incarnation()) != worker.incarnation()) {
       OnRankDied();
     }

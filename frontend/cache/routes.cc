@@ -28,7 +28,7 @@ class PendingRebuild final : public http::Work, public ResizeTable::Listener {
   void OnResized(const proto::ServerStatus& status) override {
     json::object reply = StatusJson(status);
     reply["status"] = "ok";
-    responder_.Send({.json = json::serialize(reply)});
+    responder_.Send({.body = json::serialize(reply)});
   }
 
   void OnRankDied() override {
@@ -59,13 +59,13 @@ std::unique_ptr<http::Work> Stats(const Call& call) {
   const Service& service = call.service;
   RequireRank(service.status);
   call.responder.Send(
-      {.json = json::serialize(StatsJson(service.status, service.requests.size()))});
+      {.body = json::serialize(StatsJson(service.status, service.requests.size()))});
   return nullptr;
 }
 
 std::unique_ptr<http::Work> Status(const Call& call) {
   RequireRank(call.service.status);
-  call.responder.Send({.json = json::serialize(StatusJson(call.service.status))});
+  call.responder.Send({.body = json::serialize(StatusJson(call.service.status))});
   return nullptr;
 }
 

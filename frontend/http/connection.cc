@@ -46,6 +46,8 @@ void Connection::Close() {
 
 void Connection::AwaitRequest() {
   state_ = State::kReading;
+  sent_ = {};
+  keep_alive_event_.reset();
   waiting_since_ = Clock::now();
   parser_.emplace(limits_.max_body_bytes);
   SetDeadline(limits_.idle_timeout);
@@ -99,9 +101,7 @@ void Connection::ParseInput() {
 void Connection::Dispatch() {
   state_ = State::kWorking;
   framing_ = parser_->framing();
-  const Request request = parser_->TakeRequest();
-  framing_.headers = handler_.CommonHeaders(request);
-  work_ = handler_.Handle(request, *this);
+  work_ = handler_.Handle(parser_->TakeRequest(), *this);
 }
 
 void Connection::EndWork() {
@@ -110,10 +110,9 @@ void Connection::EndWork() {
 }
 
 void Connection::Refuse(int status, std::string_view reason) {
-  const Request head = parser_->TakeRequest();
-  framing_ = {.headers = handler_.CommonHeaders(head)};
+  framing_ = {};
   IgnoreFurtherInput();
-  Send(handler_.Refusal(head, status, reason));
+  handler_.Refuse(parser_->TakeRequest(), status, reason, *this);
   parser_.reset();
 }
 
@@ -123,9 +122,14 @@ void Connection::IgnoreFurtherInput() {
   input_.clear();
 }
 
+void Connection::AddHeader(std::string name, std::string value) {
+  framing_.headers.emplace_back(std::move(name), std::move(value));
+}
+
 void Connection::Send(const Response& response) {
   if (owner_.draining()) framing_.keep_alive = false;
   AppendResponse(queued_, response, framing_);
+  sent_ = {.status = response.status, .whole = true};
   state_ = State::kFinishing;
   ScheduleFlush();
 }
@@ -133,6 +137,7 @@ void Connection::Send(const Response& response) {
 void Connection::BeginEvents() {
   if (!framing_.chunked) framing_.keep_alive = false;
   AppendEventsHeader(queued_, framing_);
+  sent_ = {.status = 200, .stream = true};
   state_ = State::kStreaming;
   ScheduleFlush();
 }
@@ -149,8 +154,13 @@ void Connection::SendEvent(std::string_view name, std::string_view data) {
 
 void Connection::EndEvents() {
   AppendEventsEnd(queued_, framing_);
+  sent_.whole = true;
   state_ = State::kFinishing;
   ScheduleFlush();
+}
+
+void Connection::KeepAliveWith(std::string_view name, std::string_view data) {
+  keep_alive_event_.emplace(name, data);
 }
 
 void Connection::SetTimeout(std::chrono::milliseconds delay, std::function<void()> on_timeout) {
@@ -229,6 +239,7 @@ void Connection::WaitForDeadline() {
 void Connection::OnDeadline() {
   if (!writing_.empty() || state_ == State::kLingering) return Close();
   if (state_ == State::kStreaming) {
+    if (keep_alive_event_) return SendEvent(keep_alive_event_->first, keep_alive_event_->second);
     AppendEvent(queued_, "", "keep-alive", framing_);
     ScheduleFlush();
   } else if (state_ == State::kReading) {

@@ -48,11 +48,14 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   // When it last began to wait for a request.
   Clock::time_point waiting_since() const { return waiting_since_; }
 
+  void AddHeader(std::string name, std::string value) override;
   void Send(const Response& response) override;
   void BeginEvents() override;
   void SendEvent(std::string_view data) override;
   void SendEvent(std::string_view name, std::string_view data) override;
   void EndEvents() override;
+  void KeepAliveWith(std::string_view name, std::string_view data) override;
+  Sent sent() const override { return sent_; }
   void SetTimeout(std::chrono::milliseconds delay, std::function<void()> on_timeout) override;
 
  private:
@@ -98,6 +101,8 @@ class Connection final : public Responder, public std::enable_shared_from_this<C
   bool input_ended_ = false;
   std::optional<RequestParser> parser_;
   Framing framing_;
+  Sent sent_;
+  std::optional<std::pair<std::string_view, std::string_view>> keep_alive_event_;
   std::unique_ptr<Work> work_;
   Timer work_timer_;
 

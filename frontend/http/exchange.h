@@ -17,7 +17,7 @@ struct Limits {
   uint64_t max_body_bytes = 0;
   // For a request's whole header, between the pieces of its body, and for a stalled reader.
   std::chrono::milliseconds idle_timeout{};
-  // Between comments on an event stream that has nothing to send.
+  // Between keep-alives on an event stream that has nothing to send.
   std::chrono::milliseconds keep_alive_interval{};
 };
 
@@ -34,6 +34,7 @@ struct Request {
 
   std::string method;
   std::string path;        // Percent-decoded, without the query.
+  std::string query;       // As it was sent, without the `?`.
   std::string media_type;  // Content-Type in lower case, without its parameters.
   Headers headers;         // Their names are in lower case.
   std::string body;
@@ -41,8 +42,16 @@ struct Request {
 
 struct Response {
   int status = 200;
-  std::string json;
+  std::string body;
   Headers headers;
+  std::string_view content_type = "application/json";  // A literal.
+};
+
+// How far a reply has come.
+struct Sent {
+  int status = 0;  // 0 until its header has been sent.
+  bool stream = false;
+  bool whole = false;
 };
 
 // Takes the reply to one request: either Send, or BeginEvents, any SendEvent and EndEvents. No call
@@ -50,6 +59,9 @@ struct Response {
 // write.
 class Responder {
  public:
+  // For the reply, whatever it will be. Does nothing once its header has been sent.
+  virtual void AddHeader(std::string name, std::string value) = 0;
+
   virtual void Send(const Response& response) = 0;
 
   virtual void BeginEvents() = 0;
@@ -58,6 +70,11 @@ class Responder {
   // The same, with an `event` line that names it.
   virtual void SendEvent(std::string_view name, std::string_view data) = 0;
   virtual void EndEvents() = 0;
+  // From now on, a stream that has nothing to send repeats this event, and not a comment. Both
+  // texts are literals.
+  virtual void KeepAliveWith(std::string_view name, std::string_view data) = 0;
+
+  virtual Sent sent() const = 0;
 
   // Has the event loop call `on_timeout` if nothing has been sent after `delay`, and the client is
   // still there.
@@ -76,14 +93,12 @@ class Work {
 
 class Handler {
  public:
-  // Either replies at once and returns null, or returns the work that will reply.
+  // Returns the work that will reply. That may be null if the reply has been sent.
   virtual std::unique_ptr<Work> Handle(const Request& request, Responder& responder) = 0;
 
-  // Words the refusal of a request that could not be read. `head` is as much of it as was.
-  virtual Response Refusal(const Request& head, int status, std::string_view reason) = 0;
-
-  // Headers for the reply to this request, whatever that reply is.
-  virtual Headers CommonHeaders(const Request& request) = 0;
+  // Replies at once to a request that could not be read. `head` is as much of it as was.
+  virtual void Refuse(const Request& head, int status, std::string_view reason,
+                      Responder& responder) = 0;
 
  protected:
   ~Handler() = default;

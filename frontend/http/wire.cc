@@ -20,7 +20,6 @@ namespace beast = boost::beast;
 constexpr unsigned kHttp11 = 11;
 
 std::string DecodePath(std::string_view target) {
-  target = target.substr(0, target.find('?'));
   std::string path;
   for (size_t i = 0; i < target.size(); ++i) {
     uint8_t byte = target[i];
@@ -138,8 +137,11 @@ Request RequestParser::TakeRequest() {
   for (const auto& field : message) {
     headers.emplace_back(ToLower(field.name_string()), std::string_view(field.value()));
   }
+  const std::string_view target = message.target();
+  const size_t mark = target.find('?');
   return {.method = std::string(message.method_string()),
-          .path = DecodePath(message.target()),
+          .path = DecodePath(target.substr(0, mark)),
+          .query = std::string(mark == std::string_view::npos ? "" : target.substr(mark + 1)),
           .media_type = MediaType(message[beast::http::field::content_type]),
           .headers = std::move(headers),
           .body = std::move(message.body())};
@@ -148,10 +150,9 @@ Request RequestParser::TakeRequest() {
 void AppendResponse(std::string& output, const Response& response, const Framing& framing) {
   AppendCommonHeader(output, response.status, framing);
   AppendHeaders(output, response.headers);
-  fmt::format_to(std::back_inserter(output),
-                 "Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
-                 response.json.size());
-  if (!framing.head_only) output += response.json;
+  fmt::format_to(std::back_inserter(output), "Content-Type: {}\r\nContent-Length: {}\r\n\r\n",
+                 response.content_type, response.body.size());
+  if (!framing.head_only) output += response.body;
 }
 
 void AppendEventsHeader(std::string& output, const Framing& framing) {

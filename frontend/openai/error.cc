@@ -25,7 +25,7 @@ std::string ErrorJson(const ApiError& error) {
 }
 
 http::Response ErrorResponse(const ApiError& error) {
-  http::Response response{.status = error.status(), .json = ErrorJson(error)};
+  http::Response response{.status = error.status(), .body = ErrorJson(error)};
   if (error.temporary()) response.headers.emplace_back("Retry-After", "1");
   return response;
 }

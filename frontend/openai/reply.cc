@@ -78,7 +78,7 @@ void Reply::End(const Usage& usage) {
     return EndStream();
   }
   for (ChoiceOutput& output : outputs_) shape_.add_choice(output, options_, envelope_);
-  responder_.Send({.json = json::serialize(envelope_)});
+  responder_.Send({.body = json::serialize(envelope_)});
 }
 
 void Reply::Fail(const ApiError& error) {

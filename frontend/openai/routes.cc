@@ -32,7 +32,7 @@ std::unique_ptr<http::Work> Generate(const Call& call, Request (*parse)(const Fi
   const Request request = parse(body);
   RequireBoundedCopies(call, request.generation.choices_per_prompt);
   return std::make_unique<Generation>(
-      request.generation, service.requests,
+      call, request.generation,
       std::make_unique<Reply>(shape, request, service.options.served_model_name(), call.responder));
 }
 
@@ -42,7 +42,7 @@ std::unique_ptr<http::Work> Count(const Call& call, const auto& parse) {
   const Field body(root);
   if (!body["model"].is_off()) RequireServedModel(service, body["model"].String());
   return std::make_unique<Generation>(
-      parse(body), service.requests,
+      call, parse(body),
       std::make_unique<TokenizeReply>(service.status.limits().max_context(), call.responder));
 }
 
@@ -87,13 +87,13 @@ std::unique_ptr<http::Work> Detokenize(const Call& call) {
 std::unique_ptr<http::Work> ListModels(const Call& call) {
   json::object list{{"object", "list"}};
   list["data"].emplace_array().emplace_back(Model(call.service));
-  call.responder.Send({.json = json::serialize(list)});
+  call.responder.Send({.body = json::serialize(list)});
   return nullptr;
 }
 
 std::unique_ptr<http::Work> RetrieveModel(const Call& call) {
   RequireServedModel(call.service, call.argument);
-  call.responder.Send({.json = json::serialize(Model(call.service))});
+  call.responder.Send({.body = json::serialize(Model(call.service))});
   return nullptr;
 }
 

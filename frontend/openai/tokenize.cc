@@ -16,9 +16,9 @@ void TokenizeReply::Add(size_t /*choice*/, const proto::Event& event) {
 
 void TokenizeReply::End(const Usage& usage) {
   if (echoed_)
-    return responder_.Send({.json = json::serialize(json::object{{"prompt", *echoed_}})});
+    return responder_.Send({.body = json::serialize(json::object{{"prompt", *echoed_}})});
   // No context bounds these ids, and as JSON values each would take six times its own size.
-  responder_.Send({.json = fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})",
+  responder_.Send({.body = fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})",
                                        usage.prompt_tokens, max_context_,
                                        fmt::join(accepted_.prompt_ids(), ","))});
 }

@@ -66,7 +66,7 @@ void Reply::End(const Usage& usage) {
     response_["completed_at"] = std::time(nullptr);
   }
   if (context_.store) Save();
-  if (!streaming_) return responder_.Send({.json = json::serialize(response_)});
+  if (!streaming_) return responder_.Send({.body = json::serialize(response_)});
   SendResponse(cut ? "response.incomplete" : "response.completed");
   responder_.EndEvents();
 }

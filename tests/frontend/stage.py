@@ -102,6 +102,7 @@ class Stage(ExitStack):
         model: Path | None = None,
         host: str = "127.0.0.1",
         num_tokenizers: int = 1,
+        num_ranks: int = 1,
         incarnation: int = 0,
         max_context: int = 2048,
         tokenizer: Json | None = None,
@@ -109,7 +110,9 @@ class Stage(ExitStack):
     ) -> None:
         super().__init__()
         self._model, self._host, self._num_tokenizers = model, host, num_tokenizers
-        self._max_context = max_context
+        self._max_context, self._num_ranks = max_context, num_ranks
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}  # The real ones, by role.
+        self._incarnations: dict[str, int] = {}
         self._directory = self.enter_context(tempfile.TemporaryDirectory())
         self._context = zmq.Context()
         self.callback(self._context.destroy, linger=0)
@@ -150,12 +153,15 @@ class Stage(ExitStack):
 
     def announce(self, restarts: dict[str, int] | None = None, **status: Any) -> None:
         """Sends a status in which all is ready, save for the workers that `restarts` names."""
-        roles = [("frontend", 0), *(("tokenizer", i) for i in range(self._num_tokenizers))]
+        self._incarnations |= restarts or {}
+        counts = {"frontend": 1, "tokenizer": self._num_tokenizers, "scheduler": self._num_ranks}
         workers: list[Json] = []
-        for role, index in [*roles, ("scheduler", 0)]:
-            count = (restarts or {}).get(f"{role}{index}", 0)
-            place = {"role": f"ROLE_{role.upper()}", "index": index, "pid": 100 + len(workers)}
-            workers.append(place | {"incarnation": count, "ready": count == 0})
+        for role, count in counts.items():
+            for index in range(count):
+                name = f"{role}{index}"
+                place = {"role": f"ROLE_{role.upper()}", "index": index, "pid": 100 + len(workers)}
+                place["incarnation"] = self._incarnations.get(name, 0)
+                workers.append(place | {"ready": name not in (restarts or {})})
         context = {"max_model_len": 2 * self._max_context, "max_context": self._max_context}
         limits = {"device": "abacus", "vocab_size": 512} | context
         status = {"ready": not restarts, "workers": workers, "limits": limits} | status
@@ -163,8 +169,16 @@ class Stage(ExitStack):
             self.send("tokenizer0", encode("ToTokenizer", status=status))
         self.send("frontend", encode("ToFrontend", status=status))
 
-    def become_ready(self) -> None:
-        self.announce()
+    def kill(self, *names: str) -> None:
+        """Announces that stand-ins, such as `scheduler0`, are down until the next `announce`."""
+        self.announce({name: self._incarnations.get(name, 0) + 1 for name in names})
+
+    def is_quiet(self, tokenizer: int = 0) -> bool:
+        """Whether the frontend sends a tokenizer worker nothing for a moment."""
+        return not self._inboxes[f"tokenizer{tokenizer}"].poll(100)
+
+    def become_ready(self, **status: Any) -> None:
+        self.announce(**status)
         with Connection(self._host, self.port) as connection:
             wait_for(lambda: connection.ask("/health").reply()[0] == 200)
 
@@ -217,6 +231,7 @@ class Stage(ExitStack):
             stdin=subprocess.PIPE,
             pass_fds=[fd] if fd >= 0 else [],
         )
+        self.processes[role] = process
         self.callback(process.wait)
         self.callback(process.kill)
         assert process.stdin
@@ -234,6 +249,19 @@ def strict_client(port: int) -> openai.OpenAI:
         timeout=10 * PATIENCE,
         _strict_response_validation=True,
     )
+
+
+def scrape(port: int) -> str:
+    with Connection("127.0.0.1", port) as connection:
+        response = connection.ask("/metrics").response()
+        assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+        return response.read().decode()
+
+
+def read_metrics(port: int) -> dict[str, float]:
+    """Each sample's value, by its name and labels."""
+    samples = [line.rsplit(" ", 1) for line in scrape(port).splitlines() if line[0] != "#"]
+    return {name: float(value) for name, value in samples}
 
 
 def accepted(prompt_tokens: int = 3, **fields: Any) -> Json:

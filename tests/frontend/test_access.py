@@ -73,7 +73,8 @@ def test_a_key_guards_everything_but_health(make_stage):
     assert ["POST", REBUILD] in routes
     for method, path in [*routes, ("GET", "/absent"), ("GET", "/health/x"), ("OPTIONS", MODELS)]:
         response = send(stage, path, method=method)
-        expected = (200, None) if path == "/health" else (401, "Bearer")
+        is_probe = path in ("/health", "/health/live", "/health/ready")
+        expected = (200, None) if is_probe else (401, "Bearer")
         assert (response.status, response.headers["WWW-Authenticate"]) == expected, path
 
 

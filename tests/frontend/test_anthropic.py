@@ -250,14 +250,14 @@ def test_a_full_queue_is_a_rate_limit(make_stage):
     assert caught.value.response.headers["Retry-After"] == "1"
 
 
-def test_a_stream_starts_before_the_first_token_and_leaving_it_cancels(make_stage):
+def test_a_stream_starts_and_pings_before_the_first_token_and_leaving_it_cancels(make_stage):
     stage = make_stage(keep_alive_seconds=0.05)
     connection = stage.ask("/v1/messages", BASE | {"stream": True})
     generate = stage.next_generate()
     stage.emit(generate, accepted(7))
     with connection, connection.response() as response:
-        lines = [response.readline().decode().strip() for _ in range(7)]
+        lines = [response.readline().decode().strip() for _ in range(12)]
     assert lines[0] == "event: message_start"
     assert json.loads(lines[1].removeprefix("data: "))["message"]["usage"]["input_tokens"] == 7
-    assert lines[3:] == ["event: ping", 'data: {"type":"ping"}', "", ": keep-alive"]
+    assert lines[3:] == ["event: ping", 'data: {"type":"ping"}', ""] * 3
     assert stage.next_cancel() == generate.request_id

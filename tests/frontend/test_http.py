@@ -167,6 +167,19 @@ def test_a_reader_that_stalls_is_dropped(make_stage, idle_timeout, megabytes):
     assert stage.next_cancel() == generate.request_id
 
 
+def test_a_reader_that_stalls_delays_nobody_and_loses_nothing(stage):
+    stalled = stage.ask(CHAT, {"messages": HELLO, "stream": True})
+    generate = stage.next_generate()
+    stage.emit(generate, accepted())
+    for _ in range(120):  # More than the sockets hold.
+        stage.emit(generate, parts("a" * 100_000))
+    other = stage.ask(COMPLETIONS, BODY)
+    answer(stage)
+    assert text_of(other) == "ok"
+    stage.emit(generate, finished())
+    assert len(stalled.chunks()) == 121
+
+
 def test_idle_connections_give_way_when_descriptors_run_out(stage):
     running = stage.ask(COMPLETIONS, BODY)
     generate = stage.next_generate()

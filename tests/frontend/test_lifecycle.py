@@ -1,4 +1,4 @@
-"""Loading, a full queue, clients that leave, workers that die, and draining."""
+"""Loading, a full queue, clients that leave, and draining."""
 
 import pytest
 
@@ -45,6 +45,42 @@ def test_health_names_the_model_and_the_workers(stage):
         {"role": role, "index": 0, "pid": 100 + i, "restarts": 0, "ready": True}
         for i, role in enumerate(["frontend", "tokenizer", "scheduler"])
     ]
+
+
+def test_probes_need_no_key_and_only_readiness_follows_the_workers():
+    with Stage(api_keys=["secret"]) as stage:
+
+        def probes():
+            (live, said), (ready, _) = (
+                stage.ask(f"/health/{p}").reply() for p in ["live", "ready"]
+            )
+            return live, ready, said["status"]
+
+        assert probes() == (200, 503, "loading")
+        stage.become_ready()
+        assert probes() == (200, 200, "ok")
+        stage.kill("scheduler0")
+        wait_for(lambda: probes() == (200, 503, "loading"))
+        stage.connect().ask(CHAT, WHOLE, "x-api-key: secret")  # Keeps the drain from ending.
+        wait_for(lambda: stage.ask("/health").reply()[1]["open_requests"] == 1)
+        stage.announce(draining=True)
+        wait_for(lambda: probes() == (200, 503, "draining"))
+        assert stage.ask("/metrics").reply()[0] == stage.ask("/health/other").reply()[0] == 401
+
+
+def test_a_full_queue_is_429_in_every_dialect(make_stage):
+    stage = make_stage(max_open_requests=1)
+    stage.ask(CHAT, WHOLE)
+    stage.next_generate()
+    for path, body in {
+        CHAT: WHOLE,
+        "/v1/completions": {"prompt": "Hello"},
+        "/v1/messages": WHOLE | {"max_tokens": 5},
+        "/v1/responses": {"input": "Hello"},
+        "/generate": {"prompt": "Hello"},
+    }.items():
+        for stream in [False, True]:
+            assert refusal(stage.ask(path, body | {"stream": stream})) == (429, "1"), path
 
 
 def test_a_full_queue_is_429_until_a_request_ends(make_stage):
@@ -94,34 +130,6 @@ def test_a_request_goes_to_the_least_loaded_tokenizer(make_stage):
         connection = stage.ask(CHAT, WHOLE)
         stage.emit(stage.next_generate(1), accepted(), finished())
         assert connection.reply()[0] == 200
-
-
-def test_a_tokenizers_death_fails_only_its_own_requests(make_stage):
-    stage = make_stage(num_tokenizers=2)
-    doomed = stage.ask(CHAT, WHOLE)
-    lost = stage.next_generate(0)
-    spared = stage.ask(CHAT, WHOLE)
-    kept = stage.next_generate(1)
-    stage.announce({"tokenizer0": 1})
-    status, reply = doomed.reply()
-    assert status == 503 and "tokenizer worker died" in reply["error"]["message"]
-    assert stage.next_cancel(0) == lost.request_id
-
-    stage.ask(CHAT, WHOLE)
-    assert stage.next_generate(1).request_id > kept.request_id
-    stage.emit(kept, accepted(), finished())
-    assert spared.reply()[0] == 200
-
-
-def test_the_schedulers_death_ends_a_stream_with_one_error(stage):
-    connection = stage.ask(CHAT, STREAMED | {"n": 2})
-    generates = [stage.next_generate(), stage.next_generate()]
-    for generate in generates:
-        stage.emit(generate, accepted())
-    stage.announce({"scheduler0": 1})
-    (chunk,) = connection.chunks()
-    assert "scheduler died" in chunk["error"]["message"]
-    assert {stage.next_cancel(), stage.next_cancel()} == {g.request_id for g in generates}
 
 
 def test_draining_finishes_open_replies_and_refuses_new_ones(stage):

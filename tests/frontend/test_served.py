@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from collections import Counter
 from contextlib import contextmanager
 
 import openai
@@ -156,18 +157,34 @@ def test_a_client_that_leaves_stops_the_work_and_frees_its_memory(server, phase,
 
 
 @pytest.mark.parametrize("role", ["tokenizer", "scheduler"])
-def test_a_workers_death_ends_the_stream_with_an_error_and_frees_its_memory(server, client, role):
-    stream = client.chat.completions.create(
-        model=MODEL, messages=HELLO, stream=True, n=100, extra_body=ENDLESS
-    )
-    next(stream)
-    wait_for(lambda: load(server)[2] > 0)
+def test_a_stream_outlives_a_worker_and_leaves_no_memory_behind(server, client, role):
+    request = {"model": MODEL, "messages": HELLO, "n": 8, "max_tokens": 200, "seed": 1}
+    extra = {"ignore_eos": True, "return_token_ids": True}
+    stream = client.chat.completions.create(**request, stream=True, extra_body=extra)
+    chunks = [next(stream)]
     os.kill(pid_of(server, role), signal.SIGKILL)
-    with pytest.raises(openai.APIError, match=f"{role}.* died"):
-        list(stream)
+    counts = Counter()
+    for chunk in [*chunks, *stream]:
+        counts[chunk.choices[0].index] += len(chunk.choices[0].token_ids)
+    assert counts == dict.fromkeys(range(8), 200)
     server.wait_until_healthy()
-    wait_for(lambda: load(server) == (0, 0, 0), seconds=3)
-    assert client.chat.completions.create(model=MODEL, messages=HELLO, max_tokens=1).choices
+    wait_for(lambda: load(server) == (0, 0, 0))
+
+
+def test_the_frontends_death_ends_its_streams_and_nothing_else(server, client):
+    before = health(server)["workers"]
+    body = {"messages": HELLO, "stream": True, "n": 100} | ENDLESS
+    with ask(server, CHAT, body) as connection:
+        wait_for(lambda: load(server)[2] > 0)
+        frontend = pid_of(server, "frontend")
+        with paused(server.process.pid):  # No replacement starts meanwhile.
+            os.kill(frontend, signal.SIGKILL)
+            assert not connection.read_to_end().endswith(b"0\r\n\r\n")
+            waiting = ask(server, CHAT, {"messages": HELLO, "max_tokens": 1})
+    with waiting:
+        assert waiting.reply()[0] == 200
+    assert server.wait_until_healthy()["workers"][1:] == before[1:]
+    wait_for(lambda: load(server) == (0, 0, 0))
 
 
 def test_an_image_is_refused_by_name(client):

@@ -1,0 +1,69 @@
+#include "frontend/generate/routes.h"
+
+#include <boost/json/serialize.hpp>
+
+#include "common/utf8.h"
+#include "frontend/field.h"
+#include "frontend/generation.h"
+#include "frontend/sampling.h"
+
+namespace sluice::frontend::generate {
+namespace {
+
+GenerationRequest ParseRequest(const Field& body) {
+  GenerationRequest request;
+  request.prompts.emplace_back().set_text(body["prompt"].String());
+  proto::Generate& settings = request.settings;
+  if (const Field field = body["max_tokens"]) settings.set_max_tokens(field.Integer(1, INT32_MAX));
+  settings.set_ignore_eos(body["ignore_eos"].Bool());
+  settings.mutable_sampling()->set_temperature(0);  // FreeToken's route is always greedy.
+  ParseSampling(body, *settings.mutable_sampling());
+  ParseStopStrings(body["stop"], settings);
+  return request;
+}
+
+class Reply final : public ReplyWriter {
+ public:
+  explicit Reply(http::Responder& responder) : responder_(responder) {}
+
+  void Begin() override { responder_.BeginEvents(); }
+
+  void Add(size_t /*choice*/, const proto::Event& event) override {
+    const std::string& text = event.delta().text();
+    if (!text.empty()) responder_.SendEvent(json::serialize(json::object{{"text", text}}));
+  }
+
+  void End(const Usage& /*usage*/) override { EndStream(); }
+
+  void Fail(const ApiError& error) override {
+    const http::Response response = ErrorResponse(error);
+    if (!responder_.sent().stream) return responder_.Send(response);
+    responder_.SendEvent(response.body);
+    EndStream();
+  }
+
+ private:
+  void EndStream() {
+    responder_.SendEvent("[DONE]");
+    responder_.EndEvents();
+  }
+
+  http::Responder& responder_;
+};
+
+}  // namespace
+
+std::unique_ptr<http::Work> Generate(const Call& call) {
+  const json::value root = ParseBody(call.request.body);
+  return std::make_unique<Generation>(call, ParseRequest(Field(root)),
+                                      std::make_unique<Reply>(call.responder));
+}
+
+http::Response ErrorResponse(const ApiError& error) {
+  const json::object body{{"error", ToValidUtf8(error.what())}};
+  http::Response response{.status = error.status(), .body = json::serialize(body)};
+  if (error.temporary()) response.headers.emplace_back("Retry-After", "1");
+  return response;
+}
+
+}  // namespace sluice::frontend::generate

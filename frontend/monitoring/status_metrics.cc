@@ -1,0 +1,100 @@
+#include "frontend/monitoring/status_metrics.h"
+
+#include <prometheus/metric_family.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "common/build_id.h"
+#include "frontend/cache/pools.h"
+
+namespace sluice::frontend::monitoring {
+namespace {
+
+using Families = std::vector<prometheus::MetricFamily>;
+
+// A name that ends in _total is a counter's, and any other a gauge's.
+void Add(Families& families, std::string_view name, const char* help, double value,
+         std::vector<prometheus::ClientMetric::Label> labels = {}) {
+  auto family = std::ranges::find(families, name, &prometheus::MetricFamily::name);
+  if (family == families.end()) {
+    using enum prometheus::MetricType;
+    family = families.insert(
+        family, {std::string(name), help, name.ends_with("_total") ? Counter : Gauge, {}});
+  }
+  prometheus::ClientMetric& metric = family->metric.emplace_back();
+  metric.label = std::move(labels);
+  metric.counter.value = metric.gauge.value = value;
+}
+
+void AddServer(Families& out, const Service& service) {
+  const proto::ServerStatus& status = service.status;
+  Add(out, "sluice_info", "The build and the served model.", 1,
+      {{"build", std::string(BuildId())}, {"model", service.options.served_model_name()}});
+  Add(out, "sluice_ready", "1 while /health/ready is 200.",
+      status.ready() && !status.draining() ? 1 : 0);
+  for (const proto::WorkerStatus& worker : status.workers()) {
+    Add(out, "sluice_worker_restarts_total", "Deaths of a worker.", worker.incarnation(),
+        {{"role", RoleName(worker.role())}, {"index", std::to_string(worker.index())}});
+  }
+  const RequestTable& requests = service.requests;
+  Add(out, "sluice_requests_open", "Choices that count against the limit.", requests.size());
+  Add(out, "sluice_requests_limit", "--max-open-requests.", service.options.max_open_requests());
+  Add(out, "sluice_requests_held", "Choices that wait for a restart.", requests.num_held());
+  Add(out, "sluice_interruptions_total", "Choices that a worker's death cut, and that were kept.",
+      requests.num_interruptions());
+}
+
+void AddScheduler(Families& out, const proto::ServerStatus& status) {
+  const proto::SchedulerLoad& load = status.load();
+  Add(out, "sluice_requests_running", "Choices in the scheduler's batch.", load.running());
+  Add(out, "sluice_requests_waiting", "Choices in the scheduler's queue.", load.waiting());
+  Add(out, "sluice_preemptions_total", "Choices put back for lack of memory.", load.preemptions());
+  using enum cache::PoolKind;
+  for (const auto& [kind, name] :
+       {std::pair{kKv, "kv"}, {kWindow, "window"}, {kStates, "states"}}) {
+    const std::optional<cache::Pool> pool = cache::FindPool(status, kind);
+    if (!pool) continue;
+    const auto add = [&](const char* metric, const char* help, double value) {
+      Add(out, metric, help, value, {{"pool", name}});
+    };
+    add("sluice_cache_blocks", "Blocks that have memory.", pool->size);
+    add("sluice_cache_max_blocks", "The most blocks that the pool can have.", pool->max);
+    add("sluice_cache_running_blocks", "Blocks that requests hold.", pool->running);
+    add("sluice_cache_idle_blocks", "Blocks that only the prefix cache holds.", pool->idle);
+    add("sluice_cache_block_bytes", "The size of a block.", pool->bytes_per_block);
+  }
+}
+
+void AddExperts(Families& out, const proto::ExpertReport& experts) {
+  Add(out, "sluice_experts", "Experts of all layers.", experts.num_experts());
+  Add(out, "sluice_expert_slots", "Experts that the device has room for.", experts.slots());
+  for (const auto& [outcome, count] : {std::pair{"hit", experts.hits()},
+                                       {"fetch", experts.fetches()},
+                                       {"cpu", experts.computed_on_cpu()}}) {
+    Add(out, "sluice_expert_uses_total", "Chosen experts, once in a step.", count,
+        {{"outcome", outcome}});
+  }
+  Add(out, "sluice_expert_fetched_bytes_total", "Copied to the device.", experts.bytes_fetched());
+  Add(out, "sluice_discarded_steps_total", "Steps whose results were thrown away.",
+      experts.discarded_steps());
+}
+
+}  // namespace
+
+const char* RoleName(proto::Role role) {
+  if (role == proto::ROLE_FRONTEND) return "frontend";
+  return role == proto::ROLE_TOKENIZER ? "tokenizer" : "scheduler";
+}
+
+Families StatusMetrics(const Service& service) {
+  Families families;
+  AddServer(families, service);
+  if (!cache::HasPools(service.status)) return families;
+  AddScheduler(families, service.status);
+  if (service.status.load().has_experts()) AddExperts(families, service.status.load().experts());
+  return families;
+}
+
+}  // namespace sluice::frontend::monitoring
