@@ -36,7 +36,10 @@ class Follower {
 
   Follower(const Follower&) = delete;
   Follower& operator=(const Follower&) = delete;
-  ~Follower() { link_.Leave(State()); }
+  ~Follower() {
+    link_.Leave(State());
+    for (Worker& rank : ranks_) rank.Dismiss({});
+  }
 
   void Run() {
     while (TakeSignals()) {

@@ -23,6 +23,7 @@ bool LeaderLink::Exchange(proto::NodeState state, Time now) {
     if (orders_) {
       LOG(WARNING) << "Node 0 was silent for " << ToSeconds(limits().silence) << " s";
       orders_.reset();
+      spoke_.reset();  // Only a new line tells node 0 that the ranks have been ended.
       return true;
     }
     Open(now);

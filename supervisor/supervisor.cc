@@ -51,10 +51,10 @@ class Supervisor {
       while (TakeSignals() && Turn()) {
       }
     } catch (const std::exception& error) {
-      if (followers_) followers_->End(error.what());
+      End(error.what());
       throw;
     }
-    if (followers_) followers_->End("");
+    End("");
   }
 
  private:
@@ -74,6 +74,11 @@ class Supervisor {
     signals_.Wait({inbox_.fd(), fetch_ ? fetch_->fd() : -1, followers_ ? followers_->fd() : -1},
                   timeout);
     return true;
+  }
+
+  void End(const std::string& error) {
+    for (WorkerGroup& group : groups_) group.Dismiss({});
+    if (followers_) followers_->End(error);
   }
 
   void WarnIfOpen() const {

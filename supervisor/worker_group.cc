@@ -11,6 +11,8 @@
 namespace sluice {
 namespace {
 
+constexpr Duration kLeastReloadPatience = std::chrono::minutes(1);
+
 // When one rank fails, the others report a broken collective, abort or get stuck, and their news
 // may come first. So a fault that no peer can cause outweighs those. Among equals the first counts.
 int Weight(const proto::Fault& fault) {
@@ -66,7 +68,9 @@ void WorkerGroup::AddTo(proto::ServerStatus& status) const {
 
 bool WorkerGroup::TakeReport(const proto::WorkerReport& report, Time now) {
   for (Worker& worker : workers_) {
-    if (worker.TakeReport(report, now)) return is_running();
+    if (!worker.TakeReport(report, now)) continue;
+    if (report.has_progress()) advanced_ = now;
+    return is_running();
   }
   return false;
 }
@@ -75,10 +79,7 @@ void WorkerGroup::Watch(Time now) {
   if (phase_ == Phase::kWaiting) return;
   for (Worker& worker : workers_) worker.Watch(now);
   const std::vector<proto::ProcessState> states = States();
-  if (is_running() && !is_ready_ && std::ranges::all_of(states, &proto::ProcessState::ready)) {
-    is_ready_ = true;
-    policy_.OnReady(now);
-  }
+  if (is_running() && !is_ready_) WatchLoad(states, now);
   for (uint32_t i = 0; i < states.size(); ++i) {
     if (!states[i].has_fault()) continue;
     if (!culprit_ || Weight(states[i].fault()) > Weight(culprit_->state.fault())) {
@@ -95,12 +96,34 @@ void WorkerGroup::KeepAlive(Time now) {
   if (followers_ == nullptr || followers_->CanStart()) Start(now);
 }
 
+void WorkerGroup::Dismiss(Time now) {
+  for (Worker& worker : workers_) worker.Dismiss(now);
+}
+
 std::vector<proto::ProcessState> WorkerGroup::States() const {
   std::vector<proto::ProcessState> states;
   states.reserve(size_);
   for (const Worker& worker : workers_) states.push_back(worker.state());
   if (followers_ != nullptr) std::ranges::move(followers_->Ranks(), std::back_inserter(states));
   return states;
+}
+
+void WorkerGroup::WatchLoad(const std::vector<proto::ProcessState>& states, Time now) {
+  const auto loading = std::ranges::find(states, false, &proto::ProcessState::ready);
+  if (loading == states.end()) {
+    is_ready_ = true;
+    policy_.OnReady(now);
+    longest_load_ = std::max(now - started_, longest_load_.value_or(Duration::zero()));
+    return;
+  }
+  // Nothing says how long the first load should take, but that one says it for the next.
+  if (!longest_load_ || limits_.turn == Duration::zero()) return;
+  const Duration patience = std::max(limits_.turn, kLeastReloadPatience) + *longest_load_;
+  if (now - advanced_ < patience) return;
+  culprit_ = {first_index_ + static_cast<uint32_t>(loading - states.begin()), *loading};
+  *culprit_->state.mutable_fault() = MakeFault(
+      proto::Fault::STUCK,
+      fmt::format("it hung, with no progress in loading for {:.0f} s", ToSeconds(patience)));
 }
 
 void WorkerGroup::Start(Time now) {
@@ -111,13 +134,14 @@ void WorkerGroup::Start(Time now) {
   }
   if (followers_ != nullptr) followers_->Start(incarnation_);
   phase_ = Phase::kRunning;
+  started_ = advanced_ = now;
 }
 
 void WorkerGroup::Stop(Time now) {
   phase_ = Phase::kStopping;
   is_ready_ = false;
   ++incarnation_;
-  for (Worker& worker : workers_) worker.Dismiss(now);
+  Dismiss(now);
   if (followers_ != nullptr) followers_->Stop();
 }
 

@@ -34,6 +34,9 @@ class WorkerGroup {
   // one, when restarting is of no use.
   void KeepAlive(Time now);
 
+  // Ends this host's processes all at once, so that none sees a peer go and complains.
+  void Dismiss(Time now);
+
   // When KeepAlive must next be called, if that is before the next beat.
   std::optional<Time> restart_time() const { return restart_time_; }
 
@@ -45,6 +48,7 @@ class WorkerGroup {
   };
 
   std::vector<proto::ProcessState> States() const;
+  void WatchLoad(const std::vector<proto::ProcessState>& states, Time now);
   void Start(Time now);
   void Stop(Time now);
   void Judge(const Culprit& culprit, Time now);
@@ -61,6 +65,9 @@ class WorkerGroup {
   uint32_t incarnation_ = 0;
   std::deque<Worker> workers_;
   bool is_ready_ = false;
+  Time started_;
+  Time advanced_;  // The start, or the last report of progress.
+  std::optional<Duration> longest_load_;
   std::optional<Culprit> culprit_;
   RestartPolicy policy_;
   std::optional<Time> restart_time_;

@@ -2,8 +2,10 @@ sluice_library(sluice_hub SOURCES hub/*.cc
   PUBLIC sluice_common
   PRIVATE CURL::libcurl OpenSSL::Crypto)
 sluice_library(sluice_launch SOURCES launch/*.cc PRIVATE sluice_common sluice_hub)
-sluice_library(sluice_command_line SOURCES cli/byte_size.cc cli/command_line.cc
-  PRIVATE sluice_common CLI11::CLI11)
+find_package(tomlplusplus REQUIRED)
+sluice_library(sluice_command_line
+  SOURCES cli/byte_size.cc cli/command_line.cc cli/flag_values.cc cli/settings.cc
+  PRIVATE sluice_common CLI11::CLI11 tomlplusplus::tomlplusplus)
 # It runs once, for microseconds, and compiles much faster this way.
 target_compile_options(sluice_command_line PRIVATE -O0)
 

@@ -1,86 +1,29 @@
 """The process tree of `sluice serve`, with its real workers."""
 
+import json
 import os
 import shutil
 import signal
 import socket
 import stat
-import subprocess
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
+from datetime import UTC, datetime
 
 import psutil
 import pytest
 from lifecycle import PATIENCE, failure_of, wait_for
-from server import SLUICE, Server
-
-ROLES = ["frontend", "tokenizer", "scheduler"]
-
-
-@pytest.fixture
-def temporary():
-    """The servers' TMPDIR. pytest's own folders have paths too long for a socket."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        yield Path(folder)
-
-
-@pytest.fixture
-def start(tiny_model, temporary):
-    servers = []
-
-    def start(*flags, model=tiny_model, executable=SLUICE, tmpdir=temporary):
-        flags = ("--device", "cpu", "--cpu-threads", 2, "--served-model-name", "tiny", *flags)
-        servers.append(Server(model, *flags, executable=executable, env={"TMPDIR": str(tmpdir)}))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.stop()
-
-
-@pytest.fixture
-def server(start):
-    server = start()
-    server.wait_until_healthy()
-    return server
-
-
-@pytest.fixture
-def model_copy(tiny_model, tmp_path):
-    return shutil.copytree(tiny_model, tmp_path / "model")
-
-
-def pids(server):
-    return {worker["role"]: worker["pid"] for worker in server.wait_until_healthy()["workers"]}
-
-
-def children(server):
-    return psutil.Process(server.process.pid).children()
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def kill(server, role):
-    """Returns once the supervisor has seen the death."""
-    pid = pids(server)[role]
-    os.kill(pid, signal.SIGKILL)
-    wait_for(lambda: not psutil.pid_exists(pid))
-    return pid
-
-
-def complete(server, prompt="Once upon a time", max_tokens=8):
-    body = {"model": "tiny", "prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
-    status, reply = server.request("/v1/completions", {**body, "ignore_eos": True}, PATIENCE)
-    assert status == 200, reply
-    assert reply["usage"]["completion_tokens"] == max_tokens
-    return reply["choices"][0]["text"]
+from process_tree import (
+    ROLES,
+    children,
+    complete,
+    is_alive,
+    kill,
+    open_request_and_drain,
+    pids,
+    write_other_build,
+)
+from server import SLUICE
 
 
 def assert_nothing_is_left(server, workers, temporary):
@@ -105,14 +48,15 @@ def test_the_pools_are_known_before_any_request_and_after_a_restart(start, victi
         assert (status, reply["pools"]["kv"]["max"]) == (200, 2048)
         for _ in range(2):
             assert server.request("/v1/cache/rebuild", {"automatic": True})[0] == 200
-        kill(server, victim)
+        killed = kill(server, victim)
+        wait_for(lambda killed=killed: pids(server)[victim] != killed)
 
 
 def test_a_changed_load_reaches_the_frontend_and_not_the_log(server):
     log = server.log
     complete(server, max_tokens=40)
     wait_for(lambda: server.request("/v1/cache/status")[1]["pools"]["kv"]["idle"] >= 32)
-    assert server.log == log
+    assert all("/v1/completions 200" in line for line in server.log.removeprefix(log).splitlines())
 
 
 def test_the_sockets_are_in_a_private_folder(server, temporary):
@@ -189,10 +133,8 @@ def test_a_replacement_that_cannot_start_ends_the_server(start, model_copy):
 
 @pytest.mark.parametrize("role", ROLES)
 def test_a_worker_of_another_build_is_refused(start, tmp_path, role):
-    ours = subprocess.check_output([SLUICE, "--version"], text=True).split()[1]
-    other = ours[:-12] + "0123456789ab"
-    installed, upgrade = shutil.copy(SLUICE, tmp_path), Path(shutil.copy(SLUICE, tmp_path / "new"))
-    upgrade.write_bytes(upgrade.read_bytes().replace(ours.encode(), other.encode()))
+    installed, upgrade = shutil.copy(SLUICE, tmp_path), tmp_path / "new"
+    ours, other = write_other_build(upgrade)
     server = start(executable=installed)
     server.wait_until_healthy()
 
@@ -243,17 +185,6 @@ def test_the_next_server_removes_a_killed_ones_folder_and_no_other(server, start
     assert in_use.exists() and not abandoned.exists()
 
 
-def open_request_and_drain(server, pool, *arguments):
-    """Holds the scheduler still, so that the request cannot end before the signal arrives."""
-    scheduler = psutil.Process(pids(server)["scheduler"])
-    scheduler.suspend()
-    reply = pool.submit(complete, server, *arguments)
-    wait_for(lambda: server.request("/health")[1]["open_requests"] == 1)
-    server.process.terminate()
-    wait_for(lambda: server.request("/health")[1]["status"] == "draining")
-    return reply, scheduler
-
-
 def test_sigterm_lets_a_long_prompt_finish(start, temporary):
     server = start("--max-prefill-length", 64)
     with ThreadPoolExecutor() as pool:
@@ -277,3 +208,46 @@ def test_a_drain_ends_at_its_timeout_or_on_ctrl_c(start, seconds, ctrl_c):
         assert server.process.wait(20) == 0
         assert isinstance(reply.exception(), OSError)
     assert ("--drain-timeout has passed" in server.log) != ctrl_c
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_kills_with_progress_between_them_never_end_the_server(server, role):
+    for _ in range(10):
+        killed = kill(server, role)
+        wait_for(lambda killed=killed: pids(server)[role] != killed)
+        complete(server, max_tokens=2)
+
+
+def test_a_rank_that_dies_in_a_drain_is_replaced_and_the_request_finishes(server):
+    with ThreadPoolExecutor() as pool:
+        reply, scheduler = open_request_and_drain(server, pool)
+        scheduler.kill()
+        reply.result()
+    assert server.process.wait(20) == 0
+
+
+def test_a_json_log_has_one_object_a_line_from_the_start_to_the_last_error(start, model_copy):
+    server = start("--log-format", "json", model=model_copy, env={"SLUICE_UNHEARD_OF": "1"})
+    os.kill(pids(server)["tokenizer"], signal.SIGSEGV)
+    wait_for(lambda: "Ready again" in server.log)
+    server.wait_until_healthy()
+    complete(server)
+    (model_copy / "model.safetensors").unlink()
+    kill(server, "scheduler")
+    assert server.process.wait(PATIENCE) == 1
+
+    lines = [json.loads(line) for line in server.log.splitlines()]
+    assert all(datetime.fromisoformat(line["time"]).tzinfo == UTC for line in lines)
+
+    def says(process, level, text):
+        return any(
+            (line["process"], line["level"]) == (process, level) and text in line["message"]
+            for line in lines
+        )
+
+    assert says("sluice", "warning", "SLUICE_UNHEARD_OF") and says(
+        "sluice", "info", "loading weights"
+    )
+    assert any(line["process"] == "frontend" and "request_id" in line for line in lines)
+    assert says("tokenizer 0", "fatal", "SIGSEGV")
+    assert lines[-1]["level"] == "fatal" and "model.safetensors is missing" in lines[-1]["message"]

@@ -35,6 +35,17 @@ def test_every_flag_is_documented(subcommand):
         ("--port", "http"),
         ("--device", "tpu"),
         ("--gpu", "-1"),
+        ("--gpu", "0,"),
+        ("--gpu", ""),
+        ("--gpu", "0,1"),
+        ("--tp-size", "0"),
+        ("--nnodes", "2"),
+        ("--node-rank", "1"),
+        ("--dist-init-addr", "node0"),
+        ("--dist-init-addr", "::1:5000"),
+        ("--dist-init-addr", "node0:65535"),
+        ("--hang-timeout", "-1"),
+        ("--log-format", "xml"),
         ("--memory-ratio", "0"),
         ("--memory-ratio", "90"),
         ("--memory-ratio", "nan"),
@@ -80,6 +91,24 @@ def test_the_expert_cache_is_sized_one_way_only(tmp_path, subcommand):
     result = run(subcommand, tmp_path, "--moe-cache-rate", 0.5, "--moe-cache-size", 8)
     assert result.returncode == 2
     assert "--moe-cache-rate excludes --moe-cache-size" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("serve --tp-size 2 --gpu 1", "--gpu names 1 GPU, but --tp-size 2 gives this host 2 ranks"),
+        ("check --tp-size 4 --nnodes 2 --gpu 0,1,2,3", "gives this host 2 ranks"),
+        ("serve --tp-size 3 --nnodes 2", "--tp-size 3 is not a multiple of --nnodes 2"),
+        ("serve --tp-size 2 --nnodes 2", "--nnodes 2 needs --dist-init-addr"),
+        ("profile --gpu 0,1", "sluice profile takes one GPU"),
+        ("profile --tp-size 2", "--tp-size"),
+        ("doctor --gpu 0,1", "sluice doctor takes one GPU"),
+    ],
+)
+def test_flags_that_do_not_agree_are_a_usage_error(arguments, message):
+    result = run(*arguments.split(), HF_HUB_OFFLINE=1)
+    assert result.returncode == 2
+    assert message in result.stderr
 
 
 def test_a_worker_cannot_be_started_by_hand():

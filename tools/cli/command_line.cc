@@ -5,30 +5,21 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 #include <iostream>
-#include <map>
-#include <numeric>
+#include <set>
 
 #include "common/build_id.h"
 #include "common/error.h"
 #include "tools/cli/byte_size.h"
+#include "tools/cli/flag_values.h"
+#include "tools/cli/settings.h"
 
 namespace sluice {
 namespace {
 
 constexpr int kUsageError = 2;
-constexpr uint64_t kMaxCount = 1'000'000'000;
-constexpr uint32_t kMaxGpu = 1023;
 constexpr uint32_t kMaxRanks = 256;
 constexpr double kDaySeconds = 24 * 60 * 60;
-
-template <class Number>
-bool ParseNumber(std::string_view text, Number& number) {
-  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && stop == text.data() + text.size();
-}
 
 // CLI11's own range lets NaN through, and it reads 010 as octal. This rewrites what it accepts.
 template <class Number>
@@ -82,19 +73,6 @@ void AddModelFlags(CLI::App& app, ModelFlags& flags) {
   AddText(app, "--revision", flags.revision, "The branch, tag or commit of a Hugging Face model");
 }
 
-std::vector<uint32_t> ParseGpus(const std::string& text) {
-  std::vector<uint32_t> gpus;
-  for (const std::string& part : CLI::detail::split(text + ",", ',')) {
-    if (!ParseNumber(CLI::detail::trim_copy(part), gpus.emplace_back()) || gpus.back() > kMaxGpu) {
-      throw CLI::ValidationError(
-          "--gpu",
-          fmt::format("must be a whole number from 0 to {}, or a list such as 0,1, not '{}'",
-                      kMaxGpu, text));
-    }
-  }
-  return gpus;
-}
-
 void AddDeviceFlags(CLI::App& app, DeviceFlags& flags, const char* help) {
   AddText(app, "--device", flags.kind, help)->check(CLI::IsMember({"auto", "cuda", "cpu"}));
   app.add_option_function<std::string>(
@@ -103,18 +81,6 @@ void AddDeviceFlags(CLI::App& app, DeviceFlags& flags, const char* help) {
       ->type_name("N,...");
   AddInteger(app, "--cpu-threads", flags.cpu_threads, 1, 4096,
              "Threads that compute on the CPU (default: chosen from the cores)");
-}
-
-bool IsFp8(const std::string& kv_cache_dtype) {
-  const std::map<std::string, bool> spellings = {
-      {"auto", false}, {"bf16", false}, {"bfloat16", false}, {"fp8", true}, {"fp8_e4m3", true}};
-  const auto found = spellings.find(kv_cache_dtype);
-  if (found == spellings.end()) {
-    throw CLI::ValidationError(
-        "--kv-cache-dtype",
-        fmt::format("must be auto, bf16 or fp8 (which is E4M3), not '{}'", kv_cache_dtype));
-  }
-  return found->second;
 }
 
 void AddOffloadingFlags(CLI::App& app, EngineFlags& flags) {
@@ -176,22 +142,6 @@ void AddParallelFlags(CLI::App& app, ParallelFlags& flags) {
   AddInteger(app, "--nnodes", flags.num_nodes, 1, kMaxRanks, "Hosts that share the ranks equally");
 }
 
-void ParseNodeAddress(const std::string& text, NodeFlags& flags) {
-  const size_t colon = text.rfind(':');
-  std::string host = text.substr(0, colon);
-  const bool bracketed = host.starts_with('[') && host.ends_with(']');
-  if (bracketed) host = host.substr(1, host.size() - 2);
-  if (colon == std::string::npos || host.empty() ||
-      host.find_first_of(bracketed ? "[]/* " : "[]/* :") != std::string::npos ||
-      !ParseNumber(text.substr(colon + 1), flags.port) || flags.port == 0 || flags.port == 65535) {
-    throw CLI::ValidationError(
-        "--dist-init-addr",
-        fmt::format("must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65534, not '{}'",
-                    text));
-  }
-  flags.host = host;
-}
-
 void AddNodeFlags(CLI::App& app, NodeFlags& flags) {
   AddInteger(app, "--node-rank", flags.rank, 0, kMaxRanks - 1,
              "This host's number; node 0 serves HTTP");
@@ -201,39 +151,6 @@ void AddNodeFlags(CLI::App& app, NodeFlags& flags) {
       ->type_name("HOST:PORT");
   AddText(app, "--dist-secret-file", flags.secret_file,
           "A file with the secret that all hosts share (default: SLUICE_DIST_SECRET)");
-}
-
-void PlaceRanks(const ParallelFlags& parallel, std::vector<uint32_t>& gpus) {
-  if (parallel.size % parallel.num_nodes != 0) {
-    throw CLI::ValidationError(fmt::format("--tp-size {} is not a multiple of --nnodes {}",
-                                           parallel.size, parallel.num_nodes));
-  }
-  const uint32_t ranks = parallel.size / parallel.num_nodes;
-  if (gpus.empty()) {
-    gpus.resize(ranks);
-    std::iota(gpus.begin(), gpus.end(), 0);
-  } else if (gpus.size() != ranks) {
-    throw CLI::ValidationError(
-        fmt::format("--gpu names {} GPU{}, but --tp-size {} gives this host {} rank{}", gpus.size(),
-                    gpus.size() == 1 ? "" : "s", parallel.size, ranks, ranks == 1 ? "" : "s"));
-  }
-}
-
-void CheckNodes(uint32_t num_nodes, const NodeFlags& flags) {
-  if (flags.rank >= num_nodes) {
-    throw CLI::ValidationError(
-        fmt::format("--node-rank {} must be less than --nnodes {}", flags.rank, num_nodes));
-  }
-  if (num_nodes > 1 && flags.host.empty()) {
-    throw CLI::ValidationError(fmt::format("--nnodes {} needs --dist-init-addr", num_nodes));
-  }
-}
-
-void TakeOneGpu(std::string_view command, std::vector<uint32_t>& gpus) {
-  if (gpus.size() > 1) {
-    throw CLI::ValidationError("--gpu", fmt::format("sluice {} takes one GPU at a time", command));
-  }
-  gpus.resize(1);
 }
 
 void AddServerFlags(CLI::App& app, ServeCommand& serve) {
@@ -262,29 +179,6 @@ void AddServerFlags(CLI::App& app, ServeCommand& serve) {
           "The syntax of the model's reasoning (default: chosen from the checkpoint)");
 }
 
-// The origin as browsers spell it: in lower case, and without its scheme's own port.
-std::string ParseOrigin(const std::string& text) {
-  std::string origin = text;
-  if (origin == "*") return origin;
-  origin.erase(0, origin.find_first_not_of(' '));
-  for (char& letter : origin) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  if (origin.ends_with('/')) origin.pop_back();
-  const size_t scheme_size = origin.find("://");
-  if (scheme_size == 0 || scheme_size == std::string::npos || origin.ends_with("://") ||
-      origin.find_first_of("/*?#@ \"", scheme_size + 3) != std::string::npos) {
-    throw CLI::ValidationError(
-        "--cors-origins",
-        fmt::format("must be * or origins such as https://chat.example.com:8443, not '{}'", text));
-  }
-  if ((origin.starts_with("http:") && origin.ends_with(":80")) ||
-      (origin.starts_with("https:") && origin.ends_with(":443"))) {
-    origin.erase(origin.rfind(':'));
-  }
-  return origin;
-}
-
 void AddAccessFlags(CLI::App& app, AccessFlags& flags) {
   app.option_defaults()->group("Access");
   app.add_option("--api-key", flags.api_keys,
@@ -303,24 +197,6 @@ void AddAccessFlags(CLI::App& app, AccessFlags& flags) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-}
-
-ProfileCommand::Step ParseStep(std::string_view text) {
-  const auto parse = [](std::string_view digits, int low, int& count) {
-    return ParseNumber(digits, count) && low <= count && count <= int64_t{kMaxCount};
-  };
-  const size_t at = text.find('@');
-  const std::string_view shape = text.substr(0, at);
-  const size_t by = shape.find('x');
-  ProfileCommand::Step step;
-  if (by == std::string_view::npos || !parse(shape.substr(0, by), 1, step.sequences) ||
-      !parse(shape.substr(by + 1), 1, step.tokens) ||
-      (at != std::string_view::npos && !parse(text.substr(at + 1), 0, step.context))) {
-    throw CLI::ValidationError(
-        "--step",
-        fmt::format("must be SEQUENCESxTOKENS[@CONTEXT], such as 8x1@4096, not '{}'", text));
-  }
-  return step;
 }
 
 void AddProfileFlags(CLI::App& app, ProfileCommand& profile) {
@@ -366,6 +242,63 @@ std::vector<std::string> TakeAgentArguments(int& argc, const char* const* argv) 
   return {mark == end ? end : mark + 1, end};
 }
 
+std::vector<KnownFlag> ListFlags(const std::vector<CLI::App*>& commands) {
+  std::vector<KnownFlag> flags;
+  for (CLI::App* command : commands) {
+    for (const CLI::Option* option : command->get_options()) {
+      if (option->get_lnames().empty() || option == command->get_help_ptr()) continue;
+      const std::string type = option->get_type_name();
+      const bool is_number = type == "N" || type == "N,..." || type == "X" || type == "SIZE";
+      flags.push_back(
+          {.names = option->get_lnames(),
+           .kind = option->get_expected_max() == 0 ? KnownFlag::Kind::kSwitch
+                   : is_number                     ? KnownFlag::Kind::kNumber
+                                                   : KnownFlag::Kind::kText,
+           .repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll});
+    }
+  }
+  return flags;
+}
+
+// Flags that give one thing in two ways have one topic, so that either overrides the other.
+std::string TopicOf(const std::string& flag) {
+  if (flag == "moe-cache-size") return "moe-cache-rate";
+  return flag.ends_with("-file") ? flag.substr(0, flag.rfind('-')) : flag;
+}
+
+// Applies the settings whose topics are not `settled` yet, and settles them.
+void Apply(const std::vector<Setting>& settings, CLI::App& command,
+           std::set<std::string>& settled) {
+  for (const Setting& setting : settings) {
+    CLI::Option* option = command.get_option_no_throw("--" + setting.flag);
+    if (option == nullptr || setting.values.empty() || settled.contains(TopicOf(setting.flag))) {
+      continue;
+    }
+    try {
+      for (const CLI::Option* rival : option->get_excludes()) {
+        if (rival->count() > 0) throw CLI::ExcludesError(option->get_name(), rival->get_name());
+      }
+      option->add_result(setting.values)->run_callback();
+    } catch (const std::runtime_error& error) {
+      throw Error("{}: {}", setting.source, error.what());
+    }
+  }
+  for (const Setting& setting : settings) settled.insert(TopicOf(setting.flag));
+}
+
+// Takes what the command line left out from the variables, and then from the file.
+void ApplySettings(CLI::App& command, const std::vector<KnownFlag>& flags,
+                   std::vector<std::string>& warnings) {
+  std::set<std::string> settled;
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->count() > 0) settled.insert(TopicOf(option->get_single_name()));
+  }
+  Apply(ReadVariables(flags, warnings), command, settled);
+  if (const CLI::Option& config = *command.get_option("--config"); config.count() > 0) {
+    Apply(ReadConfigFile(config.results().back(), flags), command, settled);
+  }
+}
+
 }  // namespace
 
 Command ParseCommandLine(int argc, const char* const* argv) {
@@ -409,6 +342,14 @@ Command ParseCommandLine(int argc, const char* const* argv) {
       *app.add_subcommand("launch", "Start a coding agent against a running server");
   AddLaunchFlags(launch_app, launch);
 
+  const std::vector commands = {&serve_app, &check_app, &profile_app, &doctor_app, &launch_app};
+  for (CLI::App* command : commands) {
+    command
+        ->add_option("--config", "A TOML file of flags; variables such as SLUICE_PORT override it")
+        ->type_name("FILE")
+        ->group("Options");
+  }
+
   WorkerCommand worker;
   CLI::App& worker_app = *app.add_subcommand("worker")->group("");  // Hidden from the help.
   worker_app.add_option("name", worker.name)->required();
@@ -416,6 +357,9 @@ Command ParseCommandLine(int argc, const char* const* argv) {
 
   try {
     app.parse(argc, argv);
+    for (CLI::App* command : commands) {
+      if (command->parsed()) ApplySettings(*command, ListFlags(commands), serve.warnings);
+    }
     PlaceRanks(serve.engine.parallel, serve.engine.device.gpus);
     CheckNodes(serve.engine.parallel.num_nodes, serve.node);
     PlaceRanks(check.engine.parallel, check.engine.device.gpus);
@@ -423,8 +367,13 @@ Command ParseCommandLine(int argc, const char* const* argv) {
     TakeOneGpu("doctor", doctor.device.gpus);
   } catch (const CLI::ParseError& error) {
     return ExitCommand{app.exit(error) == 0 ? 0 : kUsageError};
+  } catch (const Error& error) {
+    std::cerr << error.what() << "\nRun with --help for more information.\n";
+    return ExitCommand{kUsageError};
   }
   if (serve_app.parsed()) return serve;
+  for (const std::string& warning : serve.warnings)
+    std::cerr << "sluice: warning: " << warning << '\n';
   if (check_app.parsed()) return check;
   if (profile_app.parsed()) return profile;
   if (doctor_app.parsed()) return doctor;

@@ -76,6 +76,7 @@ struct ServeCommand {
   double drain_timeout_seconds = 30;
   double hang_timeout_seconds = 600;
   std::string log_format = "text";
+  std::vector<std::string> warnings;  // About the settings, for the log once it has its format.
 };
 
 struct CheckCommand {

@@ -1,3 +1,4 @@
+#include <glog/logging.h>
 #include <sys/resource.h>
 
 #include <cstdlib>
@@ -71,6 +72,7 @@ void RaiseOpenFileLimit() {
 
 int Run(const ServeCommand& command) {
   StartLogging("sluice", command.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
+  for (const std::string& warning : command.warnings) LOG(WARNING) << warning;
   RaiseOpenFileLimit();
   const SupervisorOptions options = {
       .host = command.host,
