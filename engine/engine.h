@@ -13,7 +13,10 @@
 
 namespace sluice {
 
-// Runs step plans on one device, in the order given.
+class Peers;
+
+// Runs step plans on one device, in the order given. The engines of several ranks must be given the
+// same calls. Only rank 0's needs the masks, and has spans in its results.
 class Engine {
  public:
   static constexpr int kMaxStepsInFlight = 2;
@@ -42,9 +45,10 @@ class Engine {
 using ProgressCallback =
     std::function<void(const std::string& stage, uint64_t done, uint64_t total)>;
 
-// Checks the checkpoint, plans the memory, loads the weights and warms the device up.
+// Checks the checkpoint, plans the memory, loads the weights and warms the device up. `peers` is
+// null for a lone rank.
 std::unique_ptr<Engine> LoadEngine(const std::filesystem::path& model_directory,
-                                   const proto::EngineOptions& options,
+                                   const proto::EngineOptions& options, Peers* peers,
                                    const ProgressCallback& progress);
 
 }  // namespace sluice

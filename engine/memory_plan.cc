@@ -38,16 +38,26 @@ constexpr size_t kStepDivisor = 64;
 
 size_t Minus(size_t a, size_t b) { return a - std::min(a, b); }
 
+size_t RanksOnHost(const proto::EngineOptions& options) {
+  return std::max(options.parallel().ranks_on_host(), 1U);
+}
+
+size_t RanksOnDevice(const Backend& backend, const proto::EngineOptions& options) {
+  return backend.is_host() ? RanksOnHost(options) : std::max(options.parallel().ranks_on_gpu(), 1U);
+}
+
+// For all ranks that share the device.
 void SetBudget(MemoryPlan& plan, const Backend& backend, const proto::EngineOptions& options) {
   const MemoryInfo memory = backend.Memory();
-  const size_t reserve = backend.is_host() ? 0 : kDriverReserve;
+  const size_t ranks = RanksOnDevice(backend, options);
+  const size_t reserve = backend.is_host() ? 0 : ranks * kDriverReserve;
   const auto share =
       static_cast<size_t>(static_cast<double>(memory.total) * options.memory_ratio());
   plan.budget_bytes = std::min(share, Minus(memory.available, reserve));
   plan.budget_flag = fmt::format("--memory-ratio {}", options.memory_ratio());
   if (!options.has_gpu_memory()) return;
   const size_t context =
-      backend.is_host() ? 0 : std::min(memory.total - memory.available, kMostContextBytes);
+      backend.is_host() ? 0 : std::min(memory.total - memory.available, ranks * kMostContextBytes);
   const size_t capped = Minus(options.gpu_memory(), context + reserve);
   if (capped >= plan.budget_bytes) return;
   plan.budget_bytes = capped;
@@ -85,13 +95,14 @@ proto::ModelLimits ChooseLimits(const Model& model, const ModelSource& source,
 }
 
 // With `max_slots` and `start_slots` as they would be if memory had no end.
-ExpertPlan BeginExpertPlan(const ModelSource& source, const proto::EngineOptions& options) {
+ExpertPlan BeginExpertPlan(const ModelSource& source, const proto::EngineOptions& options,
+                           Agreement agreement) {
   const ExpertCatalogue& catalogue = source.experts;
   ExpertPlan plan{.strategy = options.moe_strategy() == proto::MOE_AUTO ? proto::MOE_HYBRID
                                                                         : options.moe_strategy(),
-                  .slot_bytes = catalogue.slot_bytes(),
+                  .slot_bytes = agreement.Most(catalogue.slot_bytes()),
                   .num_experts = catalogue.size(),
-                  .min_slots = catalogue.top_k(),
+                  .min_slots = std::min(catalogue.top_k(), catalogue.per_layer),
                   .start_slots = catalogue.size(),
                   .max_slots = catalogue.size()};
   if (options.has_moe_cache_size()) {
@@ -133,7 +144,7 @@ void MakeGroupsElastic(MemoryPlan& plan, size_t most_slot_bytes) {
 
 size_t HostBytesForExperts(const MemoryPlan& plan, const ModelSource& source,
                            const Backend& backend, const proto::EngineOptions& options) {
-  const size_t available = HostMemory().available;
+  const size_t available = HostMemory().available / RanksOnHost(options);
   size_t taken = source.weights.host_bytes() + std::min(kHostReserve, available / 4);
   if (backend.is_host()) {
     // The device's memory is the same memory. What its budget leaves is the host's.
@@ -143,7 +154,9 @@ size_t HostBytesForExperts(const MemoryPlan& plan, const ModelSource& source,
     taken += Minus(available, taken) / 2;
   }
   const size_t free = Minus(available, taken);
-  return options.has_host_memory() ? std::min<size_t>(free, options.host_memory()) : free;
+  return options.has_host_memory()
+             ? std::min<size_t>(free, options.host_memory() / RanksOnHost(options))
+             : free;
 }
 
 std::string DescribeShortfall(const MemoryPlan& plan, const CacheDivision& caches,
@@ -175,22 +188,27 @@ size_t DivideWithExperts(MemoryPlan& plan, const ModelSource& source, const Back
 }  // namespace
 
 MemoryPlan PlanMemory(const Model& model, const ModelSource& source, const Backend& backend,
-                      const proto::EngineOptions& options) {
-  MemoryPlan plan{.weight_bytes = source.weights.bytes(), .layouts = source.caches};
+                      const proto::EngineOptions& options, Agreement agreement) {
+  MemoryPlan plan{.weight_bytes = agreement.Most(source.weights.bytes()), .layouts = source.caches};
   SetBudget(plan, backend, options);
+  plan.budget_bytes = agreement.Least(plan.budget_bytes / RanksOnDevice(backend, options));
   proto::ModelLimits& limits = plan.limits;
   limits = ChooseLimits(model, source, backend, options, plan.budget_bytes);
-  StepBuffers measure(limits, model, backend);
-  plan.step_bytes = measure.BytesFor(static_cast<int>(limits.max_step_tokens()));
+  if (source.shard.size > 1)
+    limits.set_device(fmt::format("each of {} ranks on {}", source.shard.size, limits.device()));
+  const StepBuffers measure(limits, model, backend);
+  plan.step_bytes = agreement.Most(measure.BytesFor(static_cast<int>(limits.max_step_tokens())));
   CacheDivision caches(source, limits, options);
 
   size_t slot_bytes = 0;
   if (source.offload != Offload::kNothing) {
-    plan.experts = BeginExpertPlan(source, options);
+    plan.experts = BeginExpertPlan(source, options, agreement);
     plan.weight_bytes += ExpertPool::TableBytes(source.experts);
     plan.step_bytes = WholeWorkspaceChunks(plan.step_bytes, backend);
     plan.least_step_bytes = WholeWorkspaceChunks(
-        measure.BytesFor(std::max<int>(kLeastWorkspaceTokens, limits.max_sequences())), backend);
+        agreement.Most(
+            measure.BytesFor(std::max<int>(kLeastWorkspaceTokens, limits.max_sequences()))),
+        backend);
     plan.pool_bytes = Minus(plan.budget_bytes, plan.weight_bytes);
     slot_bytes = ExpertPool::BytesFor(plan.experts->min_slots, plan.experts->slot_bytes, backend) +
                  RoundingBytes(plan, backend, plan.pool_bytes);

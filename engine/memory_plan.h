@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/agreement.h"
 #include "engine/experts/expert_plan.h"
 #include "engine/models/model.h"
 #include "proto/control.pb.h"
@@ -36,8 +37,9 @@ struct MemoryPlan {
 };
 
 // Works from a model that has no memory yet. Throws an Error if the flags do not suit the model.
+// All ranks get the same plan, but for the experts in host memory.
 MemoryPlan PlanMemory(const Model& model, const ModelSource& source, const Backend& backend,
-                      const proto::EngineOptions& options);
+                      const proto::EngineOptions& options, Agreement agreement);
 
 // A workspace that is lent changes by whole chunks.
 inline size_t WorkspaceChunkBytes(const Backend& backend) {

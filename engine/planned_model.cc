@@ -63,21 +63,68 @@ proto::ExpertReport ReportResident(const ExpertCatalogue& catalogue) {
 constexpr uint32_t kContextBeforeExperts = 32768;
 constexpr uint32_t kContextBeforeMlps = 8192;
 
+constexpr int kMostRanksToSuggest = 64;
+
 }  // namespace
 
 PlannedModel::PlannedModel(const std::filesystem::path& directory,
-                           const proto::EngineOptions& options)
+                           const proto::EngineOptions& options, Peers* peers)
     : options_(options),
+      shard_{.rank = peers != nullptr ? peers->rank() : 0,
+             .size = static_cast<int>(std::max(options.parallel().size(), 1U)),
+             .whole_experts = options.parallel().expert_parallel()},
+      agreement_(peers),
       config_(Config::Read(directory / "config.json")),
       build_(FindFamily(config_)),
       checkpoint_(std::make_unique<Checkpoint>(directory)),
-      backend_(OpenBackend({.device = options.device(),
-                            .gpu = static_cast<int>(options.gpu()),
-                            .cpu_threads = static_cast<int>(options.cpu_threads())})),
-      kv_type_(options.fp8_kv_cache() ? KvType::kE4M3 : KvType::kBF16),
-      chosen_(ChooseAttempt()) {
+      backend_(OpenBackend(
+          {.device = options.device(),
+           .gpu = static_cast<int>(options.gpu()),
+           .cpu_threads = static_cast<int>(options.cpu_threads()),
+           .ranks_on_host = static_cast<int>(std::max(options.parallel().ranks_on_host(), 1U))})),
+      kv_type_(options.fp8_kv_cache() ? KvType::kE4M3 : KvType::kBF16) {
+  if (shard_.size > 1) RefuseIndivisible();
+  ranks_ = Connect(peers);
+  chosen_ = ChooseAttempt();
   if (!plan().shortfall.empty()) throw Error("{}", plan().shortfall);
-  for (const std::string& warning : chosen_.warnings) LOG(WARNING) << warning;
+  for (const std::string& warning : chosen_.warnings) LOG_IF(WARNING, shard_.rank == 0) << warning;
+}
+
+void PlannedModel::RefuseIndivisible() const {
+  const auto obstacle = [&](int size, bool whole_experts) -> std::string {
+    try {
+      WeightLoader weights(*checkpoint_, *backend_, Arena());
+      ModelSource source(config_, weights, kv_type_, Offload::kNothing, {0, size, whole_experts});
+      build_(source);
+      return "";
+    } catch (const Indivisible& error) {
+      return error.what();
+    }
+  };
+  const std::string cause = obstacle(shard_.size, shard_.whole_experts);
+  if (cause.empty()) return;
+  const auto sizes = [&](bool whole_experts) {
+    std::string list = "1";
+    for (int size = 2; size <= kMostRanksToSuggest; ++size) {
+      if (obstacle(size, whole_experts).empty()) list += fmt::format(", {}", size);
+    }
+    return list;
+  };
+  const std::string usual = sizes(false);
+  const std::string with_experts = sizes(true);
+  throw Error("--tp-size {} does not divide the model: {}. It can be {}{}", shard_.size, cause,
+              usual,
+              with_experts == usual ? "" : ", or with --enable-expert-parallel " + with_experts);
+}
+
+std::unique_ptr<Collectives> PlannedModel::Connect(Peers* peers) const {
+  if (peers == nullptr) return nullptr;
+  agreement_.ExpectSame(backend_->is_host() ? "a CPU" : "a GPU", "kind of device");
+  agreement_.ExpectSame(fmt::format("fingerprint {:016x}", checkpoint_->Fingerprint()), "weights");
+  agreement_.ExpectSame(fmt::format("fingerprint {:016x}", config_.Fingerprint()), "config.json");
+  std::unique_ptr<Collectives> ranks = backend_->Connect(*peers);
+  if (!ranks) throw Error("{} cannot be one of several ranks", backend_->Describe());
+  return ranks;
 }
 
 // The embedding is as large as many experts, and a step reads only a few of its rows.
@@ -90,13 +137,13 @@ std::optional<Arena> PlannedModel::HostArena(Offload offload, std::byte* memory)
 // The model is built here without memory, to check and measure it, and later in place.
 PlannedModel::Attempt PlannedModel::Try(Offload offload) const {
   WeightLoader weights(*checkpoint_, *backend_, Arena(), HostArena(offload, nullptr));
-  ModelSource source(config_, weights, kv_type_, offload);
+  ModelSource source(config_, weights, kv_type_, offload, shard_);
   const Model model = build_(source);
   Attempt attempt{.offload = offload,
                   .host_weight_bytes = weights.host_bytes(),
                   .has_experts = source.experts.size() > 0};
   if (offload != Offload::kNothing && !attempt.has_experts) return attempt;
-  attempt.plan = PlanMemory(model, source, *backend_, options_);
+  attempt.plan = PlanMemory(model, source, *backend_, options_, agreement_);
   if (attempt.plan.shortfall.empty()) attempt.warnings = Surprises(weights, attempt.plan);
   return attempt;
 }
@@ -139,13 +186,15 @@ PlannedModel::Attempt PlannedModel::ChooseAttempt() const {
 }
 
 std::unique_ptr<StepRunner> PlannedModel::Load(const ProgressCallback& progress) && {
+  CHECK(shard_.size == 1 || ranks_);
+  agreement_.WaitForAll();  // They measure the free memory.
   Buffer memory = backend_->Allocate(plan().weight_bytes);
   Buffer host_memory = chosen_.host_weight_bytes > 0
                            ? backend_->AllocateStaging(chosen_.host_weight_bytes)
                            : Buffer();
   WeightLoader weights(*checkpoint_, *backend_, Arena(memory.get()),
                        HostArena(chosen_.offload, host_memory.get()));
-  ModelSource source(config_, weights, kv_type_, chosen_.offload);
+  ModelSource source(config_, weights, kv_type_, chosen_.offload, shard_);
   Model model = build_(source);
   RunTransfers(weights.transfers(), *backend_,
                [&](uint64_t done, uint64_t total) { progress("loading weights", done, total); });
@@ -164,19 +213,21 @@ std::unique_ptr<StepRunner> PlannedModel::Load(const ProgressCallback& progress)
   }
 
   progress("warming up", 0, 0);
-  auto runner = std::make_unique<StepRunner>(LoadedModel{
-      std::move(checkpoint_), std::move(backend_), std::move(memory), std::move(host_memory),
-      std::move(model), std::move(chosen_.plan), std::move(experts), std::move(resident)});
+  auto runner = std::make_unique<StepRunner>(
+      LoadedModel{std::move(checkpoint_), std::move(backend_), std::move(ranks_), std::move(memory),
+                  std::move(host_memory), std::move(model), std::move(chosen_.plan),
+                  std::move(experts), std::move(resident)});
+  agreement_.WaitForAll();
   runner->WarmUp();
   return runner;
 }
 
 std::unique_ptr<Engine> LoadEngine(const std::filesystem::path& model_directory,
-                                   const proto::EngineOptions& options,
+                                   const proto::EngineOptions& options, Peers* peers,
                                    const ProgressCallback& progress) {
   progress("checking the model", 0, 0);
-  PlannedModel planned(model_directory, options);
-  LOG(INFO) << planned.plan().Describe();
+  PlannedModel planned(model_directory, options, peers);
+  LOG_IF(INFO, peers == nullptr || peers->rank() == 0) << planned.plan().Describe();
   return std::move(planned).Load(progress);
 }
 

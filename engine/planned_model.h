@@ -13,8 +13,10 @@ namespace sluice {
 // A model whose files have been checked and whose memory has been planned. No weight has been read.
 class PlannedModel {
  public:
-  // Throws an Error for any fault in the files, and if the model does not fit.
-  PlannedModel(const std::filesystem::path& directory, const proto::EngineOptions& options);
+  // Throws an Error for any fault in the files, and if the model does not fit. Without
+  // peers, it plans rank 0 alone, and if the options have other ranks it cannot be loaded.
+  PlannedModel(const std::filesystem::path& directory, const proto::EngineOptions& options,
+               Peers* peers = nullptr);
 
   const MemoryPlan& plan() const { return chosen_.plan; }
   Backend& backend() const { return *backend_; }
@@ -31,14 +33,19 @@ class PlannedModel {
   };
 
   std::optional<Arena> HostArena(Offload offload, std::byte* memory) const;
+  std::unique_ptr<Collectives> Connect(Peers* peers) const;
+  void RefuseIndivisible() const;
   Attempt Try(Offload offload) const;
   Attempt ChooseAttempt() const;
 
   proto::EngineOptions options_;
+  Shard shard_;
+  Agreement agreement_;
   Config config_;
   ModelBuilder* build_;
   std::unique_ptr<Checkpoint> checkpoint_;
   std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Collectives> ranks_;
   KvType kv_type_;
   Attempt chosen_;
 };

@@ -3,11 +3,12 @@
 namespace sluice {
 
 StepBuffers::StepBuffers(Arena arena, const proto::ModelLimits& limits, const Model& model,
-                         const Backend& backend, Caches caches)
+                         const Backend& backend, Caches caches, Collectives* ranks)
     : limits_(limits),
       model_(model),
       backend_(backend),
       caches_(std::move(caches)),
+      ranks_(ranks),
       arena_(arena),
       arrays_(arena_, limits),
       logits_{.data = arena_.Take<float>(size_t{limits.max_logit_rows()} * model.vocab_size()),
@@ -38,14 +39,18 @@ void StepBuffers::Forward(const Batch& counts, int num_logit_rows, const Execute
   batch.span_of_row = arrays_.span_of_row;
   batch.segments = arrays_.segments;
   batch.blocks = arrays_.blocks;
-  model_.Forward({backend_, execute, arena_, caches_, batch, arrays_.window_spans},
+  model_.Forward({backend_, execute, arena_, caches_, batch, arrays_.window_spans, ranks_},
                  {arrays_.tokens, latest_tokens_, arrays_.logit_rows, Logits(num_logit_rows)});
 }
 
 void StepBuffers::Sample(int num_rows, const Execute& execute) {
   const Pass pass{backend_, execute, arena_, caches_};
-  pass.Run(SampleOp{Logits(num_rows), arrays_.sample_rows, arrays_.biases, counts_, latest_tokens_,
-                    arrays_.results, arrays_.masks});
+  if (model_.leads()) {
+    pass.Run(SampleOp{Logits(num_rows), arrays_.sample_rows, arrays_.biases, counts_,
+                      latest_tokens_, arrays_.results, arrays_.masks});
+  }
+  if (ranks_ != nullptr)
+    ranks_->Broadcast(latest_tokens_, limits_.max_sequences() * sizeof(int32_t));
 }
 
 }  // namespace sluice

@@ -14,11 +14,11 @@ class StepBuffers {
 
   // Takes its arrays from `arena`, and the rest of that as the layers' workspace.
   StepBuffers(Arena arena, const proto::ModelLimits& limits, const Model& model,
-              const Backend& backend, Caches caches);
+              const Backend& backend, Caches caches, Collectives* ranks);
 
   // One without memory, for measuring.
   StepBuffers(const proto::ModelLimits& limits, const Model& model, const Backend& backend)
-      : StepBuffers(Arena(), limits, model, backend, {}) {}
+      : StepBuffers(Arena(), limits, model, backend, {}, nullptr) {}
 
   // What it takes of its arena in any step of up to this many tokens.
   size_t BytesFor(int tokens) const;
@@ -27,6 +27,7 @@ class StepBuffers {
   TokenCount* counts_of(uint32_t slot) const { return counts_ + size_t{slot} * logits_.cols; }
 
   void Forward(const Batch& counts, int num_logit_rows, const Execute& execute);
+  // Rank 0 samples, and gives the others its tokens.
   void Sample(int num_rows, const Execute& execute);
 
  private:
@@ -36,6 +37,7 @@ class StepBuffers {
   const Model& model_;
   const Backend& backend_;
   Caches caches_;
+  Collectives* ranks_;
   Arena arena_;
   StepArrays arrays_;
   Activations logits_;

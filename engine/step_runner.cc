@@ -25,7 +25,7 @@ StepRunner::StepRunner(LoadedModel loaded)
     : loaded_(std::move(loaded)),
       pools_(loaded_.plan, backend(), std::move(loaded_.experts)),
       buffers_(Arena(pools_.workspace()), loaded_.plan.limits, loaded_.model, backend(),
-               pools_.caches()),
+               pools_.caches(), loaded_.ranks.get()),
       slots_(loaded_.plan.limits.max_sequences()) {
   const proto::ModelLimits& limits = loaded_.plan.limits;
   if (!backend().is_host())
@@ -72,7 +72,7 @@ void StepRunner::SetUpSlot(uint32_t slot, const proto::SlotSetup& setup) {
   slots_.at(slot) = SlotSampling(slot, setup.sampling());
   SampleRow& row = slots_[slot].row;
   row.top_logprobs = std::min(row.top_logprobs, loaded_.model.vocab_size());
-  if (!HasPenalty(row)) return;
+  if (!HasPenalty(row) || !loaded_.model.leads()) return;
   std::vector<TokenCount> counts(loaded_.model.vocab_size());
   for (int i = 0; i < setup.history_size(); ++i) {
     TokenCount& seen = counts.at(setup.history(i));
@@ -156,9 +156,11 @@ void StepRunner::Launch(const proto::StepPlan& plan) {
 
 void StepRunner::Sample(std::span<const uint32_t> masks) {
   const Flight& flight = flights_[(launched_ - 1) % flights_.size()];
-  CHECK_EQ(masks.size(), flight.counts.num_masks * MaskWords(limits().vocab_size()));
-  std::ranges::copy(masks, flight.arrays.masks);
-  backend().Copy(buffers_.arrays().masks, flight.arrays.masks, masks.size_bytes());
+  if (loaded_.model.leads()) {
+    CHECK_EQ(masks.size(), flight.counts.num_masks * MaskWords(limits().vocab_size()));
+    std::ranges::copy(masks, flight.arrays.masks);
+    backend().Copy(buffers_.arrays().masks, flight.arrays.masks, masks.size_bytes());
+  }
   Finish(flight, RunOnBackend());
 }
 
@@ -169,7 +171,8 @@ proto::StepResult StepRunner::Collect() {
   const Flight& flight = oldest();
   flight.finished->Wait();
   ++collected_;
-  proto::StepResult result = ReadStep(flight.arrays, flight.counts);
+  proto::StepResult result;
+  if (loaded_.model.leads()) result = ReadStep(flight.arrays, flight.counts);
   result.set_number(flight.number);
   if (ExpertPool* experts = pools_.experts())
     result.set_discarded(!experts->EndStep(*flight.experts));

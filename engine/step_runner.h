@@ -15,6 +15,7 @@ namespace sluice {
 struct LoadedModel {
   std::unique_ptr<Checkpoint> checkpoint;  // Some experts may still be read from it.
   std::unique_ptr<Backend> backend;
+  std::unique_ptr<Collectives> ranks;  // Null for a lone one.
   Buffer weights;
   Buffer host_weights;
   Model model;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "kernels/collectives.h"
 #include "kernels/ops.h"
 
 namespace sluice {
@@ -80,6 +81,9 @@ class Backend {
   virtual size_t ScratchBytes(const Op& op) const = 0;
   // Queues an op. It never allocates and never waits for the device.
   virtual void Run(const Op& op, std::byte* scratch) = 0;
+
+  // Waits for the other ranks' calls. Null for a back end that has no collectives.
+  virtual std::unique_ptr<Collectives> Connect(Peers& /*peers*/) { return nullptr; }
 
   // Waits for all that is queued.
   void Drain() {

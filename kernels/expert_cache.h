@@ -87,7 +87,11 @@ struct ExpertCache {
   static constexpr int kMaxSplitTokens = 64;
 
   int num_layers = 0;
-  int num_experts = 0;  // Of each layer.
+  // Of each layer, the cache has this many, from the router's number `first_expert` on. Other ranks
+  // have those of the router's `num_foreign` other numbers.
+  int num_experts = 0;
+  int first_expert = 0;
+  int num_foreign = 0;
   MissPolicy policy = MissPolicy::kFetch;
   ExpertCacheState* state = nullptr;
   CachedExpert* experts = nullptr;

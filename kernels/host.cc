@@ -11,12 +11,12 @@ MemoryInfo HostMemory() { return UsableMemory(); }
 
 Buffer AllocateOnHost(size_t bytes) { return MapMemory(bytes); }
 
-std::unique_ptr<Backend> OpenHelpingCpu(int threads) {
-  // One for the rank's loop, and one for the frontend and the tokenizer.
-  constexpr int kOtherCores = 2;
+std::unique_ptr<Backend> OpenHelpingCpu(int threads, int ranks_on_host) {
+  // One for each rank's loop, and one for the frontend and the tokenizer.
+  const int spare_cores = ThreadCount(0) - ranks_on_host - 1;
   // Longer than the gap between two trials of a CPU that was found slow only for being asleep.
   constexpr std::chrono::milliseconds kSpinTime(50);
-  return CreateCpuBackend(threads > 0 ? threads : std::max(ThreadCount(0) - kOtherCores, 1),
+  return CreateCpuBackend(threads > 0 ? threads : std::max(spare_cores / ranks_on_host, 1),
                           BestInstructionSet(), kSpinTime);
 }
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "common/build_id.h"
 #include "common/error.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/machine.h"
 #include "kernels/cuda_module.h"
 
 namespace sluice {
@@ -123,7 +125,9 @@ std::unique_ptr<Backend> OpenBackend(const BackendOptions& options) {
       LOG(INFO) << "Using the CPU: " << reason;
     }
   }
-  return CreateCpuBackend(options.cpu_threads);
+  return CreateCpuBackend(options.cpu_threads != 0
+                              ? options.cpu_threads
+                              : std::max(ThreadCount(0) / options.ranks_on_host, 1));
 }
 
 std::optional<NvidiaDriver> FindNvidiaDriver() {

@@ -12,7 +12,8 @@ namespace sluice {
 struct BackendOptions {
   std::string device = "auto";  // auto, cuda or cpu.
   int gpu = 0;
-  int cpu_threads = 0;  // 0: one for each core that this process may use.
+  int cpu_threads = 0;  // 0: one for each core that this process may use, shared among the ranks.
+  int ranks_on_host = 1;
 };
 
 // "auto" takes the GPU if this build and this machine have one, and else says why not in the log.

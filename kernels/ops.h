@@ -16,12 +16,15 @@
 
 namespace sluice {
 
-// output[i] = table[tokens[i]]. A negative entry stands for latest_tokens[~entry].
+// output[i] = scale * table[tokens[i] - first_token], or zeros if the table has no such row. A
+// negative entry stands for latest_tokens[~entry].
 struct EmbedOp {
   Weight table;  // Not quantised.
   const int32_t* tokens = nullptr;
   const int32_t* latest_tokens = nullptr;  // [slots]
   Activations output;                      // FP32
+  int first_token = 0;
+  float scale = 1;
 };
 
 // output[i] = input[rows[i]], or without `rows`, input[i].
@@ -145,7 +148,8 @@ struct RouteOp {
 
 // Decides where each of a layer's chosen experts is computed, and fills the table of an ExpertsOp.
 // One that has a slot stays there. Another is fetched into a slot, or read at its home, or given to
-// the CPU, in which case its record is null. A step places its layers in order.
+// the CPU, in which case its record is null, as it is for another rank's expert. A step places its
+// layers in order.
 struct PlaceOp {
   ExpertCache cache;
   int layer = 0;

@@ -101,12 +101,15 @@ class Placement {
 
   // Leaves the copies to make in the cache's `fetches` and `prefetches`.
   SLUICE_IN_TEAM void Run() {
-    team_.ForEach(cache_.num_experts, [&](int expert) {
+    team_.ForEach(cache_.num_experts + cache_.num_foreign, [&](int expert) {
       work_.counts[expert] = 0;
+      if (cache_.num_foreign > 0) op_.records[expert] = nullptr;
       if (expert == 0) Begin();
     });
-    team_.ForEach(op_.input.rows * op_.top_k,
-                  [&](int i) { team_.Add(work_.counts[ChoiceOf(i).expert], 1); });
+    team_.ForEach(op_.input.rows * op_.top_k, [&](int i) {
+      const int expert = ChoiceOf(i).expert - cache_.first_expert;
+      if (expert >= 0 && expert < cache_.num_experts) team_.Add(work_.counts[expert], 1);
+    });
     ReleaseLayerBefore();
     NoteUses();
     if (work_.num_misses > 0) PlaceMisses();
@@ -122,6 +125,9 @@ class Placement {
  private:
   SLUICE_IN_TEAM const ExpertChoice& ChoiceOf(int i) const {
     return op_.choices[i / op_.top_k * op_.choice_stride + i % op_.top_k];
+  }
+  SLUICE_IN_TEAM const std::byte*& RecordOf(int expert) const {
+    return op_.records[cache_.first_expert + expert];
   }
   SLUICE_IN_TEAM CachedExpert* Layer(int layer) const {
     return cache_.experts + layer * cache_.num_experts;
@@ -140,7 +146,8 @@ class Placement {
     state_.num_fetches = state_.num_prefetches = 0;
     state_.job_size = 0;
     work_.num_hits = work_.num_misses = work_.num_homeless = work_.num_fetched = 0;
-    if (op_.shared_record != nullptr) op_.records[cache_.num_experts] = op_.shared_record;
+    if (op_.shared_record != nullptr)
+      op_.records[cache_.num_experts + cache_.num_foreign] = op_.shared_record;
   }
 
   SLUICE_IN_TEAM void ReleaseLayerBefore() {
@@ -159,7 +166,7 @@ class Placement {
       const int count = work_.counts[i];
       popularity.Update(expert, count);
       Layer(op_.layer)[i] = expert;
-      op_.records[i] = expert.slot != kNoSlot ? Slot(expert.slot) : nullptr;
+      RecordOf(i) = expert.slot != kNoSlot ? Slot(expert.slot) : nullptr;
       if (expert.slot != kNoSlot) {
         cache_.priorities[expert.slot] = count > 0 ? kKeptPriority : Popularity::PriorityOf(expert);
         if (count > 0) team_.Add(work_.num_hits, 1);
@@ -249,7 +256,7 @@ class Placement {
     // Those for which there is no slot are read where they are, which is slower.
     team_.ForEach(work_.num_fetched, [&](int i) {
       const int expert = work_.ranked[i];
-      op_.records[expert] = i < placed ? Slot(work_.victims[i]) : Layer(op_.layer)[expert].home;
+      RecordOf(expert) = i < placed ? Slot(work_.victims[i]) : Layer(op_.layer)[expert].home;
       if (i == 0) state_.num_fetches = placed;
     });
   }

@@ -78,4 +78,18 @@ const StoredTensor& Checkpoint::Get(std::string_view name) const {
   return *tensor;
 }
 
+uint64_t Checkpoint::Fingerprint() const {
+  constexpr size_t kTensorsToRead = 64;
+  constexpr uint64_t kBytesToRead = 256;
+  const std::hash<std::string_view> hash;
+  uint64_t sum = 0;
+  for (const auto& [name, tensor] : tensors_) {
+    const bool is_read = hash(name) % (tensors_.size() / kTensorsToRead + 1) == 0;
+    std::string start(is_read ? std::min(tensor->bytes, kBytesToRead) : 0, '\0');
+    if (is_read) tensor->Read(0, start.size(), start.data());
+    sum += hash(fmt::format("{} {} {} {}", name, tensor->dtype, tensor->bytes, start));
+  }
+  return sum;
+}
+
 }  // namespace sluice

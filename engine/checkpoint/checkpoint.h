@@ -23,6 +23,9 @@ class Checkpoint {
   const StoredTensor* Find(std::string_view name) const;
   // Throws an Error if there is none.
   const StoredTensor& Get(std::string_view name) const;
+  // A hash of the tensors' names, types and sizes, and of a little of some. It tells checkpoints
+  // apart, however their files are divided, but does not find damage.
+  uint64_t Fingerprint() const;
 
  private:
   std::filesystem::path listing_;  // The index, or the one file.

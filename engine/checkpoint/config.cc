@@ -71,6 +71,10 @@ T Config::Get(std::string_view key, std::optional<T> otherwise, std::string_view
 
 bool Config::IsNull(std::string_view key) const { return object_->contains(key) && !Has(key); }
 
+size_t Config::Fingerprint() const {
+  return std::hash<std::string>()(boost::json::serialize(*object_));
+}
+
 bool Config::empty() const { return object_->empty(); }
 
 int Config::Count(std::string_view key, std::optional<int> otherwise) const {

@@ -35,6 +35,7 @@ class Config {
   std::vector<int> Counts(std::string_view key) const;
   Config Section(std::string_view key) const;
   bool empty() const;
+  size_t Fingerprint() const;
 
   // Throws an Error that reads "FILE: KEY problem".
   [[noreturn]] void Refuse(std::string_view key, std::string_view problem) const;

@@ -28,6 +28,22 @@ std::vector<StoredExpert> Slices(StoredLinear gate_up, StoredLinear down, int co
 
 }  // namespace
 
+StoredExpert StoredExpert::Part(Cut inner) const {
+  if (inner.size == inner.whole) return *this;
+  const StoredLinear& first = gate_up.front();
+  const int hidden = first.shape.cols;
+  StoredExpert part{.down = {down.front().Part(hidden, inner)}};
+  if (first.interleaved) {
+    part.gate_up = {first.Part(inner * 2, hidden)};
+    return part;
+  }
+  for (const StoredLinear& stored : gate_up) {
+    for (int offset = 0; offset < stored.shape.rows; offset += inner.whole)
+      part.gate_up.push_back(stored.Part(inner.In(stored.shape.rows, offset), hidden));
+  }
+  return part;
+}
+
 StoredExpert FindExpert(const Checkpoint& checkpoint, const std::string& module, ExpertSize size) {
   const auto [hidden, inner] = size;
   return {{StoredLinear::Find(checkpoint, module + ".gate_proj", inner, hidden),

@@ -10,6 +10,10 @@ namespace sluice {
 
 // What one record of an ExpertsOp is read from. Either all of its parts have a bias, or none.
 struct StoredExpert {
+  int inner() const { return down.front().shape.cols; }
+  // Some of its inner units. The parts' outputs sum to its own.
+  StoredExpert Part(Cut inner) const;
+
   Stack gate_up;
   Stack down;
 };

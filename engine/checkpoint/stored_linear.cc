@@ -1,13 +1,8 @@
 #include "engine/checkpoint/stored_linear.h"
 
-#include <glog/logging.h>
-
 #include <algorithm>
-#include <array>
-#include <cstring>
 
 #include "common/error.h"
-#include "kernels/floats.h"
 
 namespace sluice {
 namespace {
@@ -65,57 +60,6 @@ void RefuseUnless(const Config& config, std::string_view key,
                                  config.Text(key), kSupported));
 }
 
-// Where the file's row belongs.
-size_t PlaceOfRow(const StoredLinear& linear, size_t row) {
-  return linear.interleaved ? row % 2 * (linear.shape.rows / 2) + row / 2 : row;
-}
-
-// Reads all of the matrix's rows of `tensor`, through a buffer that stays in the cache.
-void ReadRows(const StoredLinear& linear, const StoredTensor& tensor, size_t row_bytes,
-              std::byte* out) {
-  const size_t rows = linear.shape.rows;
-  const uint64_t start = linear.index * rows * row_bytes;
-  if (!linear.interleaved) return tensor.Read(start, rows * row_bytes, out);
-  const size_t step = std::clamp<size_t>((size_t{512} << 10) / row_bytes, 1, rows);
-  std::vector<std::byte> buffer(step * row_bytes);
-  for (size_t first = 0; first < rows; first += step) {
-    const size_t count = std::min(step, rows - first);
-    tensor.Read(start + first * row_bytes, count * row_bytes, buffer.data());
-    for (size_t i = 0; i < count; ++i) {
-      std::memcpy(out + PlaceOfRow(linear, first + i) * row_bytes, &buffer[i * row_bytes],
-                  row_bytes);
-    }
-  }
-}
-
-template <class Element>
-void ReadTransposed(const StoredLinear& linear, Element* out) {
-  constexpr size_t kStep = 32;  // Columns: a cache line or two of each row.
-  const size_t rows = linear.shape.rows;
-  const size_t cols = linear.shape.cols;
-  std::vector<Element> buffer(kStep * rows);
-  for (size_t first = 0; first < cols; first += kStep) {
-    const size_t count = std::min(kStep, cols - first);
-    linear.elements->Read((linear.index * cols + first) * rows * sizeof(Element),
-                          count * rows * sizeof(Element), buffer.data());
-    for (size_t row = 0; row < rows; ++row) {
-      Element* const to = out + PlaceOfRow(linear, row) * cols + first;
-      for (size_t i = 0; i < count; ++i) to[i] = buffer[i * rows + row];
-    }
-  }
-}
-
-uint8_t LargestByte(const std::byte* bytes, size_t size) {
-  std::array<uint8_t, 16> largest{};  // Sixteen lanes let the compiler vectorise.
-  for (size_t i = 0; i + largest.size() <= size; i += largest.size()) {
-    for (size_t j = 0; j < largest.size(); ++j)
-      largest[j] = std::max(largest[j], static_cast<uint8_t>(bytes[i + j]));
-  }
-  for (size_t i = size - size % largest.size(); i < size; ++i)
-    largest[0] = std::max(largest[0], static_cast<uint8_t>(bytes[i]));
-  return std::ranges::max(largest);
-}
-
 }  // namespace
 
 StoredLinear StoredLinear::Find(const Checkpoint& checkpoint, const std::string& module, int rows,
@@ -165,78 +109,24 @@ StoredLinear StoredLinear::FirstMxfp4(const StoredTensor& blocks, const StoredTe
           .block_scales = &scales};
 }
 
-void StoredLinear::ReadElements(int first_row, int rows, std::byte* out) const {
-  const size_t row_bytes = RowBytes(shape);
-  if (in_order()) {
-    const uint64_t rows_before = static_cast<uint64_t>(index) * shape.rows + first_row;
-    return elements->Read(rows_before * row_bytes, rows * row_bytes, out);
-  }
-  CHECK_EQ(rows, shape.rows);
-  if (!transposed) return ReadRows(*this, *elements, row_bytes, out);
-  if (shape.format == WeightFormat::kF32)
-    return ReadTransposed(*this, reinterpret_cast<uint32_t*>(out));
-  ReadTransposed(*this, reinterpret_cast<uint16_t*>(out));
+StoredLinear StoredLinear::Part(Cut rows, Cut cols) const {
+  StoredLinear part = *this;
+  part.shape.rows = rows.size;
+  part.shape.cols = cols.size;
+  part.first_row = rows.first;
+  part.first_col = cols.first;
+  part.more_rows = shape.rows - rows.size;
+  part.more_cols = shape.cols - cols.size;
+  return part;
 }
 
-void StoredLinear::ReadBlockScales(std::byte* out) const {
-  if (shape.format == WeightFormat::kFp8Block) {
-    std::ranges::copy(ReadFloats(*block_scales), reinterpret_cast<float*>(out));
-    return;
-  }
-  const size_t bytes = BlockScaleBytes(shape);
-  ReadRows(*this, *block_scales, bytes / shape.rows, out);
-  // The kernels ignore a scale's sign, and have no NaN.
-  const uint8_t largest = LargestByte(out, bytes);
-  if (shape.format == WeightFormat::kNvfp4 && largest >= 0x7F) {
-    block_scales->Refuse("holds a negative scale or a NaN");
-  }
-  if (largest == 0xFF) block_scales->Refuse("holds a NaN");
+int StoredLinear::row_block() const {
+  return shape.format == WeightFormat::kFp8Block ? kFp8BlockSize : 1;
 }
 
-void StoredLinear::ReadBias(float* out) const {
-  const FloatType type = FloatTypeOf(*bias);
-  std::vector<std::byte> raw(shape.rows * SizeOf(type));
-  ReadRows(*this, *bias, SizeOf(type), raw.data());
-  ConvertFloats(out, FloatType::kF32, raw.data(), type, shape.rows);
-}
-
-void StoredLinear::ReadRowScales(float* out) const {
-  const std::vector<float> scales = ReadFloats(*row_scales);
-  for (int row = 0; row < shape.rows; ++row) {
-    const float scale = scales[scales.size() == 1 ? 0 : row];
-    out[row] = divides ? 1 / scale : scale;
-  }
-}
-
-std::vector<float> StoredLinear::ReadDecoded(int first_row, int rows) const {
-  CHECK(shape.format != WeightFormat::kMxfp4);
-  std::vector<uint8_t> raw(rows * RowBytes(shape));
-  ReadElements(first_row, rows, reinterpret_cast<std::byte*>(raw.data()));
-  const size_t cols = shape.cols;
-  std::vector<float> values(rows * cols);
-  if (!IsQuantised(shape.format)) {
-    ConvertFloats(values.data(), FloatType::kF32, raw.data(), FloatTypeOf(*elements),
-                  values.size());
-    return values;
-  }
-  std::vector<float> of_row(shape.rows, 1);
-  if (row_scales != nullptr) ReadRowScales(of_row.data());
-  const bool nvfp4 = shape.format == WeightFormat::kNvfp4;
-  std::vector<uint8_t> of_run(nvfp4 ? values.size() / kNvfp4BlockSize : 0);
-  if (nvfp4) block_scales->Read(first_row * cols / kNvfp4BlockSize, of_run.size(), of_run.data());
-  const std::vector<float> of_block =
-      shape.format == WeightFormat::kFp8Block ? ReadFloats(*block_scales) : std::vector<float>();
-  for (size_t i = 0; i < values.size(); ++i) {
-    const size_t row = first_row + i / cols;
-    values[i] =
-        nvfp4 ? E2M1ToFloat(raw[i / 2] >> (i % 2 * 4)) * E4M3ToFloat(of_run[i / kNvfp4BlockSize])
-              : E4M3ToFloat(raw[i]);
-    values[i] *=
-        of_block.empty()
-            ? of_row[row]
-            : of_block[row / kFp8BlockSize * BlocksOf(shape.cols) + i % cols / kFp8BlockSize];
-  }
-  return values;
+int StoredLinear::col_block() const {
+  if (shape.format == WeightFormat::kMxfp4) return kMxfp4BlockSize;
+  return IsQuantised(shape.format) ? kQuantisedColumnMultiple : 8;
 }
 
 void RefuseUnknownQuantisation(const Config& config) {

@@ -6,6 +6,7 @@
 
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/config.h"
+#include "engine/checkpoint/cut.h"
 #include "kernels/weight.h"
 
 namespace sluice {
@@ -24,18 +25,29 @@ struct StoredLinear {
   static StoredLinear FirstMxfp4(const StoredTensor& blocks, const StoredTensor& scales, int count,
                                  int rows, int cols);
 
-  // Whether a range of its rows is a range of the file. If not, all rows are read at once.
+  // Some of a whole matrix. Only a part with the first column has the bias: the others read zeros.
+  StoredLinear Part(Cut rows, Cut cols) const;
+  // A part stays packed if it starts at multiples of these, and its columns end at one.
+  int row_block() const;
+  int col_block() const;
+
+  // Whether its rows can be read a few at a time. If not, all are read at once.
   bool in_order() const { return !transposed && !interleaved; }
 
   // Each reads one part of the record that Weight describes.
-  void ReadElements(int first_row, int rows, std::byte* out) const;
+  void ReadElements(int first, int rows, std::byte* out) const;
   void ReadBlockScales(std::byte* out) const;
   void ReadRowScales(float* out) const;
   void ReadBias(float* out) const;
   // Reads rows as plain numbers. Not for MXFP4, which always stays packed.
-  std::vector<float> ReadDecoded(int first_row, int rows) const;
+  std::vector<float> ReadDecoded(int first, int rows) const;
 
   Weight shape;  // Without data.
+  // Where it lies in the whole matrix, which has this many rows and columns more.
+  int first_row = 0;
+  int first_col = 0;
+  int more_rows = 0;
+  int more_cols = 0;
   const StoredTensor* elements = nullptr;
   int index = 0;  // Of the matrix, where the tensors hold several.
   const StoredTensor* block_scales = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 
 #include "kernels/floats.h"
 
@@ -9,14 +10,15 @@ namespace sluice {
 namespace {
 
 bool CanStayPacked(const Stack* stack) {
-  const Weight& shape = stack->front().shape;
-  if (shape.format == WeightFormat::kMxfp4) return true;
-  const auto ends_a_block = [](const StoredLinear& part) {
-    return part.shape.rows % kFp8BlockSize == 0;
-  };
-  return shape.cols % kQuantisedColumnMultiple == 0 &&
-         (shape.format != WeightFormat::kFp8Block ||
-          std::all_of(stack->begin(), stack->end() - 1, ends_a_block));
+  return std::ranges::all_of(*stack, [&](const StoredLinear& part) {
+    return part.first_col % part.col_block() == 0 && part.shape.cols % part.col_block() == 0 &&
+           part.first_row % part.row_block() == 0 &&
+           (&part == &stack->back() || part.shape.rows % part.row_block() == 0);
+  });
+}
+
+size_t CountOf(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
 }
 
 Weight ShapeOf(const Stack& stack, WeightFormat format) {
@@ -57,12 +59,28 @@ WeightLoader::WeightLoader(const Checkpoint& checkpoint, const Backend& backend,
                            std::optional<Arena> host_arena)
     : checkpoint_(checkpoint), backend_(backend), arena_(arena), host_arena_(host_arena) {}
 
-Stack WeightLoader::Find(const std::vector<Projection>& projections, int cols) const {
+Stack WeightLoader::Find(const std::vector<Projection>& projections, Cut cols) const {
   Stack stack;
-  stack.reserve(projections.size());
-  for (const auto& [module, rows] : projections)
-    stack.push_back(StoredLinear::Find(checkpoint_, module, rows, cols));
+  for (auto next = projections.begin(); next != projections.end();) {
+    auto [module, rows] = *next++;
+    // Neighbours become one part, which need not start at a block's edge where they meet.
+    for (; next != projections.end() && next->module == module && next->rows.first == rows.end();
+         ++next) {
+      rows.size += next->rows.size;
+    }
+    stack.push_back(
+        StoredLinear::Find(checkpoint_, module, rows.whole, cols.whole).Part(rows, cols));
+  }
   return stack;
+}
+
+void WeightLoader::NoteUse(const StoredLinear& part) {
+  used_.insert({part.elements, part.block_scales, part.row_scales, part.bias});
+}
+
+void WeightLoader::Skip(const StoredExpert& expert) {
+  for (const StoredLinear& part : expert.gate_up) NoteUse(part);
+  NoteUse(expert.down.front());
 }
 
 WeightFormat WeightLoader::CommonFormat(const std::vector<const Stack*>& stacks) const {
@@ -84,7 +102,7 @@ void WeightLoader::PlaceMatrix(const Stack& stack, const Weight& weight, std::by
                                std::vector<Transfer>& transfers) {
   std::byte* next = record;
   for (const StoredLinear& part : stack) {
-    used_.insert({part.elements, part.block_scales, part.row_scales, part.bias});
+    NoteUse(part);
     PlaceElements(part, weight, next, transfers);
     const size_t bytes = part.shape.rows * RowBytes(weight);
     if (IsQuantised(part.shape.format) && !IsQuantised(weight.format)) unpacked_bytes_ += bytes;
@@ -117,7 +135,7 @@ Weight WeightLoader::Matrix(const Stack& stack, WeightFormat format) {
   return weight;
 }
 
-Weight WeightLoader::Matrix(const std::vector<Projection>& projections, int cols) {
+Weight WeightLoader::Matrix(const std::vector<Projection>& projections, Cut cols) {
   const Stack stack = Find(projections, cols);
   return Matrix(stack, CommonFormat({&stack}));
 }
@@ -163,37 +181,52 @@ const std::byte* WeightLoader::Expert(const StoredExpert& expert, const ExpertsO
   return record;
 }
 
-void WeightLoader::PlaceFloats(const std::string& name, const Shape& shape, float offset,
-                               float* place) {
+float* WeightLoader::PlaceFloats(const std::string& name, Cut rows, const Shape& other_axes,
+                                 float* place) {
   const StoredTensor& tensor = checkpoint_.Get(name);
+  Shape shape = other_axes;
+  shape.insert(shape.begin(), rows.whole);
   tensor.ExpectShape(shape);
+  FloatTypeOf(tensor);
   used_.insert(&tensor);
-  const auto fill = [&tensor, offset](std::byte* out) {
-    std::ranges::transform(ReadFloats(tensor), reinterpret_cast<float*>(out),
-                           [&](float value) { return value + offset; });
+  const size_t first = rows.first * CountOf(other_axes);
+  const size_t count = rows.size * CountOf(other_axes);
+  const auto fill = [&tensor, first, count](std::byte* out) {
+    std::copy_n(&ReadFloats(tensor)[first], count, reinterpret_cast<float*>(out));
   };
-  transfers_.push_back({reinterpret_cast<std::byte*>(place),
-                        tensor.bytes / SizeOf(FloatTypeOf(tensor)) * sizeof(float), fill});
+  transfers_.push_back({reinterpret_cast<std::byte*>(place), count * sizeof(float), fill});
+  return place + count;
 }
 
 const float* WeightLoader::Biases(const std::vector<Projection>& projections) {
   size_t total = 0;
-  for (const Projection& projection : projections) total += projection.rows;
+  for (const Projection& projection : projections) total += projection.rows.size;
   auto* const biases = arena_.Take<float>(total);
   float* next = biases;
-  for (const auto& [module, rows] : projections) {
-    PlaceFloats(module + ".bias", {rows}, 0, next);
-    next += rows;
-  }
+  for (const auto& [module, rows] : projections)
+    next = PlaceFloats(module + ".bias", rows, {}, next);
   return biases;
 }
 
-const float* WeightLoader::Floats(const std::string& tensor, const Shape& shape, float offset) {
-  size_t size = 1;
-  for (const int64_t extent : shape) size *= extent;
-  auto* const floats = arena_.Take<float>(size);
-  PlaceFloats(tensor, shape, offset, floats);
+const float* WeightLoader::Floats(const std::string& tensor, const std::vector<Cut>& parts,
+                                  const Shape& other_axes) {
+  size_t total = 0;
+  for (const Cut& part : parts) total += part.size;
+  auto* const floats = arena_.Take<float>(total * CountOf(other_axes));
+  float* next = floats;
+  for (const Cut& part : parts) next = PlaceFloats(tensor, part, other_axes, next);
   return floats;
+}
+
+const float* WeightLoader::Scales(const std::string& tensor, int size, float factor, float offset) {
+  const float* scales = Floats(tensor, {size});
+  auto& fill = transfers_.back().fill;
+  fill = [read = fill, size, factor, offset](std::byte* out) {
+    read(out);
+    for (float& value : std::span(reinterpret_cast<float*>(out), size))
+      value = value * factor + offset;
+  };
+  return scales;
 }
 
 const std::byte* WeightLoader::Constant(std::span<const std::byte> bytes) {

@@ -12,10 +12,10 @@
 
 namespace sluice {
 
-// A linear layer in the checkpoint, such as "model.layers.0.mlp.up_proj", and its outputs.
+// A linear layer in the checkpoint, such as "model.layers.0.mlp.up_proj", and the wanted outputs.
 struct Projection {
   std::string module;
-  int rows = 0;
+  Cut rows;
 };
 
 // Layers ask it for their weights. It checks each against the headers and gives it its place at
@@ -28,7 +28,7 @@ class WeightLoader {
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
 
-  Weight Matrix(const std::vector<Projection>& projections, int cols);
+  Weight Matrix(const std::vector<Projection>& projections, Cut cols);
   // A matrix that is not quantised, whatever the checkpoint has.
   // One of which a step reads only a few rows is `sparse`, and goes to the host arena if there is
   // one.
@@ -43,10 +43,16 @@ class WeightLoader {
   std::vector<Transfer> ExpertTransfers(const StoredExpert& expert, const ExpertsOp& layout,
                                         std::byte* record);
 
+  // For another rank's, whose tensors then do not count as unused.
+  void Skip(const StoredExpert& expert);
+
   // The projections' biases, one after the other.
   const float* Biases(const std::vector<Projection>& projections);
-  // With `offset` added to each element.
-  const float* Floats(const std::string& tensor, const Shape& shape, float offset = 0);
+  // The `parts` of its first axis, one after the other.
+  const float* Floats(const std::string& tensor, const std::vector<Cut>& parts,
+                      const Shape& other_axes = {});
+  // With each element multiplied by `factor`, and `offset` added.
+  const float* Scales(const std::string& tensor, int size, float factor, float offset);
   template <class T>
   const T* Constant(const std::vector<T>& values) {
     return reinterpret_cast<const T*>(Constant(std::as_bytes(std::span(values))));
@@ -63,14 +69,16 @@ class WeightLoader {
 
  private:
   const std::byte* Constant(std::span<const std::byte> bytes);
-  Stack Find(const std::vector<Projection>& projections, int cols) const;
+  Stack Find(const std::vector<Projection>& projections, Cut cols) const;
   // The format that all of the stacks can have: their own, if they agree and the kernels take their
   // sizes, and otherwise a plain one.
   WeightFormat CommonFormat(const std::vector<const Stack*>& stacks) const;
   Weight Matrix(const Stack& stack, WeightFormat format);
   void PlaceMatrix(const Stack& stack, const Weight& weight, std::byte* record,
                    std::vector<Transfer>& transfers);
-  void PlaceFloats(const std::string& name, const Shape& shape, float offset, float* place);
+  // Returns the end of what it has placed.
+  float* PlaceFloats(const std::string& name, Cut rows, const Shape& other_axes, float* place);
+  void NoteUse(const StoredLinear& part);
 
   const Checkpoint& checkpoint_;
   const Backend& backend_;

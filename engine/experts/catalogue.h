@@ -45,6 +45,8 @@ struct ExpertCatalogue {
 
   // Of the routed experts alone, with the norm and without the other pointers.
   std::vector<ExpertsOp> layers;
+  // This rank's experts of each layer, in the router's numbers.
+  int first_expert = 0;
   int per_layer = 0;
   // Numbered through all layers. Empty if the experts are among the weights.
   std::vector<RecordSource> records;

@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "engine/arena.h"
-#include "kernels/host.h"
 
 namespace sluice {
 namespace {
@@ -27,13 +26,13 @@ ExpertsOp ForTokens(ExpertsOp op, int tokens) {
 }  // namespace
 
 CpuService::CpuService(const ExpertCatalogue& catalogue, const ExpertPlan& plan,
-                       const HostExperts& host, Backend& device, int max_tokens, int threads,
-                       ExpertCache& cache)
+                       const HostExperts& host, Backend& device, int max_tokens,
+                       std::unique_ptr<Backend> cpu, ExpertCache& cache)
     : catalogue_(catalogue),
       host_(host),
       files_(catalogue, plan),
-      cpu_(OpenHelpingCpu(threads)),
-      records_(catalogue.per_layer) {
+      cpu_(std::move(cpu)),
+      records_(catalogue.layers.front().num_experts) {
   const size_t hidden = catalogue.layers.front().gate_up.cols;
   size_t scratch_bytes = 0;
   for (const ExpertsOp& layer : catalogue.layers) {
@@ -101,18 +100,19 @@ void CpuService::RunJob() {
   std::memset(cache_.job_outputs, 0, sizeof(float) * job.num_tokens * norms_[job.layer].size());
 
   const std::span experts(job.experts, job.num_experts);
+  const std::span own = std::span(records_).subspan(catalogue_.first_expert);
   std::vector<int> in_file;
   for (auto next = experts.begin(); next != experts.end();) {
     std::ranges::fill(records_, nullptr);
     in_file.clear();
     for (; next != experts.end(); ++next) {
-      records_[*next] = host_.record(first + *next);
-      if (records_[*next] != nullptr) continue;
+      own[*next] = host_.record(first + *next);
+      if (own[*next] != nullptr) continue;
       if (std::ssize(in_file) == std::min(files_.capacity(), kMaxReadsAtOnce)) break;
       in_file.push_back(first + *next);
     }
     if (!in_file.empty()) files_.Load(in_file);
-    for (const int expert : in_file) records_[expert - first] = files_.record(expert);
+    for (const int expert : in_file) own[expert - first] = files_.record(expert);
     Compute(job.layer, job.num_tokens);
   }
 }

@@ -14,9 +14,9 @@ namespace sluice {
 // flight, and sleep otherwise.
 class CpuService {
  public:
-  // Gives `cache` its mailbox. `threads` may be 0, for all cores but those of the other processes.
+  // Gives `cache` its mailbox.
   CpuService(const ExpertCatalogue& catalogue, const ExpertPlan& plan, const HostExperts& host,
-             Backend& device, int max_tokens, int threads, ExpertCache& cache);
+             Backend& device, int max_tokens, std::unique_ptr<Backend> cpu, ExpertCache& cache);
   CpuService(const CpuService&) = delete;
   CpuService& operator=(const CpuService&) = delete;
   ~CpuService();

@@ -32,7 +32,9 @@ void PlanHostExperts(ExpertPlan& plan, const proto::EngineOptions& options, size
   plan.on_host = room - plan.file_buffers;
   plan.pinned = plan.on_host;
   if (options.has_pinned_memory())
-    plan.pinned = std::min(plan.pinned, experts_in(options.pinned_memory()));
+    plan.pinned = std::min(
+        plan.pinned,
+        experts_in(options.pinned_memory() / std::max(options.parallel().ranks_on_host(), 1U)));
 }
 
 std::string ExpertPlan::Describe() const {

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "engine/arena.h"
+#include "kernels/host.h"
 
 namespace sluice {
 namespace {
@@ -66,6 +67,8 @@ ExpertPool::ExpertPool(ExpertCatalogue catalogue, const ExpertPlan& plan, Backen
       slots_(device.Reserve(plan.max_slots * plan.slot_bytes, ChunkBytes(plan.slot_bytes, device))),
       cache_{.num_layers = static_cast<int>(catalogue_.layers.size()),
              .num_experts = catalogue_.per_layer,
+             .first_expert = catalogue_.first_expert,
+             .num_foreign = catalogue_.layers.front().num_experts - catalogue_.per_layer,
              .policy = PolicyOf(plan.strategy),
              .slots = slots_->data(),
              .slot_bytes = plan.slot_bytes} {
@@ -89,7 +92,9 @@ ExpertPool::ExpertPool(ExpertCatalogue catalogue, const ExpertPlan& plan, Backen
   if (cache_.policy == MissPolicy::kFetch && homeless_.empty()) return;
   cpu_.emplace(catalogue_, plan_, host_, device,
                homeless_.empty() ? ExpertCache::kMaxSplitTokens : max_step_tokens,
-               static_cast<int>(options.moe_cpu_threads()), cache_);
+               OpenHelpingCpu(static_cast<int>(options.moe_cpu_threads()),
+                              static_cast<int>(std::max(options.parallel().ranks_on_host(), 1U))),
+               cache_);
 }
 
 ExpertPool::Tables ExpertPool::Download() {

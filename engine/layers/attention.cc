@@ -35,13 +35,13 @@ int ReadSlidingWindow(const Config& config) {
 Attention::Attention(ModelSource& source, const std::string& module, RmsNorm norm,
                      const AttentionOptions& options) {
   WeightLoader& weights = source.weights;
-  const int query_size = options.num_heads * options.head_dim;
-  const int kv_size = options.num_kv_heads * options.head_dim;
-  const std::vector<Projection> qkv = {
-      {module + ".q_proj", options.gated ? 2 * query_size : query_size},
-      {module + ".k_proj", kv_size},
-      {module + ".v_proj", kv_size}};
-  const std::vector<Projection> output = {{module + ".o_proj", source.hidden_size}};
+  const Cut heads = source.shard.Equal(options.num_heads, "attention heads");
+  const Cut kv_heads = source.shard.EqualOrShared(options.num_kv_heads, "KV heads");
+  const Cut queries = heads * options.head_dim;
+  const Cut keys = kv_heads * options.head_dim;
+  const std::vector<Projection> qkv = {{module + ".q_proj", options.gated ? queries * 2 : queries},
+                                       {module + ".k_proj", keys},
+                                       {module + ".v_proj", keys}};
   const auto head_norm = [&](const char* name) {
     return options.qk_norm ? source.Norm(module + name, options.head_dim) : RmsNorm{};
   };
@@ -49,26 +49,23 @@ Attention::Attention(ModelSource& source, const std::string& module, RmsNorm nor
   qkv_ = {.norm = norm,
           .weight = weights.Matrix(qkv, source.hidden_size),
           .bias = options.qkv_bias ? weights.Biases(qkv) : nullptr};
-  attention_ = {
-      .num_heads = options.num_heads,
-      .num_kv_heads = options.num_kv_heads,
-      .head_dim = options.head_dim,
-      .query_norm = head_norm(".q_norm"),
-      .key_norm = head_norm(".k_norm"),
-      .rope = options.rope,
-      .scale = 1 / std::sqrt(static_cast<float>(options.head_dim)),
-      .window = options.window,
-      .sinks = options.sinks ? weights.Floats(module + ".sinks", {options.num_heads}) : nullptr,
-      .gated = options.gated,
-      .cache_type = source.kv_type};
-  output_ = {.weight = weights.Matrix(output, query_size),
-             .bias = options.output_bias ? weights.Biases(output) : nullptr,
-             .result = LinearOp::Result::kAdd};
+  attention_ = {.num_heads = heads.size,
+                .num_kv_heads = kv_heads.size,
+                .head_dim = options.head_dim,
+                .query_norm = head_norm(".q_norm"),
+                .key_norm = head_norm(".k_norm"),
+                .rope = options.rope,
+                .scale = 1 / std::sqrt(static_cast<float>(options.head_dim)),
+                .window = options.window,
+                .sinks = options.sinks ? weights.Floats(module + ".sinks", {heads}) : nullptr,
+                .gated = options.gated,
+                .cache_type = source.kv_type};
+  output_ = source.Output(module + ".o_proj", queries, options.output_bias);
   cache_ = options.window > 0 && options.window == source.window ? kWindowCache : kKvCache;
-  cache_part_ = source.caches[cache_].Claim(2 * kPageTokens * kv_size * SizeOf(source.kv_type));
+  cache_part_ = source.caches[cache_].Claim(2 * kPageTokens * keys.size * SizeOf(source.kv_type));
 }
 
-void Attention::Forward(const Pass& pass, Activations residual) const {
+void Attention::Forward(const Pass& pass, Activations residual, Activations sum) const {
   AttentionOp attention = attention_;
   attention.batch = pass.batch;
   attention.qkv = pass.Temporary(qkv_.weight.rows);
@@ -78,7 +75,7 @@ void Attention::Forward(const Pass& pass, Activations residual) const {
 
   pass.Linear(qkv_, residual, attention.qkv);
   pass.Run(attention);
-  pass.Linear(output_, attention.output, residual);
+  pass.Linear(output_, attention.output, sum);
 }
 
 }  // namespace sluice

@@ -36,7 +36,7 @@ class Attention : public Layer {
   Attention(ModelSource& source, const std::string& module, RmsNorm norm,
             const AttentionOptions& options);
 
-  void Forward(const Pass& pass, Activations residual) const override;
+  void Forward(const Pass& pass, Activations residual, Activations sum) const override;
 
  private:
   LinearOp qkv_;

@@ -26,28 +26,36 @@ DeltaNet::DeltaNet(ModelSource& source, const std::string& module, RmsNorm norm)
     : delta_(ReadHeads(source.config)) {
   WeightLoader& weights = source.weights;
   const int hidden = source.hidden_size;
-  const int heads = delta_.num_value_heads;
-  const int value_size = heads * delta_.value_dim;
+  const int channels = delta_.channels();
+  const Cut key_heads = source.shard.EqualOrShared(delta_.num_key_heads, "delta-net key heads");
+  const Cut heads = source.shard.Equal(delta_.num_value_heads, "delta-net value heads");
+  delta_.num_key_heads = key_heads.size;
+  delta_.num_value_heads = heads.size;
+  const Cut keys = key_heads * delta_.key_dim;
+  const Cut values = heads * delta_.value_dim;
+  const std::vector qkv = {keys.In(channels, 0), keys.In(channels, keys.whole),
+                           values.In(channels, 2 * keys.whole)};
+  const std::string qkv_module = module + ".in_proj_qkv";
   qkvz_ = {.norm = norm,
-           .weight = weights.Matrix(
-               {{module + ".in_proj_qkv", delta_.channels()}, {module + ".in_proj_z", value_size}},
-               hidden)};
+           .weight = weights.Matrix({{qkv_module, qkv[0]},
+                                     {qkv_module, qkv[1]},
+                                     {qkv_module, qkv[2]},
+                                     {module + ".in_proj_z", values}},
+                                    hidden)};
   ba_ = {.norm = norm,
          .weight = weights.Matrix({{module + ".in_proj_b", heads}, {module + ".in_proj_a", heads}},
                                   hidden)};
-  delta_.taps =
-      weights.Floats(module + ".conv1d.weight", {delta_.channels(), 1, DeltaNetOp::kConvTaps});
+  delta_.taps = weights.Floats(module + ".conv1d.weight", qkv, {1, DeltaNetOp::kConvTaps});
   delta_.log_rates = weights.Floats(module + ".A_log", {heads});
   delta_.rate_biases = weights.Floats(module + ".dt_bias", {heads});
   // Unlike the model's other norms, this one has no offset.
   delta_.norm = {weights.Floats(module + ".norm.weight", {delta_.value_dim}), norm.epsilon};
-  output_ = {.weight = weights.Matrix({{module + ".out_proj", hidden}}, value_size),
-             .result = LinearOp::Result::kAdd};
+  output_ = source.Output(module + ".out_proj", values);
   state_part_ =
-      source.caches[kStateCache].Claim(sizeof(float) * heads * delta_.head_state_floats());
+      source.caches[kStateCache].Claim(sizeof(float) * heads.size * delta_.head_state_floats());
 }
 
-void DeltaNet::Forward(const Pass& pass, Activations residual) const {
+void DeltaNet::Forward(const Pass& pass, Activations residual, Activations sum) const {
   DeltaNetOp delta = delta_;
   delta.batch = pass.batch;
   delta.qkvz = pass.Temporary(qkvz_.weight.rows);
@@ -61,7 +69,7 @@ void DeltaNet::Forward(const Pass& pass, Activations residual) const {
   projections.small.output = delta.ba;
   pass.Run(projections);
   pass.Run(delta);
-  pass.Linear(output_, delta.output, residual);
+  pass.Linear(output_, delta.output, sum);
 }
 
 }  // namespace sluice

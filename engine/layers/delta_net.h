@@ -11,7 +11,7 @@ class DeltaNet : public Layer {
  public:
   DeltaNet(ModelSource& source, const std::string& module, RmsNorm norm);
 
-  void Forward(const Pass& pass, Activations residual) const override;
+  void Forward(const Pass& pass, Activations residual, Activations sum) const override;
 
  private:
   LinearOp qkvz_;

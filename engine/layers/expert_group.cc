@@ -17,17 +17,21 @@ ExpertsOp WithLayout(ExpertsOp op, const ExpertsOp& layout) {
 }  // namespace
 
 ExpertGroup::ExpertGroup(ModelSource& source, const ExpertsOp& op,
-                         std::span<const StoredExpert> routed, std::span<const StoredExpert> shared)
+                         std::span<const StoredExpert> routed, Cut numbers,
+                         std::span<const StoredExpert> shared)
     : op_(WithLayout(op, source.weights.ExpertLayout(routed))) {
   WeightLoader& weights = source.weights;
   ExpertCatalogue& catalogue = source.experts;
-  op_.num_experts = catalogue.per_layer = static_cast<int>(routed.size());
+  op_.num_experts = numbers.whole;
+  catalogue.first_expert = numbers.first;
+  catalogue.per_layer = numbers.size;
   catalogue.layers.push_back(op_);
 
   const std::byte* shared_record = shared.empty() ? nullptr : weights.Expert(shared.front(), op_);
   if (source.offload == Offload::kNothing) {
-    std::vector<const std::byte*> records;
+    std::vector<const std::byte*> records(numbers.first);
     for (const StoredExpert& expert : routed) records.push_back(weights.Expert(expert, op_));
+    records.resize(numbers.whole);
     if (!shared.empty()) records.push_back(shared_record);
     op_.records = weights.Constant(records);
   } else {
@@ -71,7 +75,7 @@ void ExpertGroup::Forward(const Pass& pass, Activations input, const ExpertChoic
   experts.records = place.records = pass.workspace.Take<const std::byte*>(op_.num_experts);
   const bool has_prompt = pass.batch.num_decodes < pass.batch.num_spans;
   if (has_prompt && input.rows > ExpertCache::kMaxSplitTokens &&
-      input.rows * place.top_k >= kChoicesToPrefetch * cache.num_experts) {
+      input.rows * place.top_k >= kChoicesToPrefetch * (cache.num_experts + cache.num_foreign)) {
     place.was_prefetched = place.layer > 0;
     place.prefetches_next = place.layer + 1 < cache.num_layers;
   }

@@ -15,7 +15,7 @@ class GatedMlp : public Layer {
  public:
   GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm, bool bias = false);
 
-  void Forward(const Pass& pass, Activations residual) const override;
+  void Forward(const Pass& pass, Activations residual, Activations sum) const override;
 
  private:
   LinearOp gate_up_;

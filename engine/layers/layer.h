@@ -49,13 +49,14 @@ struct Pass {
   Batch batch;
   // The batch's spans, with the pages of the window cache.
   const SequenceSpan* window_spans = nullptr;
+  Collectives* ranks = nullptr;  // Null for a lone rank, and in a pass that only measures.
 };
 
-// A block of the residual stream: residual += f(norm(residual)).
+// A block of the residual stream: sum += this rank's part of f(norm(residual)). The two may be one.
 class Layer {
  public:
   virtual ~Layer() = default;
-  virtual void Forward(const Pass& pass, Activations residual) const = 0;
+  virtual void Forward(const Pass& pass, Activations residual, Activations sum) const = 0;
 };
 
 }  // namespace sluice

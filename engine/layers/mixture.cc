@@ -21,6 +21,29 @@ RouteOp ReadRouting(const Config& config, const MixtureOptions& options) {
   return op;
 }
 
+// Leaves this rank's experts, or its parts of all, and returns their numbers.
+Cut Divide(const ModelSource& source, std::vector<StoredExpert>& routed,
+           std::vector<StoredExpert>& shared) {
+  const Shard& shard = source.shard;
+  const auto count = static_cast<int>(routed.size());
+  if (!shard.whole_experts) {
+    for (std::vector<StoredExpert>* experts : {&routed, &shared}) {
+      if (experts->empty()) continue;
+      const Cut inner = source.InnerCut(experts->front().down.front());
+      for (StoredExpert& expert : *experts) expert = expert.Part(inner);
+    }
+    return count;
+  }
+  for (const std::vector<StoredExpert>* experts : {&routed, &shared}) {
+    for (const StoredExpert& expert : *experts) source.weights.Skip(expert);
+  }
+  const Cut own = shard.Equal(count, "experts");
+  routed = {routed.begin() + own.first, routed.begin() + own.end()};
+  // The ranks take turns with the shared ones.
+  if (std::ssize(source.experts.layers) % shard.size != shard.rank) shared.clear();
+  return own;
+}
+
 }  // namespace
 
 Mixture::Mixture(ModelSource& source, const std::string& module, RmsNorm norm,
@@ -44,18 +67,19 @@ Mixture::Mixture(ModelSource& source, const std::string& module, RmsNorm norm,
              .weight = weights.Matrix(router, hidden),
              .bias = options.router_bias ? weights.Biases(router) : nullptr};
 
+  const Cut own = Divide(source, routed, shared);
   const auto alike = [](const Weight& a, const Weight& b) {
     return a.cols == b.cols && a.format == b.format;
   };
   const bool together = !shared.empty() &&
                         alike(weights.ExpertLayout(shared).down, weights.ExpertLayout(routed).down);
   const ExpertsOp op{.norm = norm, .num_choices = route_.top_k, .limit = options.limit};
-  groups_.emplace_back(source, op, routed, std::span(shared).first(together ? 1 : 0));
+  groups_.emplace_back(source, op, routed, own, std::span(shared).first(together ? 1 : 0));
   if (!shared.empty() && !together)
     groups_.emplace_back(source, op, shared.front(), route_.num_experts);
 }
 
-void Mixture::Forward(const Pass& pass, Activations residual) const {
+void Mixture::Forward(const Pass& pass, Activations residual, Activations sum) const {
   const int stride = route_.top_k + router_.weight.rows - route_.num_experts;
   RouteOp route = route_;
   route.logits = pass.Temporary(residual.rows, router_.weight.rows, FloatType::kF32);
@@ -65,13 +89,13 @@ void Mixture::Forward(const Pass& pass, Activations residual) const {
 
   // Every group must read the residual as it is now.
   Activations input = residual;
-  if (groups_.size() > 1) {
+  if (groups_.size() > 1 && sum.data == residual.data) {
     input = pass.Temporary(residual.rows, residual.cols, FloatType::kF32);
     pass.Run(GatherOp{.input = residual, .output = input});
   }
   const ExpertChoice* choices = route.choices;
   for (const ExpertGroup& group : groups_) {
-    group.Forward(pass, input, choices, stride, residual);
+    group.Forward(pass, input, choices, stride, sum);
     choices += group.num_choices();
   }
 }

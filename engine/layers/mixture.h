@@ -24,7 +24,7 @@ class Mixture : public Layer {
   Mixture(ModelSource& source, const std::string& module, RmsNorm norm,
           const MixtureOptions& options);
 
-  void Forward(const Pass& pass, Activations residual) const override;
+  void Forward(const Pass& pass, Activations residual, Activations sum) const override;
 
  private:
   LinearOp router_;

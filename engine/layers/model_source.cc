@@ -15,7 +15,7 @@ std::string FindRoot(const Checkpoint& checkpoint) {
 }  // namespace
 
 ModelSource::ModelSource(const Config& whole_config, WeightLoader& weights, KvType kv_type,
-                         Offload offload)
+                         Offload offload, Shard shard)
     : config(whole_config.Has("text_config") ? whole_config.Section("text_config") : whole_config),
       weights(weights),
       root(FindRoot(weights.checkpoint())),
@@ -23,15 +23,30 @@ ModelSource::ModelSource(const Config& whole_config, WeightLoader& weights, KvTy
       tied_embeddings(config.Flag("tie_word_embeddings", false) ||
                       whole_config.Flag("tie_word_embeddings", false)),
       kv_type(kv_type),
-      offload(offload) {}
+      offload(offload),
+      shard(shard) {}
 
 std::string ModelSource::LayerPrefix(int index) const {
   return fmt::format("{}.layers.{}.", root, index);
 }
 
 RmsNorm ModelSource::Norm(const std::string& module, int size) const {
-  return {.scale = weights.Floats(module + ".weight", {size > 0 ? size : hidden_size}, norm_offset),
-          .epsilon = static_cast<float>(config.Number("rms_norm_eps", default_epsilon))};
+  return {
+      .scale = weights.Scales(module + ".weight", size > 0 ? size : hidden_size, 1, norm_offset),
+      .epsilon = static_cast<float>(config.Number("rms_norm_eps", default_epsilon))};
+}
+
+LinearOp ModelSource::Output(const std::string& module, Cut cols, bool bias) const {
+  const std::vector<Projection> output = {{module, hidden_size}};
+  return {.weight = weights.Matrix(output, cols),
+          .bias = bias && shard.rank == 0 ? weights.Biases(output) : nullptr,
+          .result = LinearOp::Result::kAdd};
+}
+
+Cut ModelSource::InnerCut(const StoredLinear& down) const {
+  const int inner = down.shape.cols;
+  return shard.Blocks(inner, inner % down.col_block() == 0 ? down.col_block() : 8,
+                      "its MLPs or experts have an inner size of");
 }
 
 }  // namespace sluice

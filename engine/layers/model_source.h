@@ -9,6 +9,7 @@
 #include "engine/checkpoint/config.h"
 #include "engine/checkpoint/weight_loader.h"
 #include "engine/experts/catalogue.h"
+#include "engine/layers/shard.h"
 
 namespace sluice {
 
@@ -35,12 +36,17 @@ class CacheLayout {
 
 struct ModelSource {
   // Finds the language model, which a multimodal checkpoint keeps in a section and under a prefix.
-  ModelSource(const Config& whole_config, WeightLoader& weights, KvType kv_type, Offload offload);
+  ModelSource(const Config& whole_config, WeightLoader& weights, KvType kv_type, Offload offload,
+              Shard shard);
 
   // Such as "model.layers.3.".
   std::string LayerPrefix(int index) const;
   // The RMS norm `module`, over `size` elements, or if that is 0 over the hidden size.
   RmsNorm Norm(const std::string& module, int size = 0) const;
+  // A projection of this rank's columns that adds to the residual stream. One rank has the bias.
+  LinearOp Output(const std::string& module, Cut cols, bool bias = false) const;
+  // This rank's part of an MLP's inner units, cut so that `down` stays packed if it can.
+  Cut InnerCut(const StoredLinear& down) const;
 
   Config config;
   WeightLoader& weights;
@@ -55,6 +61,7 @@ struct ModelSource {
   // Layers with this window keep only the pages inside it. 0 if none does.
   int window = 0;
   Offload offload;
+  Shard shard;
   ExpertCatalogue experts;
 };
 

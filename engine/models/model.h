@@ -26,13 +26,20 @@ class Model {
     layers_.push_back(std::make_unique<Kind>(std::forward<Args>(args)...));
   }
 
-  int vocab_size() const { return head_.weight.rows; }
+  int vocab_size() const { return vocab_size_; }
+  // Whether this rank gets the logits.
+  bool leads() const { return leads_; }
   int context_length() const { return context_length_; }
 
   void Forward(const Pass& pass, const ModelInput& input) const;
 
  private:
-  Weight embedding_;
+  void ComputeLogits(const Pass& pass, Activations rows, Activations logits) const;
+
+  int vocab_size_;
+  bool leads_;
+  std::vector<int> vocab_parts_;  // The size of each rank's.
+  EmbedOp embedding_;
   std::vector<std::unique_ptr<Layer>> layers_;
   LinearOp head_;
   int context_length_;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr FloatType kF32 = FloatType::kF32;
 
-void CheckEmbed(Trial& trial, int rows, int cols, FloatType stored) {
+void CheckEmbed(Trial& trial, int rows, int cols, FloatType stored, bool is_part = false) {
   constexpr int kVocabulary = 101;
   constexpr int kSlots = 7;
   Random& random = trial.random();
@@ -25,10 +25,12 @@ void CheckEmbed(Trial& trial, int rows, int cols, FloatType stored) {
   Twin& latest = trial.Add("latest_tokens", latest_tokens);
   Twin& output = trial.AddPoison("output", sizeof(float) * rows * cols);
   const auto op = [&](Side side) {
-    return EmbedOp{.table = {table.On(side), FormatOf(type), kVocabulary, cols},
+    return EmbedOp{.table = {table.On(side), FormatOf(type), is_part ? 40 : kVocabulary, cols},
                    .tokens = tokens.On<int32_t>(side),
                    .latest_tokens = latest.On<int32_t>(side),
-                   .output = {output.On(side), kF32, rows, cols}};
+                   .output = {output.On(side), kF32, rows, cols},
+                   .first_token = is_part ? 30 : 0,
+                   .scale = is_part ? 12.0F : 1};
   };
   trial.RunOnDevice(op(Side::kDevice));
   reference::Run(op(Side::kReference));
@@ -68,6 +70,8 @@ void AddRowChecks(std::vector<KernelCheck>& checks) {
     checks.push_back({fmt::format("Gather_WithoutRows_{}x2056", rows),
                       [=](Trial& trial) { CheckGather(trial, rows, 2056, false); }});
   }
+  checks.push_back({"Embed_PartScaled",
+                    [](Trial& trial) { CheckEmbed(trial, 130, 72, FloatType::kBF16, true); }});
   checks.push_back({"Embed_F16", [](Trial& trial) { CheckEmbed(trial, 9, 72, FloatType::kF16); }});
   checks.push_back({"Embed_F32", [](Trial& trial) { CheckEmbed(trial, 9, 72, kF32); }});
 }

@@ -1,8 +1,8 @@
 sluice_library(sluice_cpu
   SOURCES attention.cc bandwidth.cc cpu_backend.cc delta_net.cc expert.cc experts.cc
-          instruction_set.cc linear.cc lone_token.cc machine.cc placement.cc route.cc rows.cc
-          sample.cc thread_pool.cc
-  PUBLIC sluice_ops)
+          gloo_collectives.cc instruction_set.cc linear.cc lone_token.cc machine.cc placement.cc
+          route.cc rows.cc sample.cc thread_pool.cc
+  PUBLIC sluice_ops PRIVATE ${GLOO_LIBRARY})
 
 # Compiles the inner loops for one instruction set. They are optimised in every kind of build:
 # simd/vector.h says why they depend on inlining.

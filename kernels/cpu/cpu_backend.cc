@@ -8,6 +8,7 @@
 #include "common/error.h"
 #include "kernels/cpu/bandwidth.h"
 #include "kernels/cpu/cpu_ops.h"
+#include "kernels/cpu/gloo_collectives.h"
 #include "kernels/cpu/machine.h"
 
 namespace sluice {
@@ -78,6 +79,9 @@ class CpuBackend final : public Backend {
     std::visit([&](const auto& one) { cpu::Run(cores_, one, scratch); }, op);
   }
   void Replay(uint64_t /*key*/, const std::function<void()>& ops) override { ops(); }
+  std::unique_ptr<Collectives> Connect(Peers& peers) override {
+    return cpu::ConnectWithGloo(peers);
+  }
 
  private:
   ThreadPool pool_;

@@ -1,5 +1,6 @@
 // The ops that only move rows.
 #include <algorithm>
+#include <span>
 
 #include "kernels/cpu/cpu_ops.h"
 #include "kernels/floats.h"
@@ -11,10 +12,13 @@ void Run(const Cores& cores, const EmbedOp& op, std::byte* /*scratch*/) {
   const auto type = static_cast<FloatType>(op.table.format);
   cores.pool.For(op.output.rows, [&](int row, int /*thread*/) {
     const int32_t entry = op.tokens[row];
-    const int32_t token = entry < 0 ? op.latest_tokens[~entry] : entry;
-    ConvertFloats(RowOf(op.output, row), FloatType::kF32,
+    const int32_t token = (entry < 0 ? op.latest_tokens[~entry] : entry) - op.first_token;
+    const std::span<float> output(RowOf(op.output, row), op.table.cols);
+    if (token < 0 || token >= op.table.rows) return void(std::ranges::fill(output, 0));
+    ConvertFloats(output.data(), FloatType::kF32,
                   static_cast<const std::byte*>(op.table.data) + token * row_bytes, type,
                   op.table.cols);
+    for (float& value : output) value *= op.scale;
   });
 }
 

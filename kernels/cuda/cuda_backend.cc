@@ -10,6 +10,7 @@
 
 #include "common/error.h"
 #include "kernels/cuda/elastic_buffer.h"
+#include "kernels/cuda/nccl_collectives.h"
 #include "kernels/cuda/ops.h"
 
 namespace sluice::cuda {
@@ -166,6 +167,10 @@ class CudaBackend final : public Backend {
     Graph& graph = graphs_[key];
     if (!graph) graph = Record(ops);
     Check(cudaGraphLaunch(graph.get(), queue_.stream), "launching a graph");
+  }
+
+  std::unique_ptr<Collectives> Connect(Peers& peers) override {
+    return ConnectWithNccl(queue_, peers);
   }
 
  private:

@@ -32,6 +32,9 @@ inline size_t ScratchBytes(const Queue&, const JoinOp&) { return 0; }
 
 bool QuantisesInput(const Queue& queue, const LinearOp& op);
 
+// Zeroes FP32 rows.
+void RunClear(const Queue& queue, Activations rows);
+
 // For measuring the bandwidth.
 void RunScramble(const Queue& queue, void* data, size_t bytes);
 void RunRead(const Queue& queue, void* data, size_t bytes);

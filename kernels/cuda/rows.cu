@@ -13,10 +13,20 @@ __global__ void Embed(EmbedOp op) {
   BeginKernel();
   int32_t token = op.tokens[blockIdx.x];
   if (token < 0) token = op.latest_tokens[~token];
+  token -= op.first_token;
+  const bool own = token >= 0 && token < op.table.rows;
   const size_t width = op.table.cols / 4;
-  const uint2* from = static_cast<const uint2*>(op.table.data) + token * width;
+  const uint2* from = static_cast<const uint2*>(op.table.data) + (own ? token : 0) * width;
   float4* to = static_cast<float4*>(op.output.data) + blockIdx.x * width;
-  for (size_t i = threadIdx.x; i < width; i += kThreads) to[i] = Unpack(from[i]);
+  for (size_t i = threadIdx.x; i < width; i += kThreads)
+    to[i] = own ? Unpack(from[i]) * op.scale : float4{};
+}
+
+__global__ void Clear(Activations rows) {
+  BeginKernel();
+  const size_t width = rows.cols / 4;
+  float4* to = static_cast<float4*>(rows.data) + blockIdx.x * width;
+  for (size_t i = threadIdx.x; i < width; i += kThreads) to[i] = {};
 }
 
 __global__ void Gather(GatherOp op) {
@@ -36,6 +46,10 @@ void Run(const Queue& queue, const EmbedOp& op, Scratch) {
 
 void Run(const Queue& queue, const GatherOp& op, Scratch) {
   Launch(queue, Gather, {op.output.rows, kThreads}, op);
+}
+
+void RunClear(const Queue& queue, Activations rows) {
+  Launch(queue, Clear, {rows.rows, kThreads}, rows);
 }
 
 bool HasCodeForDevice() {

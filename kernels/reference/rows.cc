@@ -15,8 +15,11 @@ std::vector<Row> Multiply(const std::vector<Row>& inputs, const Weight& weight) 
 
 void Run(const EmbedOp& op) {
   for (int i = 0; i < op.output.rows; ++i) {
-    const int32_t token = op.tokens[i] < 0 ? op.latest_tokens[~op.tokens[i]] : op.tokens[i];
-    WriteRow(op.output, i, ReadRow(op.table, token));
+    const int32_t token =
+        (op.tokens[i] < 0 ? op.latest_tokens[~op.tokens[i]] : op.tokens[i]) - op.first_token;
+    Row row = token >= 0 && token < op.table.rows ? ReadRow(op.table, token) : Row(op.table.cols);
+    for (double& value : row) value *= op.scale;
+    WriteRow(op.output, i, row);
   }
 }
 

@@ -5,7 +5,8 @@
 
 namespace sluice {
 
-// The rank process: a scheduler and an engine. Runs until it is killed, or throws an Error.
+// A rank process: an engine, and in rank 0 a scheduler. Runs until it is killed, or throws an
+// Error.
 void RunRank(const proto::WorkerLaunch& launch, SupervisorLink& supervisor);
 
 }  // namespace sluice
