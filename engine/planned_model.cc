@@ -13,8 +13,8 @@ namespace {
 bool IsSpare(std::string_view name) {
   // The rope's frequencies follow from the config, and we choose the scales of activations
   // ourselves.
-  for (const char* end :
-       {".inv_freq", ".input_scale", ".input_global_scale", ".k_scale", ".v_scale"}) {
+  for (const char* end : {".inv_freq", ".input_scale", ".input_global_scale", ".k_scale",
+                          ".v_scale", ".weight_shape"}) {
     if (name.ends_with(end)) return true;
   }
   for (const char* start : {"mtp.", "model.visual.", "visual.", "vision_tower."}) {
@@ -31,10 +31,11 @@ std::vector<std::string> Surprises(const WeightLoader& weights, const MemoryPlan
                     unused.size(), unused.front()));
   }
   if (weights.unpacked_bytes() > 0) {
-    warnings.push_back(fmt::format(
-        "{} of weights are kept as BF16, as their sizes or their mix of formats do not suit the "
-        "quantised kernels",
-        FormatBytes(weights.unpacked_bytes())));
+    warnings.push_back(
+        fmt::format("{} of weights are kept as BF16, as their sizes, their order or their mix of "
+                    "formats do not suit the "
+                    "quantised kernels",
+                    FormatBytes(weights.unpacked_bytes())));
   }
   if (const auto& experts = plan.experts; experts && experts->on_host < experts->num_experts) {
     warnings.push_back(fmt::format(
@@ -76,7 +77,7 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
       agreement_(peers),
       config_(Config::Read(directory / "config.json")),
       build_(FindFamily(config_)),
-      checkpoint_(std::make_unique<Checkpoint>(directory)),
+      checkpoint_(std::make_unique<Checkpoint>(directory, ReadInt4Conventions(config_))),
       backend_(OpenBackend(
           {.device = options.device(),
            .gpu = static_cast<int>(options.gpu()),

@@ -11,6 +11,7 @@
 #include "kernels/batch.h"
 #include "kernels/expert_cache.h"
 #include "kernels/sampling.h"
+#include "kernels/state_space.h"
 #include "kernels/tensor.h"
 #include "kernels/weight.h"
 
@@ -40,9 +41,10 @@ struct GatherOp {
 // The rows past the last multiple of 4 are not.
 struct LinearOp {
   enum class Result : uint8_t {
-    kStore,  // output = y. It is native or FP32.
-    kAdd,    // output += y. It is FP32.
-    kGated,  // output = silu(y's first half) * y's second half. It is native.
+    kStore,        // output = y. It is native or FP32.
+    kAdd,          // output += y. It is FP32.
+    kGated,        // output = silu(y's first half) * y's second half. It is native.
+    kSquaredRelu,  // output = max(y, 0)^2. It is native.
   };
 
   Activations input;  // FP32 with a norm, native without.
@@ -63,7 +65,7 @@ struct LinearPairOp {
 // float(position) * frequencies[i], and multiplies both by `scale`.
 struct Rope {
   const float* frequencies = nullptr;
-  int dim = 0;  // A multiple of 8, up to the head's size.
+  int dim = 0;  // A multiple of 8, from 0 up to the head's size.
   float scale = 1;
 };
 
@@ -105,8 +107,6 @@ struct AttentionOp {
 //   S += sigmoid(b[h]) * (v - S k) k^T
 //   output = norm(S q) * silu(z)
 struct DeltaNetOp {
-  static constexpr int kConvTaps = 4;
-
   // The channels that the convolution covers: q, k and v.
   SLUICE_HOST_DEVICE int channels() const {
     return 2 * num_key_heads * key_dim + num_value_heads * value_dim;
@@ -236,7 +236,8 @@ struct SampleOp {
   const uint32_t* masks = nullptr;   // [masks, MaskWords(vocabulary)]. Each allows some token.
 };
 
-using Op = std::variant<EmbedOp, GatherOp, LinearOp, LinearPairOp, AttentionOp, DeltaNetOp, RouteOp,
-                        PlaceOp, ExpertsOp, JoinOp, SampleOp>;
+using Op =
+    std::variant<EmbedOp, GatherOp, LinearOp, LinearPairOp, AttentionOp, DeltaNetOp, ConvOp,
+                 Mamba1Op, Mamba2Op, GroupNormOp, RouteOp, PlaceOp, ExpertsOp, JoinOp, SampleOp>;
 
 }  // namespace sluice

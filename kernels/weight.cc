@@ -1,6 +1,7 @@
 #include "kernels/weight.h"
 
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "kernels/floats.h"
@@ -8,8 +9,18 @@
 namespace sluice {
 
 const char* FormatName(WeightFormat format) {
-  constexpr std::array kNames = {"FP32", "FP16", "BF16", "FP8", "block FP8", "NVFP4", "MXFP4"};
+  constexpr std::array kNames = {"FP32",      "FP16",  "BF16",  "FP8",
+                                 "block FP8", "NVFP4", "MXFP4", "INT4"};
   return kNames.at(static_cast<size_t>(format));
+}
+
+Int4Group PackInt4Group(float scale, int zero) {
+  return {((std::bit_cast<uint32_t>(scale) + 0x80) & ~Int4Group::kZeroMask) | zero};
+}
+
+float DecodeInt4(uint32_t nibble, Int4Group group) {
+  return (static_cast<float>(nibble & 15) - static_cast<float>(group.bits & Int4Group::kZeroMask)) *
+         std::bit_cast<float>(group.bits & ~Int4Group::kZeroMask);
 }
 
 void DecodeRow(const Weight& weight, int row, float* out) {
@@ -31,6 +42,10 @@ void DecodeRow(const Weight& weight, int row, float* out) {
     } else if (weight.format == WeightFormat::kMxfp4) {
       out[col] = std::ldexp(E2M1ToFloat(elements[col / 2] >> (col % 2 * 4)),
                             block_scales[(row * cols + col) / kMxfp4BlockSize] - 127);
+    } else if (weight.format == WeightFormat::kInt4) {
+      out[col] = DecodeInt4(
+          elements[col / 2] >> (col % 2 * 4),
+          reinterpret_cast<const Int4Group*>(block_scales)[(row * cols + col) / weight.group]);
     } else {
       out[col] = E2M1ToFloat(elements[col / 2] >> (col % 2 * 4)) *
                  E4M3ToFloat(block_scales[(row * cols + col) / kNvfp4BlockSize]) * row_scales[row];

@@ -21,13 +21,25 @@ enum class WeightFormat : uint8_t {
   kNvfp4,
   // w[n][k] = E2M1 * 2^(block_scales[n][k / 32] - 127), which are bytes. Nibbles are as in kNvfp4.
   kMxfp4,
+  // w[n][k] = (nibble - zero) * scale, both from block_scales[n][k / group], which are Int4Groups.
+  // Nibbles are as in kNvfp4.
+  kInt4,
+};
+
+// An FP32 scale whose lowest byte is given over to the zero point, from 0 to 16.
+struct Int4Group {
+  static constexpr int kLeastSize = 32;
+  static constexpr int kMostSize = 128;
+  static constexpr uint32_t kZeroMask = 0xFF;
+
+  uint32_t bits;
 };
 
 constexpr int kFp8BlockSize = 128;
 constexpr int kNvfp4BlockSize = 16;
 constexpr int kMxfp4BlockSize = 32;
-// An FP8 or NVFP4 weight's columns are a multiple of this. Those of an MXFP4 weight are a multiple
-// of its block, and those of a plain one a multiple of 8.
+// An FP8, NVFP4 or INT4 weight's columns are a multiple of this. Those of an MXFP4 weight are a
+// multiple of its block, and those of a plain one a multiple of 8.
 constexpr int kQuantisedColumnMultiple = 128;
 
 constexpr WeightFormat FormatOf(FloatType type) { return static_cast<WeightFormat>(type); }
@@ -39,10 +51,15 @@ static_assert(FormatOf(FloatType::kF32) == WeightFormat::kF32 &&
 // A matrix of `rows` outputs by `cols` inputs, as one record: its elements, then its block scales,
 // then its FP32 row scales. Each part is row-major, and starts at a multiple of 256 bytes.
 struct Weight {
+  SLUICE_HOST_DEVICE constexpr Weight At(const void* record) const {
+    return {record, format, rows, cols, group};
+  }
+
   const void* data = nullptr;
   WeightFormat format = WeightFormat::kBF16;
   int rows = 0;
   int cols = 0;
+  int group = 0;  // Of INT4: 32, 64 or 128 columns.
 };
 
 SLUICE_HOST_DEVICE constexpr size_t RowBytes(const Weight& weight) {
@@ -60,6 +77,8 @@ SLUICE_HOST_DEVICE constexpr size_t BlockScaleBytes(const Weight& weight) {
   const size_t rows = weight.rows;
   if (weight.format == WeightFormat::kNvfp4) return rows * (weight.cols / kNvfp4BlockSize);
   if (weight.format == WeightFormat::kMxfp4) return rows * (weight.cols / kMxfp4BlockSize);
+  if (weight.format == WeightFormat::kInt4)
+    return rows * (weight.cols / weight.group) * sizeof(Int4Group);
   if (weight.format != WeightFormat::kFp8Block) return 0;
   return (rows + kFp8BlockSize - 1) / kFp8BlockSize * (weight.cols / kFp8BlockSize) * sizeof(float);
 }
@@ -81,6 +100,11 @@ SLUICE_HOST_DEVICE constexpr size_t WeightBytes(const Weight& weight) {
 
 // Such as "NVFP4".
 const char* FormatName(WeightFormat format);
+
+// The scale is rounded to 16 significant bits, which keeps an FP16 or a BF16 as it is.
+Int4Group PackInt4Group(float scale, int zero);
+// Of the lowest nibble.
+float DecodeInt4(uint32_t nibble, Int4Group group);
 
 // The reference decoder: writes one row of a weight in host memory as `cols` floats.
 void DecodeRow(const Weight& weight, int row, float* out);

@@ -47,7 +47,8 @@ std::vector<fs::path> ShardsOf(const fs::path& index) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(const fs::path& directory) : listing_(directory / "model.safetensors") {
+Checkpoint::Checkpoint(const fs::path& directory, Int4Conventions int4)
+    : int4_(int4), listing_(directory / "model.safetensors") {
   std::vector<fs::path> paths = {listing_};
   if (!fs::exists(listing_)) {
     listing_ += ".index.json";

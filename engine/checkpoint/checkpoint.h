@@ -10,12 +10,19 @@
 
 namespace sluice {
 
+// What only config.json can say about INT4 tensors.
+struct Int4Conventions {
+  bool gptq_zeros_are_exact = false;  // Otherwise each is stored one too small.
+  bool gptq_reorders = false;         // Its groups need not be consecutive columns.
+};
+
 // The tensors of a model folder, in one file or in shards. Opening it reads and checks every
 // header.
 class Checkpoint {
  public:
-  explicit Checkpoint(const std::filesystem::path& directory);
+  explicit Checkpoint(const std::filesystem::path& directory, Int4Conventions int4 = {});
 
+  const Int4Conventions& int4() const { return int4_; }
   const std::unordered_map<std::string_view, const StoredTensor*>& tensors() const {
     return tensors_;
   }
@@ -28,6 +35,7 @@ class Checkpoint {
   uint64_t Fingerprint() const;
 
  private:
+  Int4Conventions int4_;
   std::filesystem::path listing_;  // The index, or the one file.
   std::vector<std::unique_ptr<SafetensorsFile>> files_;
   std::unordered_map<std::string_view, const StoredTensor*> tensors_;

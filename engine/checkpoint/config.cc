@@ -17,6 +17,14 @@ std::optional<double> AsNumber(const json::value& value) {
   return number;
 }
 
+std::optional<double> AsBound(const json::value& value) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const json::value* tag =
+      value.is_object() ? value.get_object().if_contains("__float__") : nullptr;
+  if (value == kInfinity || (tag != nullptr && *tag == "Infinity")) return kInfinity;
+  return AsNumber(value);
+}
+
 std::optional<int> AsCount(const json::value& value) {
   const std::optional<double> number = AsNumber(value);
   if (!number || *number != std::floor(*number) || *number > std::numeric_limits<int>::max()) {
@@ -71,6 +79,10 @@ T Config::Get(std::string_view key, std::optional<T> otherwise, std::string_view
 
 bool Config::IsNull(std::string_view key) const { return object_->contains(key) && !Has(key); }
 
+bool Config::Is(std::string_view key, std::string_view text) const {
+  return Has(key) && AsText(*Find(key)) == text;
+}
+
 size_t Config::Fingerprint() const {
   return std::hash<std::string>()(boost::json::serialize(*object_));
 }
@@ -109,6 +121,11 @@ std::vector<std::string> Config::Texts(std::string_view key) const {
 std::vector<int> Config::Counts(std::string_view key) const {
   return Get(key, std::optional(std::vector<int>()), "a list of whole numbers",
              AsList<int, AsCount>);
+}
+
+std::vector<double> Config::Bounds(std::string_view key) const {
+  return Get(key, std::optional(std::vector<double>()), "a list of numbers from 0 up",
+             AsList<double, AsBound>);
 }
 
 Config Config::Section(std::string_view key) const {

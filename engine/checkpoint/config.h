@@ -22,6 +22,8 @@ class Config {
 
   bool Has(std::string_view key) const { return Find(key) != nullptr; }
   bool IsNull(std::string_view key) const;
+  // Whether the value is this text, for a key that may also hold a number.
+  bool Is(std::string_view key, std::string_view text) const;
   // A whole number from 0 up.
   int Count(std::string_view key, std::optional<int> otherwise = {}) const;
   // A whole number from 1 up.
@@ -33,6 +35,8 @@ class Config {
   // These are empty if the key is absent.
   std::vector<std::string> Texts(std::string_view key) const;
   std::vector<int> Counts(std::string_view key) const;
+  // Numbers from 0 up, with infinity in either of the spellings that transformers has written.
+  std::vector<double> Bounds(std::string_view key) const;
   Config Section(std::string_view key) const;
   bool empty() const;
   size_t Fingerprint() const;

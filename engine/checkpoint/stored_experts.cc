@@ -46,6 +46,10 @@ StoredExpert StoredExpert::Part(Cut inner) const {
 
 StoredExpert FindExpert(const Checkpoint& checkpoint, const std::string& module, ExpertSize size) {
   const auto [hidden, inner] = size;
+  if (StoredLinear::Exists(checkpoint, module + ".input_linear")) {
+    return {{StoredLinear::Find(checkpoint, module + ".input_linear", 2 * inner, hidden)},
+            {StoredLinear::Find(checkpoint, module + ".output_linear", hidden, inner)}};
+  }
   return {{StoredLinear::Find(checkpoint, module + ".gate_proj", inner, hidden),
            StoredLinear::Find(checkpoint, module + ".up_proj", inner, hidden)},
           {StoredLinear::Find(checkpoint, module + ".down_proj", hidden, inner)}};
@@ -54,11 +58,14 @@ StoredExpert FindExpert(const Checkpoint& checkpoint, const std::string& module,
 std::vector<StoredExpert> FindExperts(const Checkpoint& checkpoint, const std::string& module,
                                       int count, ExpertSize size) {
   const auto [hidden, inner] = size;
-  if (const StoredTensor* stacked = checkpoint.Find(module + ".gate_up_proj")) {
-    const StoredLinear gate_up = StoredLinear::First(*stacked, count, 2 * inner, hidden);
-    return Slices(gate_up,
-                  StoredLinear::First(checkpoint.Get(module + ".down_proj"), count, hidden, inner),
-                  count);
+  const std::string parent = module.substr(0, module.rfind('.'));
+  for (const auto& [gate_up, down] :
+       {std::pair{module + ".gate_up_proj", module + ".down_proj"},
+        {parent + ".input_linear.weight", parent + ".output_linear.weight"}}) {
+    if (const StoredTensor* stacked = checkpoint.Find(gate_up)) {
+      const StoredLinear first = StoredLinear::First(*stacked, count, 2 * inner, hidden);
+      return Slices(first, StoredLinear::First(checkpoint.Get(down), count, hidden, inner), count);
+    }
   }
   std::vector<StoredExpert> experts;
   experts.reserve(count);

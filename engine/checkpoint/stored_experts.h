@@ -23,10 +23,12 @@ struct ExpertSize {
   int inner = 0;
 };
 
-// A gated MLP whose projections are the modules gate_proj, up_proj and down_proj under `module`.
+// A gated MLP whose projections are the modules gate_proj, up_proj and down_proj under `module`, or
+// as Granite has them, input_linear with the gate above the up, and output_linear.
 StoredExpert FindExpert(const Checkpoint& checkpoint, const std::string& module, ExpertSize size);
 
-// Experts that are numbered modules, or slices of the tensors gate_up_proj and down_proj.
+// Experts that are numbered modules, or slices of the tensors gate_up_proj and down_proj, or of
+// Granite's input_linear and output_linear beside `module`.
 std::vector<StoredExpert> FindExperts(const Checkpoint& checkpoint, const std::string& module,
                                       int count, ExpertSize size);
 

@@ -1,6 +1,7 @@
 #include "engine/checkpoint/stored_linear.h"
 
 #include <algorithm>
+#include <array>
 
 #include "common/error.h"
 
@@ -8,7 +9,7 @@ namespace sluice {
 namespace {
 
 constexpr std::string_view kSupported =
-    "Sluice reads BF16, FP16, FP32, FP8, NVFP4 and gpt-oss's MXFP4";
+    "Sluice reads BF16, FP16, FP32, FP8, NVFP4, INT4 and gpt-oss's MXFP4";
 
 int BlocksOf(int size) { return (size + kFp8BlockSize - 1) / kFp8BlockSize; }
 
@@ -62,8 +63,21 @@ void RefuseUnless(const Config& config, std::string_view key,
 
 }  // namespace
 
+bool StoredLinear::Exists(const Checkpoint& checkpoint, const std::string& module) {
+  return std::ranges::any_of(
+      std::array{".weight", ".weight_packed", ".qweight"},
+      [&](const char* end) { return checkpoint.Find(module + end) != nullptr; });
+}
+
 StoredLinear StoredLinear::Find(const Checkpoint& checkpoint, const std::string& module, int rows,
                                 int cols) {
+  if (const std::optional<StoredInt4> int4 = StoredInt4::Find(checkpoint, module, rows, cols)) {
+    if (cols % 8 != 0) int4->words->Refuse("must have a multiple of 8 inputs");
+    return {.shape = {nullptr, WeightFormat::kInt4, rows, cols, int4->PackedGroup()},
+            .elements = int4->words,
+            .block_scales = int4->scales,
+            .int4 = int4};
+  }
   StoredLinear linear{.shape = {.rows = rows, .cols = cols},
                       .elements = checkpoint.Find(module + ".weight_packed")};
   if (linear.elements == nullptr) linear.elements = &checkpoint.Get(module + ".weight");
@@ -131,13 +145,20 @@ int StoredLinear::col_block() const {
 
 void RefuseUnknownQuantisation(const Config& config) {
   const Config quantisation = config.Section("quantization_config");
-  RefuseUnless(quantisation, "quant_method", {"fp8", "modelopt", "compressed-tensors", "mxfp4"});
+  RefuseUnless(quantisation, "quant_method",
+               {"fp8", "modelopt", "compressed-tensors", "mxfp4", "awq", "gptq"});
   RefuseUnless(quantisation, "fmt", {"e4m3"});
   RefuseUnless(quantisation, "quant_algo",
                {"FP8", "FP8_PER_CHANNEL_PER_TOKEN", "NVFP4", "W4A16_NVFP4", "MIXED_PRECISION"});
-  RefuseUnless(
-      quantisation, "format",
-      {"dense", "float-quantized", "naive-quantized", "nvfp4-pack-quantized", "mixed-precision"});
+  RefuseUnless(quantisation, "format",
+               {"dense", "float-quantized", "naive-quantized", "nvfp4-pack-quantized",
+                "pack-quantized", "mixed-precision", "gptq", "gptq_v2", "gemm"});
+  RefuseUnless(quantisation, "checkpoint_format", {"gptq", "gptq_v2", "gemm"});
+  if (quantisation.Text("quant_method", "") == "awq") {
+    RefuseUnless(quantisation, "version", {"gemm", "GEMM"});
+  }
+  if (const int bits = quantisation.Size("bits", 4); bits != 4)
+    quantisation.Refuse("bits", fmt::format("is {}, which is not supported: {}", bits, kSupported));
   const std::vector<int> block = quantisation.Counts("weight_block_size");
   if (!block.empty() && block != std::vector{kFp8BlockSize, kFp8BlockSize}) {
     quantisation.Refuse("weight_block_size", "must be [128, 128]");
@@ -145,6 +166,14 @@ void RefuseUnknownQuantisation(const Config& config) {
   if (!quantisation.Section("transform_config").empty()) {
     quantisation.Refuse("transform_config", "rotates the weights, which is not supported");
   }
+}
+
+Int4Conventions ReadInt4Conventions(const Config& config) {
+  const Config quantisation = config.Section("quantization_config");
+  return {.gptq_zeros_are_exact =
+              quantisation.Text("checkpoint_format", quantisation.Text("format", "")) == "gptq_v2",
+          .gptq_reorders =
+              quantisation.Flag("desc_act", false) && !quantisation.Flag("static_groups", false)};
 }
 
 }  // namespace sluice

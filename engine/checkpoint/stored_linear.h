@@ -1,12 +1,15 @@
-// The spellings of a linear layer's weight: plain, Qwen's FP8, ModelOpt and compressed-tensors.
+// The spellings of a linear layer's weight: plain, Qwen's FP8, ModelOpt, compressed-tensors, and
+// those of INT4.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/config.h"
 #include "engine/checkpoint/cut.h"
+#include "engine/checkpoint/stored_int4.h"
 #include "kernels/weight.h"
 
 namespace sluice {
@@ -14,6 +17,7 @@ namespace sluice {
 // A weight as the checkpoint holds it. Its format comes from its own tensors, since one checkpoint
 // may mix several.
 struct StoredLinear {
+  static bool Exists(const Checkpoint& checkpoint, const std::string& module);
   // Checks the tensors of `module`. Throws an Error if they are not such a matrix.
   static StoredLinear Find(const Checkpoint& checkpoint, const std::string& module, int rows,
                            int cols);
@@ -34,9 +38,9 @@ struct StoredLinear {
   // Whether its rows can be read a few at a time. If not, all are read at once.
   bool in_order() const { return !transposed && !interleaved; }
 
-  // Each reads one part of the record that Weight describes.
+  // Each reads one part of the record that Weight describes. An INT4 `group` divides its own.
   void ReadElements(int first, int rows, std::byte* out) const;
-  void ReadBlockScales(std::byte* out) const;
+  void ReadBlockScales(int group, std::byte* out) const;
   void ReadRowScales(float* out) const;
   void ReadBias(float* out) const;
   // Reads rows as plain numbers. Not for MXFP4, which always stays packed.
@@ -54,6 +58,7 @@ struct StoredLinear {
   const StoredTensor* row_scales = nullptr;  // One for each row, or one for all.
   bool divides = false;                      // By the row scale, rather than multiplying.
   const StoredTensor* bias = nullptr;        // An expert's, which goes into its record.
+  std::optional<StoredInt4> int4;
   bool transposed = false;
   bool interleaved =
       false;  // The file's even rows are the first half, and its odd ones the second.
@@ -65,5 +70,6 @@ using Stack = std::vector<StoredLinear>;
 // Throws an Error, naming it, if the config describes a quantisation that StoredLinear would
 // misread.
 void RefuseUnknownQuantisation(const Config& config);
+Int4Conventions ReadInt4Conventions(const Config& config);
 
 }  // namespace sluice

@@ -21,6 +21,13 @@ size_t PlaceOfRow(const StoredLinear& linear, size_t row) {
 size_t WholeRows(const StoredLinear& linear) { return linear.shape.rows + linear.more_rows; }
 size_t WholeCols(const StoredLinear& linear) { return linear.shape.cols + linear.more_cols; }
 
+Cut RowsOf(const StoredLinear& linear, int first, int rows) {
+  return {static_cast<int>(WholeRows(linear)), linear.first_row + first, rows};
+}
+Cut ColsOf(const StoredLinear& linear) {
+  return {static_cast<int>(WholeCols(linear)), linear.first_col, linear.shape.cols};
+}
+
 // Reads `rows` of the part's rows from `tensor`, which has `bytes` for every `cols` of a row.
 void ReadRows(const StoredLinear& linear, const StoredTensor& tensor, int first, int rows,
               size_t bytes, size_t cols, std::byte* out) {
@@ -103,6 +110,9 @@ std::vector<float> Decode(const StoredLinear& linear, int first, int rows) {
 }  // namespace
 
 void StoredLinear::ReadElements(int first, int rows, std::byte* out) const {
+  if (int4)
+    return int4->ReadNibbles(RowsOf(*this, first, rows), ColsOf(*this),
+                             reinterpret_cast<uint32_t*>(out));
   if (!in_order()) CHECK_EQ(rows, shape.rows);
   if (!transposed) return ReadRows(*this, *elements, first, rows, RowBytes(shape), shape.cols, out);
   if (shape.format == WeightFormat::kF32)
@@ -110,7 +120,10 @@ void StoredLinear::ReadElements(int first, int rows, std::byte* out) const {
   ReadTransposed(*this, reinterpret_cast<uint16_t*>(out));
 }
 
-void StoredLinear::ReadBlockScales(std::byte* out) const {
+void StoredLinear::ReadBlockScales(int group, std::byte* out) const {
+  if (int4)
+    return int4->ReadGroups(RowsOf(*this, 0, shape.rows), ColsOf(*this), group,
+                            reinterpret_cast<Int4Group*>(out));
   if (shape.format == WeightFormat::kFp8Block) {
     const std::vector<float> all = ReadFloats(*block_scales);
     auto* next = reinterpret_cast<float*>(out);
@@ -152,6 +165,7 @@ void StoredLinear::ReadRowScales(float* out) const {
 
 std::vector<float> StoredLinear::ReadDecoded(int first, int rows) const {
   CHECK(shape.format != WeightFormat::kMxfp4);
+  if (int4) return int4->ReadDecoded(RowsOf(*this, first, rows), ColsOf(*this));
   const size_t cols = shape.cols;
   std::vector<float> values(rows * cols);
   if (!IsQuantised(shape.format)) {

@@ -11,6 +11,7 @@ namespace {
 
 bool CanStayPacked(const Stack* stack) {
   return std::ranges::all_of(*stack, [&](const StoredLinear& part) {
+    if (part.int4 && part.shape.group == 0) return false;
     return part.first_col % part.col_block() == 0 && part.shape.cols % part.col_block() == 0 &&
            part.first_row % part.row_block() == 0 &&
            (&part == &stack->back() || part.shape.rows % part.row_block() == 0);
@@ -21,8 +22,8 @@ size_t CountOf(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies());
 }
 
-Weight ShapeOf(const Stack& stack, WeightFormat format) {
-  Weight weight{.format = format, .cols = stack.front().shape.cols};
+Weight ShapeOf(const Stack& stack, const Weight& kind) {
+  Weight weight{.format = kind.format, .cols = stack.front().shape.cols, .group = kind.group};
   for (const StoredLinear& part : stack) weight.rows += part.shape.rows;
   return weight;
 }
@@ -76,6 +77,7 @@ Stack WeightLoader::Find(const std::vector<Projection>& projections, Cut cols) c
 
 void WeightLoader::NoteUse(const StoredLinear& part) {
   used_.insert({part.elements, part.block_scales, part.row_scales, part.bias});
+  if (part.int4) used_.insert({part.int4->zeros, part.int4->column_groups});
 }
 
 void WeightLoader::Skip(const StoredExpert& expert) {
@@ -83,19 +85,23 @@ void WeightLoader::Skip(const StoredExpert& expert) {
   NoteUse(expert.down.front());
 }
 
-WeightFormat WeightLoader::CommonFormat(const std::vector<const Stack*>& stacks) const {
+Weight WeightLoader::CommonFormat(const std::vector<const Stack*>& stacks) const {
   const WeightFormat first = stacks.front()->front().shape.format;
   bool alike = true;
   bool quantised = false;
+  int group = Int4Group::kMostSize;
   for (const Stack* stack : stacks) {
     for (const StoredLinear& part : *stack) {
       alike &= part.shape.format == first;
       quantised |= IsQuantised(part.shape.format);
+      group = std::min(group, part.shape.group);
     }
   }
-  if (alike && quantised && std::ranges::all_of(stacks, CanStayPacked)) return first;
-  if (quantised) return FormatOf(backend_.WeightType(FloatType::kBF16));
-  return FormatOf(backend_.WeightType(alike ? static_cast<FloatType>(first) : FloatType::kF32));
+  if (alike && quantised && std::ranges::all_of(stacks, CanStayPacked))
+    return {.format = first, .group = group};
+  if (quantised) return {.format = FormatOf(backend_.WeightType(FloatType::kBF16))};
+  return {.format = FormatOf(
+              backend_.WeightType(alike ? static_cast<FloatType>(first) : FloatType::kF32))};
 }
 
 void WeightLoader::PlaceMatrix(const Stack& stack, const Weight& weight, std::byte* record,
@@ -111,8 +117,9 @@ void WeightLoader::PlaceMatrix(const Stack& stack, const Weight& weight, std::by
   if (BlockScaleBytes(weight) > 0) {
     next = record + BlockScalesOffset(weight);
     for (const StoredLinear& part : stack) {
-      transfers.push_back({next, BlockScaleBytes(part.shape),
-                           [part](std::byte* out) { part.ReadBlockScales(out); }});
+      transfers.push_back(
+          {next, BlockScaleBytes(ShapeOf({part}, weight)),
+           [part, group = weight.group](std::byte* out) { part.ReadBlockScales(group, out); }});
       next += transfers.back().bytes;
     }
   }
@@ -127,8 +134,8 @@ void WeightLoader::PlaceMatrix(const Stack& stack, const Weight& weight, std::by
   }
 }
 
-Weight WeightLoader::Matrix(const Stack& stack, WeightFormat format) {
-  Weight weight = ShapeOf(stack, format);
+Weight WeightLoader::Matrix(const Stack& stack, const Weight& kind) {
+  Weight weight = ShapeOf(stack, kind);
   std::byte* const record = arena_.Take(WeightBytes(weight));
   PlaceMatrix(stack, weight, record, transfers_);
   weight.data = record;
@@ -136,14 +143,13 @@ Weight WeightLoader::Matrix(const Stack& stack, WeightFormat format) {
 }
 
 Weight WeightLoader::Matrix(const std::vector<Projection>& projections, Cut cols) {
-  const Stack stack = Find(projections, cols);
-  return Matrix(stack, CommonFormat({&stack}));
+  return Matrix(Find(projections, cols));
 }
 
 Weight WeightLoader::PlainMatrix(const Projection& projection, int cols, bool sparse) {
   const Stack stack = Find({projection}, cols);
-  const WeightFormat stored = CommonFormat({&stack});
-  const WeightFormat format = IsQuantised(stored) ? WeightFormat::kBF16 : stored;
+  const WeightFormat stored = CommonFormat({&stack}).format;
+  const Weight format = {.format = IsQuantised(stored) ? WeightFormat::kBF16 : stored};
   if (!sparse || !host_arena_) return Matrix(stack, format);
   Weight weight = ShapeOf(stack, format);
   std::byte* const record = host_arena_->Take(WeightBytes(weight));
@@ -156,7 +162,7 @@ ExpertsOp WeightLoader::ExpertLayout(std::span<const StoredExpert> experts) cons
   std::vector<const Stack*> stacks;
   for (const StoredExpert& expert : experts)
     stacks.insert(stacks.end(), {&expert.gate_up, &expert.down});
-  const WeightFormat format = CommonFormat(stacks);
+  const Weight format = CommonFormat(stacks);
   const StoredExpert& first = experts.front();
   return {.gate_up = ShapeOf(first.gate_up, format),
           .down = ShapeOf(first.down, format),

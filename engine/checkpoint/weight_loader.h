@@ -29,6 +29,7 @@ class WeightLoader {
   const Checkpoint& checkpoint() const { return checkpoint_; }
 
   Weight Matrix(const std::vector<Projection>& projections, Cut cols);
+  Weight Matrix(const Stack& stack) { return Matrix(stack, CommonFormat({&stack})); }
   // A matrix that is not quantised, whatever the checkpoint has.
   // One of which a step reads only a few rows is `sparse`, and goes to the host arena if there is
   // one.
@@ -70,10 +71,10 @@ class WeightLoader {
  private:
   const std::byte* Constant(std::span<const std::byte> bytes);
   Stack Find(const std::vector<Projection>& projections, Cut cols) const;
-  // The format that all of the stacks can have: their own, if they agree and the kernels take their
-  // sizes, and otherwise a plain one.
-  WeightFormat CommonFormat(const std::vector<const Stack*>& stacks) const;
-  Weight Matrix(const Stack& stack, WeightFormat format);
+  // A Weight with only the format and the group that all of the stacks can have: their own, if they
+  // agree and the kernels take their sizes, and otherwise a plain one.
+  Weight CommonFormat(const std::vector<const Stack*>& stacks) const;
+  Weight Matrix(const Stack& stack, const Weight& kind);
   void PlaceMatrix(const Stack& stack, const Weight& weight, std::byte* record,
                    std::vector<Transfer>& transfers);
   // Returns the end of what it has placed.

@@ -24,7 +24,8 @@ AttentionOptions ReadAttentionOptions(const ModelSource& source,
   return {.num_heads = num_heads,
           .num_kv_heads = num_kv_heads,
           .head_dim = head_dim,
-          .rope = ReadRope(source, head_dim, defaults.rotary_share)};
+          .rope = defaults.rotary_share > 0 ? ReadRope(source, head_dim, defaults.rotary_share)
+                                            : Rope{}};
 }
 
 // Unlike other keys, this one means one thing when absent and another when null.
@@ -49,17 +50,18 @@ Attention::Attention(ModelSource& source, const std::string& module, RmsNorm nor
   qkv_ = {.norm = norm,
           .weight = weights.Matrix(qkv, source.hidden_size),
           .bias = options.qkv_bias ? weights.Biases(qkv) : nullptr};
-  attention_ = {.num_heads = heads.size,
-                .num_kv_heads = kv_heads.size,
-                .head_dim = options.head_dim,
-                .query_norm = head_norm(".q_norm"),
-                .key_norm = head_norm(".k_norm"),
-                .rope = options.rope,
-                .scale = 1 / std::sqrt(static_cast<float>(options.head_dim)),
-                .window = options.window,
-                .sinks = options.sinks ? weights.Floats(module + ".sinks", {heads}) : nullptr,
-                .gated = options.gated,
-                .cache_type = source.kv_type};
+  attention_ = {
+      .num_heads = heads.size,
+      .num_kv_heads = kv_heads.size,
+      .head_dim = options.head_dim,
+      .query_norm = head_norm(".q_norm"),
+      .key_norm = head_norm(".k_norm"),
+      .rope = options.rope,
+      .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(options.head_dim))),
+      .window = options.window,
+      .sinks = options.sinks ? weights.Floats(module + ".sinks", {heads}) : nullptr,
+      .gated = options.gated,
+      .cache_type = source.kv_type};
   output_ = source.Output(module + ".o_proj", queries, options.output_bias);
   cache_ = options.window > 0 && options.window == source.window ? kWindowCache : kKvCache;
   cache_part_ = source.caches[cache_].Claim(2 * kPageTokens * keys.size * SizeOf(source.kv_type));

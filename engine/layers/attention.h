@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "engine/layers/layer.h"
@@ -11,6 +12,7 @@ struct AttentionOptions {
   int num_kv_heads = 0;
   int head_dim = 0;
   Rope rope;
+  std::optional<float> scale;  // Of the scores, if not 1 / sqrt(head_dim).
   bool qkv_bias = false;
   bool output_bias = false;
   bool qk_norm = false;
@@ -21,8 +23,8 @@ struct AttentionOptions {
 
 // What a family takes where config.json is silent.
 struct AttentionDefaults {
-  int head_dim = 0;  // 0: a head's share of the hidden size.
-  double rotary_share = 1;
+  int head_dim = 0;         // 0: a head's share of the hidden size.
+  double rotary_share = 1;  // 0: the family has no rope, whatever config.json says.
 };
 
 // The heads and the rope that config.json gives.

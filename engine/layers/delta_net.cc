@@ -15,9 +15,36 @@ DeltaNetOp ReadHeads(const Config& config) {
                       .value_dim = head_dim("linear_value_head_dim")};
   if (op.num_value_heads % op.num_key_heads != 0)
     config.Refuse("linear_num_key_heads", "must divide linear_num_value_heads");
-  if (config.Size("linear_conv_kernel_dim", 4) != DeltaNetOp::kConvTaps)
+  if (config.Size("linear_conv_kernel_dim", 4) != kConvTaps)
     config.Refuse("linear_conv_kernel_dim", "must be 4");
   return op;
+}
+
+struct Projections {
+  std::vector<Projection> qkvz;
+  std::vector<Projection> ba;
+};
+
+// Qwen3-Next has two matrices, in which each key head has its q, k, v and z, and its b and a.
+Projections GroupedProjections(const std::string& module, const DeltaNetOp& op, Cut key_heads,
+                               Cut heads) {
+  const int ratio = heads.whole / key_heads.whole;
+  const auto add = [&](std::vector<Projection>& to, const char* name, int stride, int offset,
+                       Cut own, int size) {
+    const int each = own.whole / key_heads.whole;
+    for (int head = own.first; head < own.end(); ++head) {
+      const int first = head / each * stride + offset + head % each * size;
+      to.push_back({module + name, {key_heads.whole * stride, first, size}});
+    }
+  };
+  Projections parts;
+  const int stride = 2 * (op.key_dim + ratio * op.value_dim);
+  for (const int offset : {0, op.key_dim})
+    add(parts.qkvz, ".in_proj_qkvz", stride, offset, key_heads, op.key_dim);
+  for (const int offset : {0, ratio * op.value_dim})
+    add(parts.qkvz, ".in_proj_qkvz", stride, 2 * op.key_dim + offset, heads, op.value_dim);
+  for (const int offset : {0, ratio}) add(parts.ba, ".in_proj_ba", 2 * ratio, offset, heads, 1);
+  return parts;
 }
 
 }  // namespace
@@ -36,16 +63,17 @@ DeltaNet::DeltaNet(ModelSource& source, const std::string& module, RmsNorm norm)
   const std::vector qkv = {keys.In(channels, 0), keys.In(channels, keys.whole),
                            values.In(channels, 2 * keys.whole)};
   const std::string qkv_module = module + ".in_proj_qkv";
-  qkvz_ = {.norm = norm,
-           .weight = weights.Matrix({{qkv_module, qkv[0]},
-                                     {qkv_module, qkv[1]},
-                                     {qkv_module, qkv[2]},
-                                     {module + ".in_proj_z", values}},
-                                    hidden)};
-  ba_ = {.norm = norm,
-         .weight = weights.Matrix({{module + ".in_proj_b", heads}, {module + ".in_proj_a", heads}},
-                                  hidden)};
-  delta_.taps = weights.Floats(module + ".conv1d.weight", qkv, {1, DeltaNetOp::kConvTaps});
+  const Projections projections =
+      StoredLinear::Exists(weights.checkpoint(), module + ".in_proj_qkvz")
+          ? GroupedProjections(module, delta_, key_heads, heads)
+          : Projections{{{qkv_module, qkv[0]},
+                         {qkv_module, qkv[1]},
+                         {qkv_module, qkv[2]},
+                         {module + ".in_proj_z", values}},
+                        {{module + ".in_proj_b", heads}, {module + ".in_proj_a", heads}}};
+  qkvz_ = {.norm = norm, .weight = weights.Matrix(projections.qkvz, hidden)};
+  ba_ = {.norm = norm, .weight = weights.Matrix(projections.ba, hidden)};
+  delta_.taps = weights.Floats(module + ".conv1d.weight", qkv, {1, kConvTaps});
   delta_.log_rates = weights.Floats(module + ".A_log", {heads});
   delta_.rate_biases = weights.Floats(module + ".dt_bias", {heads});
   // Unlike the model's other norms, this one has no offset.
@@ -60,14 +88,10 @@ void DeltaNet::Forward(const Pass& pass, Activations residual, Activations sum) 
   delta.batch = pass.batch;
   delta.qkvz = pass.Temporary(qkvz_.weight.rows);
   delta.ba = pass.Temporary(residual.rows, ba_.weight.rows, FloatType::kF32);
-  delta.states = reinterpret_cast<float*>(pass.caches.pools[kStateCache].At(state_part_));
+  delta.states = pass.States(state_part_);
   delta.output = pass.Temporary(output_.weight.cols);
 
-  LinearPairOp projections{qkvz_, ba_};
-  projections.large.input = projections.small.input = residual;
-  projections.large.output = delta.qkvz;
-  projections.small.output = delta.ba;
-  pass.Run(projections);
+  pass.LinearPair(qkvz_, ba_, residual, delta.qkvz, delta.ba);
   pass.Run(delta);
   pass.Linear(output_, delta.output, sum);
 }

@@ -6,7 +6,7 @@
 
 namespace sluice {
 
-// Qwen3.5's gated delta net: linear attention, with a recurrent state in place of a KV cache.
+// Qwen's gated delta net: linear attention, with a recurrent state in place of a KV cache.
 class DeltaNet : public Layer {
  public:
   DeltaNet(ModelSource& source, const std::string& module, RmsNorm norm);

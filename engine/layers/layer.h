@@ -40,6 +40,20 @@ struct Pass {
     op.output = output;
     Run(op);
   }
+  void LinearPair(LinearOp large, LinearOp small, Activations input, Activations large_output,
+                  Activations small_output) const {
+    large.input = small.input = input;
+    large.output = large_output;
+    small.output = small_output;
+    Run(LinearPairOp{large, small});
+  }
+  // In place. With one rank it does nothing.
+  void SumOverRanks(Activations rows) const {
+    if (ranks != nullptr) ranks->Sum(rows, rows);
+  }
+  float* States(size_t part) const {
+    return reinterpret_cast<float*>(caches.pools[kStateCache].At(part));
+  }
 
   const Backend& backend;
   // Runs an op with its scratch. The memory plan passes one that does nothing.

@@ -1,5 +1,7 @@
 #include "engine/layers/mixture.h"
 
+#include <algorithm>
+
 #include "common/error.h"
 #include "engine/layers/gated_mlp.h"
 
@@ -46,6 +48,11 @@ Cut Divide(const ModelSource& source, std::vector<StoredExpert>& routed,
 
 }  // namespace
 
+bool IsSparseLayer(const Config& config, int layer) {
+  return std::ranges::count(config.Counts("mlp_only_layers"), layer) == 0 &&
+         (layer + 1) % config.Size("decoder_sparse_step", 1) == 0;
+}
+
 Mixture::Mixture(ModelSource& source, const std::string& module, RmsNorm norm,
                  const MixtureOptions& options)
     : route_(ReadRouting(source.config, options)) {
@@ -69,7 +76,7 @@ Mixture::Mixture(ModelSource& source, const std::string& module, RmsNorm norm,
 
   const Cut own = Divide(source, routed, shared);
   const auto alike = [](const Weight& a, const Weight& b) {
-    return a.cols == b.cols && a.format == b.format;
+    return a.cols == b.cols && a.format == b.format && a.group == b.group;
   };
   const bool together = !shared.empty() &&
                         alike(weights.ExpertLayout(shared).down, weights.ExpertLayout(routed).down);

@@ -18,6 +18,9 @@ struct MixtureOptions {
   float limit = 0;  // As in ExpertsOp.
 };
 
+// Whether one of Qwen's layers has experts, by mlp_only_layers and decoder_sparse_step.
+bool IsSparseLayer(const Config& config, int layer);
+
 // A mixture of gated MLPs, of which a router chooses a few for each token.
 class Mixture : public Layer {
  public:

@@ -9,7 +9,7 @@ std::string FindRoot(const Checkpoint& checkpoint) {
   for (const std::string root : {"model.language_model", "language_model.model"}) {
     if (checkpoint.Find(root + ".embed_tokens.weight") != nullptr) return root;
   }
-  return "model";
+  return checkpoint.Find("backbone.embeddings.weight") != nullptr ? "backbone" : "model";
 }
 
 }  // namespace
@@ -30,10 +30,14 @@ std::string ModelSource::LayerPrefix(int index) const {
   return fmt::format("{}.layers.{}.", root, index);
 }
 
-RmsNorm ModelSource::Norm(const std::string& module, int size) const {
-  return {
-      .scale = weights.Scales(module + ".weight", size > 0 ? size : hidden_size, 1, norm_offset),
-      .epsilon = static_cast<float>(config.Number("rms_norm_eps", default_epsilon))};
+float ModelSource::Epsilon() const {
+  return static_cast<float>(config.Number(epsilon_key, default_epsilon));
+}
+
+RmsNorm ModelSource::Norm(const std::string& module, int size, float factor) const {
+  return {.scale = weights.Scales(module + ".weight", size > 0 ? size : hidden_size, factor,
+                                  factor * norm_offset),
+          .epsilon = size > 0 ? Epsilon() : Epsilon() * residual_scale * residual_scale};
 }
 
 LinearOp ModelSource::Output(const std::string& module, Cut cols, bool bias) const {

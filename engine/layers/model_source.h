@@ -41,8 +41,10 @@ struct ModelSource {
 
   // Such as "model.layers.3.".
   std::string LayerPrefix(int index) const;
-  // The RMS norm `module`, over `size` elements, or if that is 0 over the hidden size.
-  RmsNorm Norm(const std::string& module, int size = 0) const;
+  // The RMS norm `module`, over `size` elements, or if that is 0 over the residual stream. Its
+  // result is multiplied by `factor`.
+  RmsNorm Norm(const std::string& module, int size = 0, float factor = 1) const;
+  float Epsilon() const;
   // A projection of this rank's columns that adds to the residual stream. One rank has the bias.
   LinearOp Output(const std::string& module, Cut cols, bool bias = false) const;
   // This rank's part of an MLP's inner units, cut so that `down` stays packed if it can.
@@ -54,7 +56,10 @@ struct ModelSource {
   int hidden_size;
   bool tied_embeddings;
   float norm_offset = 0;  // Added to the stored scales.
+  const char* epsilon_key = "rms_norm_eps";
   double default_epsilon = 1e-6;
+  // The residual stream is kept at this multiple of the model's own.
+  float residual_scale = 1;
   double default_rope_theta = 10000;
   KvType kv_type;
   std::array<CacheLayout, kNumCacheKinds> caches;

@@ -23,7 +23,11 @@ constexpr std::array kFamilies = {
     Family{"Qwen3_5ForConditionalGeneration", "qwen3_5", BuildQwen35},
     Family{"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", BuildQwen35Moe},
     Family{"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", BuildQwen35Moe},
+    Family{"Qwen3NextForCausalLM", "qwen3_next", BuildQwen3Next},
     Family{"GptOssForCausalLM", "gpt_oss", BuildGptOss},
+    Family{"GraniteMoeHybridForCausalLM", "granitemoehybrid", BuildGranite},
+    Family{"NemotronHForCausalLM", "nemotron_h", BuildNemotronH},
+    Family{"JambaForCausalLM", "jamba", BuildJamba},
 };
 
 }  // namespace

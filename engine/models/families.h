@@ -7,7 +7,7 @@ namespace sluice {
 using ModelBuilder = Model(ModelSource& source);
 
 ModelBuilder BuildLlama, BuildMistral, BuildQwen2, BuildQwen3, BuildQwen3Moe, BuildQwen35,
-    BuildQwen35Moe, BuildGptOss;
+    BuildQwen35Moe, BuildQwen3Next, BuildGptOss, BuildGranite, BuildNemotronH, BuildJamba;
 
 // The builder for the architecture that config.json names. Throws an Error if there is none, or if
 // the weights are quantised in a way that we do not read.

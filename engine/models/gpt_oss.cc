@@ -1,7 +1,7 @@
 // gpt-oss: attention with sinks, over a short window in every other layer, and biased experts.
 
-#include "common/error.h"
 #include "engine/layers/attention.h"
+#include "engine/layers/layer_types.h"
 #include "engine/layers/mixture.h"
 #include "engine/layers/rope.h"
 #include "engine/models/families.h"
@@ -10,15 +10,8 @@ namespace sluice {
 namespace {
 
 bool Slides(const Config& config, size_t layer) {
-  const std::vector<std::string> types = config.Texts("layer_types");
-  if (types.empty()) return layer % 2 == 0;
-  if (layer >= types.size()) config.Refuse("layer_types", "must have one entry for each layer");
-  if (types[layer] != "full_attention" && types[layer] != "sliding_attention") {
-    config.Refuse(
-        "layer_types",
-        fmt::format("has \"{}\", but takes full_attention and sliding_attention", types[layer]));
-  }
-  return types[layer] == "sliding_attention";
+  const std::string type = ReadLayerType(config, layer, {"full_attention", "sliding_attention"});
+  return type.empty() ? layer % 2 == 0 : type == "sliding_attention";
 }
 
 }  // namespace

@@ -4,16 +4,15 @@
 
 namespace sluice {
 
-Model::Model(ModelSource& source, int context_length)
+Model::Model(ModelSource& source, int context_length, const ModelOptions& options)
     : vocab_size_(source.config.Size("vocab_size")),
       leads_(source.shard.rank == 0),
       context_length_(context_length) {
   WeightLoader& weights = source.weights;
   const auto has = [&](const std::string& module) {
-    return weights.checkpoint().Find(module + ".weight") != nullptr ||
-           weights.checkpoint().Find(module + ".weight_packed") != nullptr;
+    return StoredLinear::Exists(weights.checkpoint(), module);
   };
-  const std::string embedding = source.root + ".embed_tokens";
+  const std::string embedding = source.root + "." + options.embedding;
   const std::string head = has("language_model.lm_head") ? "language_model.lm_head" : "lm_head";
   // A tied checkpoint stores either tensor. If it stores both they may differ, so both are used.
   const bool shared = source.tied_embeddings && has(head) != has(embedding);
@@ -29,9 +28,10 @@ Model::Model(ModelSource& source, int context_length)
   const Cut tokens = part_of(source.shard.rank);
   embedding_ = {.table = weights.PlainMatrix({shared ? stored_head : embedding, tokens},
                                              source.hidden_size, /*sparse=*/!shared),
-                .first_token = tokens.first};
+                .first_token = tokens.first,
+                .scale = options.embedding_scale * source.residual_scale};
   head_ = {
-      .norm = source.Norm(source.root + ".norm"),
+      .norm = source.Norm(source.root + "." + options.final_norm, 0, options.logit_scale),
       .weight = shared ? embedding_.table : weights.Matrix({{head, tokens}}, source.hidden_size)};
 }
 

@@ -15,11 +15,19 @@ struct ModelInput {
   Activations logits;
 };
 
+struct ModelOptions {
+  // Modules under the root.
+  const char* embedding = "embed_tokens";
+  const char* final_norm = "norm";
+  float embedding_scale = 1;
+  float logit_scale = 1;
+};
+
 // An embedding, a stack of layers and an output head. A family is a function that builds one.
 class Model {
  public:
   // Takes the embedding, the final norm and the head.
-  Model(ModelSource& source, int context_length);
+  Model(ModelSource& source, int context_length, const ModelOptions& options = {});
 
   template <class Kind, class... Args>
   void Add(Args&&... args) {

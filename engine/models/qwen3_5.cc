@@ -1,10 +1,10 @@
-// Qwen3.5, 3.6 and 3.8: gated delta nets with some gated attention among them, dense or with
-// experts.
+// Qwen3-Next, 3.5, 3.6 and 3.8: gated delta nets with some gated attention among them, dense or
+// with experts.
 
-#include "common/error.h"
 #include "engine/layers/attention.h"
 #include "engine/layers/delta_net.h"
 #include "engine/layers/gated_mlp.h"
+#include "engine/layers/layer_types.h"
 #include "engine/layers/mixture.h"
 #include "engine/layers/rope.h"
 #include "engine/models/families.h"
@@ -13,18 +13,14 @@ namespace sluice {
 namespace {
 
 bool IsFullAttention(const Config& config, size_t layer) {
-  const std::vector<std::string> types = config.Texts("layer_types");
-  if (types.empty()) return (layer + 1) % config.Size("full_attention_interval", 4) == 0;
-  if (layer >= types.size()) config.Refuse("layer_types", "must have one entry for each layer");
-  if (types[layer] != "full_attention" && types[layer] != "linear_attention") {
-    config.Refuse(
-        "layer_types",
-        fmt::format("has \"{}\", but takes full_attention and linear_attention", types[layer]));
-  }
-  return types[layer] == "full_attention";
+  const std::string type = ReadLayerType(config, layer, {"full_attention", "linear_attention"});
+  return type.empty() ? (layer + 1) % config.Size("full_attention_interval", 4) == 0
+                      : type == "full_attention";
 }
 
-Model Build(ModelSource& source, bool has_experts) {
+// `has_experts` is asked of each layer.
+Model Build(ModelSource& source, bool (*has_experts)(const Config&, int),
+            const MixtureOptions& mixture) {
   const Config& config = source.config;
   source.norm_offset = 1;
   // For text, the three sections of its multimodal rope have the same position: it is a plain one.
@@ -44,9 +40,8 @@ Model Build(ModelSource& source, bool has_experts) {
       model.Add<DeltaNet>(source, layer + "linear_attn", norm);
     }
     norm = source.Norm(layer + "post_attention_layernorm");
-    if (has_experts) {
-      model.Add<Mixture>(source, layer + "mlp", norm,
-                         MixtureOptions{.normalize = true, .shared_expert = true});
+    if (has_experts(config, i)) {
+      model.Add<Mixture>(source, layer + "mlp", norm, mixture);
     } else {
       model.Add<GatedMlp>(source, layer + "mlp", norm);
     }
@@ -56,7 +51,20 @@ Model Build(ModelSource& source, bool has_experts) {
 
 }  // namespace
 
-Model BuildQwen35(ModelSource& source) { return Build(source, false); }
-Model BuildQwen35Moe(ModelSource& source) { return Build(source, true); }
+Model BuildQwen35(ModelSource& source) {
+  return Build(source, [](const Config&, int) { return false; }, {});
+}
+
+Model BuildQwen35Moe(ModelSource& source) {
+  return Build(source, [](const Config&, int) { return true; },
+               {.normalize = true, .shared_expert = true});
+}
+
+Model BuildQwen3Next(ModelSource& source) {
+  return Build(source, IsSparseLayer,
+               {.normalize = source.config.Flag("norm_topk_prob", true),
+                .shared_expert = true,
+                .default_top_k = 10});
+}
 
 }  // namespace sluice

@@ -1,7 +1,5 @@
 // Qwen3 with a mixture of experts in place of most or all of its MLPs.
 
-#include <algorithm>
-
 #include "engine/layers/attention.h"
 #include "engine/layers/gated_mlp.h"
 #include "engine/layers/mixture.h"
@@ -17,7 +15,6 @@ Model BuildQwen3Moe(ModelSource& source) {
   attention.qk_norm = true;
   if (config.Flag("use_sliding_window", false)) attention.window = ReadSlidingWindow(config);
   const MixtureOptions mixture{.normalize = config.Flag("norm_topk_prob", false)};
-  const std::vector<int> dense_layers = config.Counts("mlp_only_layers");
 
   Model model(source, ReadContextLength(config, 32768));
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
@@ -25,8 +22,7 @@ Model BuildQwen3Moe(ModelSource& source) {
     model.Add<Attention>(source, layer + "self_attn", source.Norm(layer + "input_layernorm"),
                          attention);
     const RmsNorm norm = source.Norm(layer + "post_attention_layernorm");
-    if (std::ranges::count(dense_layers, i) == 0 &&
-        (i + 1) % config.Size("decoder_sparse_step", 1) == 0) {
+    if (IsSparseLayer(config, i)) {
       model.Add<Mixture>(source, layer + "mlp", norm, mixture);
     } else {
       model.Add<GatedMlp>(source, layer + "mlp", norm);

@@ -68,6 +68,23 @@ struct Accountant {
             6.0 * op.batch.num_tokens * op.num_value_heads * op.key_dim * op.value_dim};
   }
 
+  OpCost operator()(const ConvOp& op) const { return {"convolution", 2 * BytesOf(op.output)}; }
+  OpCost operator()(const GroupNormOp& op) const { return {"group norm", 2 * BytesOf(op.values)}; }
+
+  OpCost operator()(const Mamba1Op& op) const {
+    const double state = 4.0 * Mamba1Op::kStateDim * op.x.cols;
+    return {"Mamba-1 scan",
+            4 * BytesOf(op.x) + state * (1 + op.batch.num_spans + op.batch.num_segments)};
+  }
+
+  OpCost operator()(const Mamba2Op& op) const {
+    const double cells = 1.0 * op.output.cols * op.state_dim;
+    return {"Mamba-2 scan",
+            BytesOf(op.xbc) + 2 * BytesOf(op.output) +
+                4 * cells * (op.batch.num_spans + op.batch.num_segments),
+            4 * cells * op.batch.num_tokens};
+  }
+
   OpCost operator()(const ExpertsOp& op) const {
     std::set<int32_t> chosen;
     const std::vector<ExpertChoice> choices = Download(

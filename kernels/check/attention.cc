@@ -234,6 +234,7 @@ void AddAttentionChecks(std::vector<KernelCheck>& checks) {
   add_batches("Norms", {.group = 4, .dim = 128, .norms = true});
   add_batches("PartialRope", {.dim = 96, .rope_dim = 24, .rope_scale = 1.2F});
   add_batches("NormsAndPartialRope", {.group = 8, .dim = 256, .rope_dim = 64, .norms = true});
+  add_batches("NoRope_Group20", {.group = 20, .kv_heads = 1, .dim = 128, .rope_dim = 0});
   add_batches("FlatScores", {.score_deviation = 0.1F});
   add_batches("PeakedScores", {.score_deviation = 12});
   for (const int length : {1, 2, 3, 7, 8, 9, 16, 17, 32, 33, 64, 65, 130, 400}) {

@@ -13,6 +13,7 @@ const std::vector<KernelCheck>& KernelChecks() {
     AddLinearChecks(checks);
     AddAttentionChecks(checks);
     AddDeltaNetChecks(checks);
+    AddStateSpaceChecks(checks);
     AddRouteChecks(checks);
     AddPlaceChecks(checks);
     AddExpertsChecks(checks);

@@ -3,28 +3,17 @@
 #include <cmath>
 #include <limits>
 #include <map>
-#include <utility>
 
 #include "common/error.h"
 #include "kernels/check/families.h"
 #include "kernels/check/inputs.h"
-#include "kernels/check/trial.h"
+#include "kernels/check/segments.h"
 #include "kernels/reference/reference.h"
 
 namespace sluice {
 namespace {
 
-constexpr int kTaps = DeltaNetOp::kConvTaps;
-
-enum class From : uint8_t { kZero, kOwnBlock, kSharedBlock };
-// Where each segment writes: where it read, to a new block, or to and fro between two.
-enum class To : uint8_t { kSame, kNew, kAlternate };
-
-struct Sequence {
-  std::vector<int> segments;  // Their lengths.
-  From from = From::kOwnBlock;
-  To to = To::kSame;
-};
+constexpr int kTaps = kConvTaps;
 
 enum class Decay : uint8_t { kByHead, kSlow, kFast, kErratic };
 
@@ -44,47 +33,6 @@ struct Net {
   int history_cols() const { return 2 * key_dim + value_dim; }
   size_t head_floats() const { return matrix_floats() + (kTaps - 1) * history_cols(); }
   size_t block_floats() const { return value_heads() * head_floats(); }
-};
-
-// The host's side of a Batch. Blocks are shuffled, and one at least belongs to nobody.
-struct Layout {
-  Layout(const std::vector<Sequence>& sequences, Random& random) {
-    for (const Sequence& sequence : sequences) Add(sequence);
-    const std::vector<int32_t> shuffled = random.Permutation(++num_blocks);
-    for (int& block : filled) block = shuffled[block];
-    for (Segment& segment : segments) {
-      if (segment.from_state != kZeroState) segment.from_state = shuffled[segment.from_state];
-      segment.to_state = shuffled[segment.to_state];
-    }
-  }
-
-  void Add(const Sequence& sequence) {
-    const int length = std::reduce(sequence.segments.begin(), sequence.segments.end());
-    if (length == 1 && num_decodes == std::ssize(spans)) ++num_decodes;
-    max_length = std::max(max_length, length);
-    span_of_row.insert(span_of_row.end(), length, static_cast<int32_t>(spans.size()));
-    spans.push_back({num_tokens, length, sequence.from == From::kZero ? 0 : 48, 0,
-                     static_cast<int32_t>(segments.size())});
-    int from = sequence.from == From::kZero ? kZeroState : 0;
-    if (sequence.from == From::kOwnBlock) from = filled.emplace_back(num_blocks++);
-    int before = kZeroState;
-    for (const int tokens : sequence.segments) {
-      int to = sequence.to == To::kSame ? from : before;
-      if (sequence.to == To::kNew || to <= 0) to = num_blocks++;
-      segments.push_back({num_tokens, tokens, from, to});
-      num_tokens += tokens;
-      before = std::exchange(from, to);
-    }
-  }
-
-  int num_tokens = 0;
-  int num_decodes = 0;
-  int max_length = 0;
-  int num_blocks = 1;             // Until they are shuffled, block 0 is the shared one.
-  std::vector<int> filled = {0};  // The blocks that start with a state.
-  std::vector<SequenceSpan> spans;
-  std::vector<int32_t> span_of_row;
-  std::vector<Segment> segments;
 };
 
 // Of q, k and v, with `each` numbers for a channel. Queries resemble their keys: if the two were
@@ -148,7 +96,7 @@ std::vector<float> MakeLogRates(const Net& net) {
 }
 
 // NaN, but for the blocks that are read.
-std::vector<float> MakeStates(const Net& net, const Layout& layout, FloatType native,
+std::vector<float> MakeStates(const Net& net, const SegmentLayout& layout, FloatType native,
                               Random& random) {
   std::vector states(layout.num_blocks * net.block_floats(),
                      std::numeric_limits<float>::quiet_NaN());
@@ -181,8 +129,8 @@ constexpr float kFp32Rounding = 0x1p-17F;
 constexpr float kRoundingsOfRow = 16;
 constexpr float kRoundingsOfElement = 8;
 
-void CompareOutputs(const Trial& trial, const Net& net, const Layout& layout, const Twin& output,
-                    Faults& faults) {
+void CompareOutputs(const Trial& trial, const Net& net, const SegmentLayout& layout,
+                    const Twin& output, Faults& faults) {
   const std::vector<float> expected = output.ReadFloats(Side::kReference, trial.native());
   const std::vector<float> actual = output.ReadFloats(Side::kDevice, trial.native());
   const auto compare = [&](const std::string& name, size_t first, size_t rows, float rounding) {
@@ -201,8 +149,8 @@ void CompareOutputs(const Trial& trial, const Net& net, const Layout& layout, co
   }
 }
 
-void CompareStates(const Trial& trial, const Net& net, const Layout& layout, const Twin& states,
-                   Faults& faults) {
+void CompareStates(const Trial& trial, const Net& net, const SegmentLayout& layout,
+                   const Twin& states, Faults& faults) {
   const auto expected = states.Read<float>(Side::kReference);
   const auto actual = states.Read<float>(Side::kDevice);
   std::map<int, Segment> last_writers;
@@ -246,13 +194,11 @@ void CompareStates(const Trial& trial, const Net& net, const Layout& layout, con
 
 void CheckDeltaNet(Trial& trial, const Net& net, const std::vector<Sequence>& sequences) {
   Random& random = trial.random();
-  const Layout layout(sequences, random);
+  const SegmentLayout layout(sequences, random);
   const int tokens = layout.num_tokens;
   const FloatType native = trial.native();
 
-  Twin& spans = trial.Add("spans", layout.spans);
-  Twin& span_of_row = trial.Add("span_of_row", layout.span_of_row);
-  Twin& segments = trial.Add("segments", layout.segments);
+  const std::array batches = layout.AddTo(trial);
   Twin& qkvz = trial.AddFloats("qkvz", MakeQkvz(net, tokens, random), native);
   Twin& ba = trial.Add("ba", MakeGates(net, tokens, random));
   Twin& taps = trial.Add("taps", MakeTaps(net, random));
@@ -262,14 +208,7 @@ void CheckDeltaNet(Trial& trial, const Net& net, const std::vector<Sequence>& se
   Twin& states = trial.Add("states", MakeStates(net, layout, native, random));
   Twin& output = trial.AddPoison("output", SizeOf(native) * tokens * net.values());
   const auto op = [&](Side side) {
-    return DeltaNetOp{.batch = {.num_tokens = tokens,
-                                .num_spans = static_cast<int>(layout.spans.size()),
-                                .num_decodes = layout.num_decodes,
-                                .max_length = layout.max_length,
-                                .num_segments = static_cast<int>(layout.segments.size()),
-                                .spans = spans.On<SequenceSpan>(side),
-                                .span_of_row = span_of_row.On<int32_t>(side),
-                                .segments = segments.On<Segment>(side)},
+    return DeltaNetOp{.batch = batches.at(static_cast<size_t>(side)),
                       .qkvz = {qkvz.On(side), native, tokens, net.channels() + net.values()},
                       .ba = {ba.On(side), FloatType::kF32, tokens, 2 * net.value_heads()},
                       .num_key_heads = net.key_heads,
@@ -293,28 +232,6 @@ void CheckDeltaNet(Trial& trial, const Net& net, const std::vector<Sequence>& se
   faults.ThrowIfAny();
 }
 
-std::vector<Sequence> Decodes() {
-  return {{{1}},
-          {{1}, From::kZero},
-          {{1}, From::kOwnBlock, To::kNew},
-          {{1}, From::kSharedBlock},
-          {{1}, From::kSharedBlock}};
-}
-
-std::vector<Sequence> Prompts() { return {{{70}, From::kZero}, {{33}}}; }
-
-// Some spans of one token come too late to be decodes.
-std::vector<Sequence> Mixed() {
-  return {{{1}},
-          {{1}, From::kSharedBlock},
-          {{1}, From::kZero},
-          {{11, 16, 5}, From::kSharedBlock, To::kNew},
-          {{1}},
-          {{2}, From::kZero},
-          {{35, 1, 2}, From::kOwnBlock, To::kAlternate},
-          {{1}, From::kSharedBlock}};
-}
-
 }  // namespace
 
 void AddDeltaNetChecks(std::vector<KernelCheck>& checks) {
@@ -326,9 +243,9 @@ void AddDeltaNetChecks(std::vector<KernelCheck>& checks) {
   };
   for (const Net& net : {Net{}, Net{2, 3}, Net{3, 1, 16, 16}, Net{2, 2, 32, 32}, Net{2, 2, 16, 32},
                          Net{1, 5, 64, 24}, Net{2, 2, 8, 8}, Net{1, 2, 40, 72}}) {
-    add("Decode", net, Decodes());
-    add("Prefill", net, Prompts());
-    add("Mixed", net, Mixed());
+    add("Decode", net, SegmentedDecodes());
+    add("Prefill", net, SegmentedPrompts());
+    add("Mixed", net, SegmentedMixed());
   }
   add("OneDecode", {16, 2}, {{{1}}});
   add("Mixed", {16, 2}, {{{1}}, {{16, 20}, From::kZero, To::kNew}});

@@ -143,9 +143,8 @@ int DistinctTokens(const ExpertsCase& c) {
 
 void CheckExperts(Trial& trial, const ExpertsCase& c) {
   Random& random = trial.random();
-  const WeightFormat format = FormatOn(trial.backend(), c.stored);
-  const Weight gate_up = {nullptr, format, 2 * c.inner, c.hidden};
-  const Weight down = {nullptr, format, c.hidden, c.inner};
+  const Weight gate_up = ShapeOn(trial.backend(), c.stored, 2 * c.inner, c.hidden, random);
+  const Weight down = ShapeOn(trial.backend(), c.stored, c.hidden, c.inner, random);
   const Repeats repeats(c.tokens, DistinctTokens(c), random);
   const std::vector<ExpertChoice> chosen = MakeChoices(c, repeats.distinct(), random);
   const ScaleSpread spread(gate_up, random);
@@ -193,7 +192,7 @@ void CheckExperts(Trial& trial, const ExpertsCase& c) {
   const float rounding = trial.rounding();
   ExpectClose(
       output, FloatType::kF32, {c.hidden},
-      {.of_row = (IsQuantised(format) ? 12.0F : 7.0F) * rounding, .of_element = 2 * rounding});
+      {.of_row = (IsQuantised(c.stored) ? 12.0F : 7.0F) * rounding, .of_element = 2 * rounding});
 }
 
 void Add(std::vector<KernelCheck>& checks, const ExpertsCase& c) {
@@ -292,7 +291,7 @@ void AddDense(std::vector<KernelCheck>& checks) {
 void AddExpertsChecks(std::vector<KernelCheck>& checks) {
   const auto add = [&](const ExpertsCase& c) { Add(checks, c); };
   using enum WeightFormat;
-  for (const WeightFormat format : {kBF16, kFp8, kFp8Block, kNvfp4, kMxfp4}) {
+  for (const WeightFormat format : {kBF16, kFp8, kFp8Block, kNvfp4, kMxfp4, kInt4}) {
     // From under one token an expert to hundreds, since that decides the size of the tiles.
     for (const int tokens : {1, 2, 4, 5, 8, 32, 128, 600}) add({format, tokens});
     for (const int tokens : {3, 17, 150}) {

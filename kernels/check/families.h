@@ -11,6 +11,7 @@ void AddRowChecks(std::vector<KernelCheck>& checks);
 void AddLinearChecks(std::vector<KernelCheck>& checks);
 void AddAttentionChecks(std::vector<KernelCheck>& checks);
 void AddDeltaNetChecks(std::vector<KernelCheck>& checks);
+void AddStateSpaceChecks(std::vector<KernelCheck>& checks);
 void AddRouteChecks(std::vector<KernelCheck>& checks);
 void AddPlaceChecks(std::vector<KernelCheck>& checks);
 void AddExpertsChecks(std::vector<KernelCheck>& checks);

@@ -74,6 +74,18 @@ void FillMxfp4(const Weight& shape, uint8_t* record, Random& random) {
     scale = least + random.Below(3);
 }
 
+void FillInt4(const Weight& shape, uint8_t* record, Random& random) {
+  for (uint8_t& pair : std::span(record, shape.rows * RowBytes(shape)))
+    pair = static_cast<uint8_t>(random.Bits());
+  for (Int4Group& group : std::span(reinterpret_cast<Int4Group*>(record + BlockScalesOffset(shape)),
+                                    BlockScaleBytes(shape) / sizeof(Int4Group))) {
+    const int zero = random.Below(17);
+    const float rms = std::hypot(4.6F, static_cast<float>(zero) - 7.5F);
+    group =
+        PackInt4Group(AnyScale(shape, rms, random) * (random.Below(2) == 0 ? 1.0F : -1.0F), zero);
+  }
+}
+
 void FillScaledRows(const Weight& shape, uint8_t* record, Random& random) {
   auto* scales = reinterpret_cast<float*>(record + RowScalesOffset(shape));
   const size_t blocks = shape.cols / kNvfp4BlockSize;
@@ -102,9 +114,11 @@ const char* LabelOf(WeightFormat format) {
   return format == WeightFormat::kFp8Block ? "BlockFP8" : FormatName(format);
 }
 
-WeightFormat FormatOn(const Backend& backend, WeightFormat stored) {
-  return IsQuantised(stored) ? stored
-                             : FormatOf(backend.WeightType(static_cast<FloatType>(stored)));
+Weight ShapeOn(const Backend& backend, WeightFormat stored, int rows, int cols, Random& random) {
+  return {
+      nullptr,
+      IsQuantised(stored) ? stored : FormatOf(backend.WeightType(static_cast<FloatType>(stored))),
+      rows, cols, stored == WeightFormat::kInt4 ? Int4Group::kLeastSize << random.Below(3) : 0};
 }
 
 std::vector<std::byte> MakeWeight(const Weight& shape, Random& random) {
@@ -114,6 +128,8 @@ std::vector<std::byte> MakeWeight(const Weight& shape, Random& random) {
     FillFp8Blocks(shape, bytes, random);
   } else if (shape.format == WeightFormat::kMxfp4) {
     FillMxfp4(shape, bytes, random);
+  } else if (shape.format == WeightFormat::kInt4) {
+    FillInt4(shape, bytes, random);
   } else if (IsQuantised(shape.format)) {
     FillScaledRows(shape, bytes, random);
   } else {

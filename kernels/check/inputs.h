@@ -11,13 +11,14 @@
 namespace sluice {
 
 inline constexpr std::array kQuantisedFormats = {WeightFormat::kFp8, WeightFormat::kFp8Block,
-                                                 WeightFormat::kNvfp4, WeightFormat::kMxfp4};
+                                                 WeightFormat::kNvfp4, WeightFormat::kMxfp4,
+                                                 WeightFormat::kInt4};
 
 // As part of a check's name.
 const char* LabelOf(WeightFormat format);
 
-// The format in which the back end takes a weight that is stored in this one.
-WeightFormat FormatOn(const Backend& backend, WeightFormat stored);
+// As the back end takes a weight that is stored in this format. INT4 gets any size of group.
+Weight ShapeOn(const Backend& backend, WeightFormat stored, int rows, int cols, Random& random);
 
 // A record whose products with inputs of deviation 1 have a deviation of about 1. Its padding is
 // poison.

@@ -29,7 +29,7 @@ constexpr Form kGate = {"NormGated", Result::kGated, true};
 constexpr Form kLogits = {"NormStoreFp32", Result::kStore, true, false, true};
 constexpr Form kBiasedLogits = {"NormStoreFp32Bias", Result::kStore, true, true, true};
 constexpr std::array kModelForms = {kProjection, kResidual, kGate, kLogits};
-constexpr std::array<Form, 12> kOtherForms = {{
+constexpr std::array<Form, 13> kOtherForms = {{
     {"Store", Result::kStore},
     {"StoreBias", Result::kStore, false, true},
     {"NormStore", Result::kStore, true},
@@ -42,6 +42,7 @@ constexpr std::array<Form, 12> kOtherForms = {{
     {"Gated", Result::kGated},
     {"GatedBias", Result::kGated, false, true},
     {"NormGatedBias", Result::kGated, true, true},
+    {"NormSquaredReluBias", Result::kSquaredRelu, true, true},
 }};
 
 struct LinearCase {
@@ -82,10 +83,11 @@ void AvoidTies(std::vector<float>& input, FloatType type, const std::vector<floa
 }
 
 // Rounded inputs give an error with a deviation of about 0.45 roundings, which a gate multiplies by
-// its other half. Unpacking a weight may round its scale and the product too, and its rows differ
-// in size. The output's own rounding may differ by one unit, which is two roundings.
+// its other half, and a square by its root. Unpacking a weight may round its scale and the product
+// too, and its rows differ in size. The output's own rounding may differ by one unit, which is two
+// roundings.
 Tolerance ToleranceOf(const LinearCase& c, float rounding) {
-  const bool gated = c.form.result == Result::kGated;
+  const bool gated = c.form.result == Result::kGated || c.form.result == Result::kSquaredRelu;
   return {.of_row = (gated ? 10.0F : 4.0F) * (IsQuantised(c.stored) ? 2.0F : 1.0F) * rounding,
           .of_element = (gated ? 6.0F : 3.0F) * rounding,
           .least_rms = 1};
@@ -96,7 +98,7 @@ void CheckLinear(Trial& trial, const LinearCase& c) {
   const int rows = c.form.result == Result::kGated ? 2 * c.outputs : c.outputs;
   const FloatType input_type = c.form.norm ? FloatType::kF32 : trial.native();
   const FloatType output_type = c.form.fp32_output ? FloatType::kF32 : trial.native();
-  const Weight shape = {nullptr, FormatOn(trial.backend(), c.stored), rows, c.cols};
+  const Weight shape = ShapeOn(trial.backend(), c.stored, rows, c.cols, random);
   const Repeats repeats(c.tokens, 20, random);
 
   const ScaleSpread spread(shape, random);
@@ -111,7 +113,7 @@ void CheckLinear(Trial& trial, const LinearCase& c) {
   const auto op = [&](Side side, void* input) {
     return LinearOp{.input = {input, input_type, c.tokens, c.cols},
                     .norm = {scale.On<float>(side), kEpsilon},
-                    .weight = {weight.On(side), shape.format, rows, c.cols},
+                    .weight = shape.At(weight.On(side)),
                     .bias = bias.On<float>(side),
                     .result = c.form.result,
                     .output = {output.On(side), output_type, c.tokens, c.outputs}};
@@ -157,7 +159,7 @@ void CheckPair(Trial& trial, const LinearCase& large, int small_outputs) {
   for (size_t i = 0; i < cases.size(); ++i) {
     const LinearCase& c = cases[i];
     const std::string name = i == 0 ? "large" : "small";
-    const Weight shape = {nullptr, FormatOn(trial.backend(), c.stored), c.outputs, cols};
+    const Weight shape = ShapeOn(trial.backend(), c.stored, c.outputs, cols, random);
     const FloatType type = c.form.fp32_output ? FloatType::kF32 : trial.native();
     Twin& weight = trial.Add(name + " weight", MakeWeight(shape, random));
     Twin& bias = trial.Add(name + " bias", random.Bells(c.form.bias ? c.outputs : 0));
@@ -165,7 +167,7 @@ void CheckPair(Trial& trial, const LinearCase& large, int small_outputs) {
     const auto op = [&](Side side) {
       return LinearOp{.input = {input.On(side), FloatType::kF32, tokens, cols},
                       .norm = {scale.On<float>(side), kEpsilon},
-                      .weight = {weight.On(side), shape.format, c.outputs, cols},
+                      .weight = shape.At(weight.On(side)),
                       .bias = bias.On<float>(side),
                       .output = {outputs[i]->On(side), type, tokens, c.outputs}};
     };

@@ -55,6 +55,10 @@ inline float* RowOf(const Activations& activations, size_t row) {
 inline size_t ScratchBytes(const Cores& /*cores*/, const EmbedOp& /*op*/) { return 0; }
 inline size_t ScratchBytes(const Cores& /*cores*/, const GatherOp& /*op*/) { return 0; }
 inline size_t ScratchBytes(const Cores& /*cores*/, const DeltaNetOp& /*op*/) { return 0; }
+inline size_t ScratchBytes(const Cores& /*cores*/, const ConvOp& /*op*/) { return 0; }
+inline size_t ScratchBytes(const Cores& /*cores*/, const Mamba1Op& /*op*/) { return 0; }
+inline size_t ScratchBytes(const Cores& /*cores*/, const Mamba2Op& /*op*/) { return 0; }
+inline size_t ScratchBytes(const Cores& /*cores*/, const GroupNormOp& /*op*/) { return 0; }
 inline size_t ScratchBytes(const Cores& /*cores*/, const RouteOp& /*op*/) { return 0; }
 size_t ScratchBytes(const Cores& cores, const LinearOp& op);
 size_t ScratchBytes(const Cores& cores, const AttentionOp& op);
@@ -66,6 +70,10 @@ void Run(const Cores& cores, const GatherOp& op, std::byte* scratch);
 void Run(const Cores& cores, const LinearOp& op, std::byte* scratch);
 void Run(const Cores& cores, const AttentionOp& op, std::byte* scratch);
 void Run(const Cores& cores, const DeltaNetOp& op, std::byte* scratch);
+void Run(const Cores& cores, const ConvOp& op, std::byte* scratch);
+void Run(const Cores& cores, const Mamba1Op& op, std::byte* scratch);
+void Run(const Cores& cores, const Mamba2Op& op, std::byte* scratch);
+void Run(const Cores& cores, const GroupNormOp& op, std::byte* scratch);
 void Run(const Cores& cores, const RouteOp& op, std::byte* scratch);
 void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch);
 void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);

@@ -49,14 +49,14 @@ const float* BiasAt(const ExpertsOp& op, const std::byte* place) {
 }  // namespace
 
 LinearOp GateUpOf(const ExpertsOp& op, const std::byte* record, int tokens, float* hidden) {
-  return {.weight = {record, op.gate_up.format, op.gate_up.rows, op.gate_up.cols},
+  return {.weight = op.gate_up.At(record),
           .bias = BiasAt(op, record + op.gate_up_bias_offset()),
           .result = LinearOp::Result::kGated,
           .output = {.data = hidden, .rows = tokens, .cols = op.down.cols}};
 }
 
 LinearOp DownOf(const ExpertsOp& op, const std::byte* record, int tokens, float* outputs) {
-  return {.weight = {record + op.down_offset(), op.down.format, op.down.rows, op.down.cols},
+  return {.weight = op.down.At(record + op.down_offset()),
           .bias = BiasAt(op, record + op.down_bias_offset()),
           .output = {.data = outputs, .rows = tokens, .cols = op.down.rows}};
 }

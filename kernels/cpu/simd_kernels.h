@@ -12,10 +12,10 @@ namespace sluice {
 // The rows of a matrix that are read side by side.
 constexpr int kDotRows = 4;
 
+constexpr int kChannelsAtOnce = 128;
+
 // Whether the kernels take the input of such a weight with its columns in an order of their own.
-constexpr bool IsArranged(WeightFormat format) {
-  return format == WeightFormat::kNvfp4 || format == WeightFormat::kMxfp4;
-}
+constexpr bool IsArranged(WeightFormat format) { return format >= WeightFormat::kNvfp4; }
 
 // A rectangle of a LinearOp's output. A row is a row of the weight, and so a column of the output.
 struct LinearBlock {
@@ -92,6 +92,11 @@ struct SimdKernels {
 
   // Takes one value head through all segments of a span.
   void (*advance_delta_head)(const DeltaNetOp& op, const SequenceSpan& span, int head);
+  // Likewise, for a head, or for up to kChannelsAtOnce channels from `first`.
+  void (*advance_mamba2_head)(const Mamba2Op& op, const SequenceSpan& span, int head);
+  void (*advance_mamba1_channels)(const Mamba1Op& op, const SequenceSpan& span, int first);
+  void (*convolve_channels)(const ConvOp& op, const SequenceSpan& span, int first);
+  void (*norm_groups)(const GroupNormOp& op, int row);
 
   // The largest value, or NaN if one is not finite.
   float (*finite_max)(const float* values, int size);

@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kThreads, 2) StepDeltaNet(const __grid_constan
   float4 window = {};
   float4 taps = {};
   if (convolves) {
-    taps = As<float4>(op.taps + DeltaNetOp::kConvTaps * head.ColumnOf(channel));
+    taps = As<float4>(op.taps + kConvTaps * head.ColumnOf(channel));
 #pragma unroll
     for (int age = 0; age < kHistory && resumes; ++age)
       (&window.x)[age] = head.History(segment.from_state, age, channel);

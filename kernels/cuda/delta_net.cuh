@@ -12,7 +12,7 @@ void RunChunkedDeltaNet(const Queue& queue, const DeltaNetOp& op, Scratch scratc
 
 // Kernels pad smaller heads to this size, with zeros.
 constexpr int kDeltaDim = 128;
-constexpr int kHistory = DeltaNetOp::kConvTaps - 1;
+constexpr int kHistory = kConvTaps - 1;
 constexpr float kL2Epsilon = 1e-6F;
 
 // One value head. Its channels are those of its q, then of its k, then of its v.
@@ -48,8 +48,7 @@ struct DeltaHead {
 
   __device__ float Beta(int row) const { return Sigmoid(Gates(row)[head]); }
   __device__ float LogDecay(int row) const {
-    const float a = Gates(row)[op.num_value_heads + head] + rate_bias;
-    return -rate * (a > 20 ? a : log1pf(expf(a)));
+    return -rate * Softplus(Gates(row)[op.num_value_heads + head] + rate_bias);
   }
   __device__ const float* Gates(int row) const {
     return static_cast<const float*>(op.ba.data) + static_cast<size_t>(row) * op.ba.cols;

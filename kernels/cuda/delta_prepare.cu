@@ -36,12 +36,12 @@ __device__ void Convolve(const DeltaHead& head, const Place& place, int part,
   const bool inside = 4 * Lane() < (part < 2 ? op.key_dim : op.value_dim);
   const int channel = part * op.key_dim + (inside ? 4 * Lane() : 0);
   const int column = head.ColumnOf(channel);
-  float4 taps[DeltaNetOp::kConvTaps];
+  float4 taps[kConvTaps];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const float4 of_channel = As<float4>(op.taps + DeltaNetOp::kConvTaps * (column + i));
+    const float4 of_channel = As<float4>(op.taps + kConvTaps * (column + i));
 #pragma unroll
-    for (int j = 0; j < DeltaNetOp::kConvTaps; ++j) (&taps[j].x)[i] = (&of_channel.x)[j];
+    for (int j = 0; j < kConvTaps; ++j) (&taps[j].x)[i] = (&of_channel.x)[j];
   }
   float4 window[kHistory] = {};
 #pragma unroll

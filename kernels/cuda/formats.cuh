@@ -8,6 +8,8 @@
 // of a chunk needs.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cuda/warp.cuh"
 #include "kernels/weight.h"
 
@@ -87,12 +89,23 @@ struct Fp8BlockFormat : Fp8Elements {
 
 // Nibbles four apart share a register, since one mask then picks both.
 template <class ScaleType>
-struct Fp4Elements {
+struct NibbleElements {
   static constexpr int kPieces = 4;
   using Scale = ScaleType;
   static constexpr int kPartsPerScale = 1;
   static constexpr int kRowsPerScale = 1;
 
+  __device__ static int ColumnOf(int pair, int element) { return pair + 4 * element; }
+  __device__ static uint4 Arrange(uint4 v) {
+    return {Lows(v.x, v.z), Highs(v.x, v.z), Lows(v.y, v.w), Highs(v.y, v.w)};
+  }
+  __device__ static uint4 Restore(uint4 v) {
+    return {Lows(v.x, v.y), Lows(v.z, v.w), Highs(v.x, v.y), Highs(v.z, v.w)};
+  }
+};
+
+template <class ScaleType>
+struct Fp4Elements : NibbleElements<ScaleType> {
   // Eight E2M1 numbers times 2^-126 times the BF16 pair `factor`. The integer product copies a
   // nibble to two places: one has the sign and one the other bits where such a BF16 has them.
   __device__ static uint4 Widen(uint32_t word, uint32_t factor) {
@@ -101,13 +114,6 @@ struct Fp4Elements {
     };
     return {pair(word & 0x000F000F, 0x1040), pair(word & 0x00F000F0, 0x104),
             pair(word >> 8 & 0x000F000F, 0x1040), pair(word >> 8 & 0x00F000F0, 0x104)};
-  }
-  __device__ static int ColumnOf(int pair, int element) { return pair + 4 * element; }
-  __device__ static uint4 Arrange(uint4 v) {
-    return {Lows(v.x, v.z), Highs(v.x, v.z), Lows(v.y, v.w), Highs(v.y, v.w)};
-  }
-  __device__ static uint4 Restore(uint4 v) {
-    return {Lows(v.x, v.y), Lows(v.z, v.w), Highs(v.x, v.y), Highs(v.z, v.w)};
   }
 };
 
@@ -135,6 +141,23 @@ struct Mxfp4Format : Fp4Elements<uint8_t> {
   __device__ static float RowScale(const Weight&, int) { return 0x1p26F; }
 };
 
+// A nibble in the last bits of the BF16 128 adds its own value, so the difference is exact. The
+// scale and the product are rounded.
+struct Int4Format : NibbleElements<uint32_t> {
+  __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
+    constexpr uint32_t kPairOf128 = 0x43004300;
+    const uint32_t zeros = __byte_perm(chunk.scales, kPairOf128, 0x5050);
+    const float scale = __uint_as_float(chunk.scales & ~Int4Group::kZeroMask);
+    const auto pair = [&](int j) {
+      const uint32_t biased = ((&chunk.data.x)[piece] >> 4 * j & 0x000F000F) | kPairOf128;
+      const __nv_bfloat162 steps = __hsub2(As<__nv_bfloat162>(&biased), As<__nv_bfloat162>(&zeros));
+      return MultiplyPairs(As<uint32_t>(&steps), Pack(scale, scale));
+    };
+    return {pair(0), pair(1), pair(2), pair(3)};
+  }
+  __device__ static float RowScale(const Weight&, int) { return 1; }
+};
+
 template <class Format>
 constexpr int kLaneCols = 8 * Format::kPieces;
 template <class Format>
@@ -148,8 +171,7 @@ class PackedRow {
   __device__ PackedRow(const Weight& weight, int row) {
     const unsigned parts = weight.cols / kLaneCols<Format>;
     first_part_ = row * parts;
-    if constexpr (kScaled)
-      first_scale_ = row / Format::kRowsPerScale * (parts / Format::kPartsPerScale);
+    if constexpr (kScaled) first_scale_ = row / Format::kRowsPerScale * ScaleOf(weight, parts);
   }
 
   __device__ const uint4* Part(const Weight& weight, unsigned part) const {
@@ -160,7 +182,7 @@ class PackedRow {
       const size_t elements = static_cast<size_t>(weight.rows) * weight.cols;
       return __ldg(
           PartOf<typename Format::Scale>(weight, PartBytes(2 * elements / Format::kPieces)) +
-          (first_scale_ + part / Format::kPartsPerScale));
+          (first_scale_ + ScaleOf(weight, part)));
     }
     return 0;
   }
@@ -170,6 +192,12 @@ class PackedRow {
 
  private:
   static constexpr bool kScaled = requires { typename Format::Scale; };
+
+  // Numbered along a row. For INT4's groups of 32, 64 and 128, the shift is 0, 1 and 2.
+  __device__ static unsigned ScaleOf(const Weight& weight, unsigned part) {
+    if constexpr (std::is_same_v<Format, Int4Format>) return part >> (weight.group >> 6);
+    return part / Format::kPartsPerScale;
+  }
 
   unsigned first_part_;
   unsigned first_scale_;
@@ -185,6 +213,7 @@ __device__ inline void MmaPiece(float4& sums, uint4 upper, uint4 lower, uint4 in
 template <class Function>
 void WithFormat(WeightFormat format, Function function) {
   if (format == WeightFormat::kNvfp4) return function(Nvfp4Format());
+  if (format == WeightFormat::kInt4) return function(Int4Format());
   if (format == WeightFormat::kMxfp4) return function(Mxfp4Format());
   if (format == WeightFormat::kFp8Block) return function(Fp8BlockFormat());
   if (format == WeightFormat::kFp8) return function(Fp8Format());

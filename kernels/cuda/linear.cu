@@ -40,6 +40,23 @@ __global__ void Gate(const Bf16* both, int cols, Bf16* output) {
   As<Vector>(output + i) = gate;
 }
 
+// A thread takes eight elements, or the last few.
+__global__ void SquareInPlace(Bf16* y, size_t size) {
+  BeginKernel();
+  const size_t first = (static_cast<size_t>(blockIdx.x) * kThreads + threadIdx.x) * 8;
+  if (first + 8 > size) {
+    for (size_t i = first; i < size; ++i) y[i] = SquaredRelu(y[i]);
+    return;
+  }
+  uint4 pairs = As<uint4>(y + first);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 pair = Unpack((&pairs.x)[i]);
+    (&pairs.x)[i] = Pack(SquaredRelu(pair.x), SquaredRelu(pair.y));
+  }
+  As<uint4>(y + first) = pairs;
+}
+
 struct WideBuffers {
   WideBuffers(const Queue& queue, const LinearOp& op, Scratch& scratch) {
     const size_t rows = op.input.rows;
@@ -105,6 +122,11 @@ void RunWide(const Queue& queue, const LinearOp& op, const WideBuffers& buffers)
     Launch(queue, AddBias<float>, {rows, kThreads}, static_cast<float*>(y.data), y.cols, op.bias);
   } else if (op.bias != nullptr) {
     Launch(queue, AddBias<Bf16>, {rows, kThreads}, static_cast<Bf16*>(y.data), y.cols, op.bias);
+  }
+  if (op.result == LinearOp::Result::kSquaredRelu) {
+    const size_t size = static_cast<size_t>(rows) * y.cols;
+    Launch(queue, SquareInPlace, {(size + 8 * kThreads - 1) / (8 * kThreads), kThreads},
+           static_cast<Bf16*>(y.data), size);
   }
   if (gated) {
     const int cols = op.output.cols;

@@ -12,6 +12,10 @@ void Run(const Queue& queue, const LinearOp& op, Scratch scratch);
 void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch);
 void Run(const Queue& queue, const AttentionOp& op, Scratch scratch);
 void Run(const Queue& queue, const DeltaNetOp& op, Scratch scratch);
+void Run(const Queue& queue, const ConvOp& op, Scratch scratch);
+void Run(const Queue& queue, const Mamba1Op& op, Scratch scratch);
+void Run(const Queue& queue, const Mamba2Op& op, Scratch scratch);
+void Run(const Queue& queue, const GroupNormOp& op, Scratch scratch);
 void Run(const Queue& queue, const RouteOp& op, Scratch scratch);
 void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch);
 void Run(const Queue& queue, const PlaceOp& op, Scratch scratch);
@@ -26,6 +30,10 @@ size_t ScratchBytes(const Queue& queue, const ExpertsOp& op);
 size_t ScratchBytes(const Queue& queue, const SampleOp& op);
 inline size_t ScratchBytes(const Queue&, const EmbedOp&) { return 0; }
 inline size_t ScratchBytes(const Queue&, const GatherOp&) { return 0; }
+inline size_t ScratchBytes(const Queue&, const ConvOp&) { return 0; }
+inline size_t ScratchBytes(const Queue&, const Mamba1Op&) { return 0; }
+inline size_t ScratchBytes(const Queue&, const Mamba2Op&) { return 0; }
+inline size_t ScratchBytes(const Queue&, const GroupNormOp&) { return 0; }
 inline size_t ScratchBytes(const Queue&, const RouteOp&) { return 0; }
 inline size_t ScratchBytes(const Queue&, const PlaceOp&) { return 0; }
 inline size_t ScratchBytes(const Queue&, const JoinOp&) { return 0; }

@@ -31,8 +31,7 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
   const float* x = static_cast<const float*>(op.input.data) + blockIdx.y / op.num_choices * cols;
   const std::byte* record = nullptr;
   const auto tiles = [&](int i) {
-    return StreamedTile{
-        {record, op.gate_up.format, op.gate_up.rows, cols}, range.first + i, true, 0};
+    return StreamedTile{op.gate_up.At(record), range.first + i, true, 0};
   };
   float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(1, cols) / 4;
   TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size, cols, 1, partials);
@@ -80,11 +79,8 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
   const TileRange range(CeilDiv(op.down.rows, kTileRows), blockIdx.x, gridDim.x);
   const auto tiles = [&](int i) {
     const std::byte* record = records[i % choices];
-    return StreamedTile{{record != nullptr ? record + op.down_offset() : nullptr, op.down.format,
-                         op.down.rows, cols},
-                        range.first + i / choices,
-                        false,
-                        i % choices};
+    return StreamedTile{op.down.At(record != nullptr ? record + op.down_offset() : nullptr),
+                        range.first + i / choices, false, i % choices};
   };
   float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(choices, cols) / 4;
   TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size * choices, cols, 1, partials);

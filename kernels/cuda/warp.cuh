@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "kernels/tensor.h"
+
 namespace sluice::cuda {
 
 using Bf16 = __nv_bfloat16;
@@ -24,6 +26,11 @@ __device__ T& As(void* pointer) {
 template <class T>
 __device__ const T& As(const void* pointer) {
   return *static_cast<const T*>(pointer);
+}
+
+template <class T = Bf16>
+__device__ T* TokenRow(const Activations& matrix, size_t row) {
+  return static_cast<T*>(matrix.data) + row * matrix.cols;
 }
 
 __device__ inline uint32_t Pack(float low, float high) {
@@ -71,6 +78,9 @@ __device__ inline float Dot(float4 a, float4 b) {
 
 __device__ inline float Sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 __device__ inline float Silu(float x) { return x * Sigmoid(x); }
+
+__device__ inline float Softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
+__device__ inline float SquaredRelu(float x) { return x < 0 ? 0 : x * x; }
 
 // An MLP's activation. For `limit`, see ExpertsOp.
 __device__ inline float Activate(float gate, float up, float limit) {

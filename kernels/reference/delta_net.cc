@@ -7,7 +7,7 @@
 namespace sluice::reference {
 namespace {
 
-constexpr int kTaps = DeltaNetOp::kConvTaps;
+constexpr int kTaps = kConvTaps;
 
 struct HeadState {
   std::vector<Row> matrix;   // [value_dim][key_dim]
@@ -70,8 +70,6 @@ Row ToLength(Row x, double length) {
   for (double& value : x) value *= length / root;
   return x;
 }
-
-double Softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 void Step(const DeltaNetOp& op, int row, int head, HeadState& state) {
   const std::vector<Row> qkv = Convolve(op, row, head, state.history);

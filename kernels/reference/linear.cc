@@ -34,6 +34,9 @@ void Run(const LinearOp& op, bool quantises_input) {
       const Row before = ReadRow(op.output, t);
       for (int r = 0; r < op.weight.rows; ++r) y[r] += before[r];
     }
+    if (op.result == LinearOp::Result::kSquaredRelu) {
+      for (double& value : y) value = value < 0 ? 0 : value * value;
+    }
     WriteRow(op.output, t, op.result == LinearOp::Result::kGated ? Gate(y) : y);
   }
 }

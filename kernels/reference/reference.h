@@ -11,6 +11,10 @@ void Run(const GatherOp& op);
 // `quantises_input` is what the back end's QuantisesInput says.
 void Run(const LinearOp& op, bool quantises_input = false);
 void Run(const DeltaNetOp& op);
+void Run(const ConvOp& op);
+void Run(const Mamba1Op& op);
+void Run(const Mamba2Op& op);
+void Run(const GroupNormOp& op);
 void Run(const RouteOp& op);
 void Run(const ExpertsOp& op);
 void Run(const SampleOp& op);

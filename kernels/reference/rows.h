@@ -1,6 +1,7 @@
 // Rows of numbers in double, in which the reference computes.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <numeric>
@@ -47,6 +48,7 @@ inline double Dot(const Row& a, const Row& b) {
 
 inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 inline double Silu(double x) { return x * Sigmoid(x); }
+inline double Softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
 // Each of the inputs times weight^T.
 std::vector<Row> Multiply(const std::vector<Row>& inputs, const Weight& weight);

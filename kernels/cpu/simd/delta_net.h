@@ -46,7 +46,7 @@ class DeltaHead {
   }
 
  private:
-  static constexpr int kTaps = DeltaNetOp::kConvTaps;
+  static constexpr int kTaps = kConvTaps;
   static constexpr int kMaxDim = 128;
   static constexpr int kMaxWidth = 3 * kMaxDim;
   static constexpr int kChunk = 12;

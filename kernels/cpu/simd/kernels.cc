@@ -5,6 +5,7 @@
 #include "kernels/cpu/simd/many_tokens.h"
 #include "kernels/cpu/simd/prefill_attention.h"
 #include "kernels/cpu/simd/scans.h"
+#include "kernels/cpu/simd/state_space.h"
 
 namespace sluice::SLUICE_SIMD {
 
@@ -23,6 +24,10 @@ constinit const SimdKernels kKernels = {
     .attend_range = AttendRange,
     .merge_ranges = MergeRanges,
     .advance_delta_head = AdvanceDeltaHead,
+    .advance_mamba2_head = AdvanceMamba2Head,
+    .advance_mamba1_channels = AdvanceMamba1Channels,
+    .convolve_channels = ConvolveChannels,
+    .norm_groups = NormGroups,
     .finite_max = FiniteMax,
     .find_at_least = FindAtLeast,
     .total_weight = TotalWeight,

@@ -16,16 +16,25 @@ inline float* TokenRow(const Activations& activations, size_t token) {
   return static_cast<float*>(activations.data) + token * activations.cols;
 }
 
-inline void Normalize(const float* from, int size, const RmsNorm& norm, float* to) {
+inline float SumOfSquares(const float* from, int size) {
   Floats squares{};
   ForEachVector(size, [&](int i, int count) {
     const Floats values = Load(from + i, count);
     squares = MultiplyAdd(values, values, squares);
   });
-  const float factor = 1 / __builtin_sqrtf(Sum(squares) / static_cast<float>(size) + norm.epsilon);
+  return Sum(squares);
+}
+
+inline void ApplyNorm(const float* from, int size, const RmsNorm& norm, float mean_square,
+                      float* to) {
+  const float factor = 1 / __builtin_sqrtf(mean_square + norm.epsilon);
   ForEachVector(size, [&](int i, int count) {
     Store(to + i, Load(from + i, count) * factor * Load(norm.scale + i, count), count);
   });
+}
+
+inline void Normalize(const float* from, int size, const RmsNorm& norm, float* to) {
+  ApplyNorm(from, size, norm, SumOfSquares(from, size) / static_cast<float>(size), to);
 }
 
 inline void Arrange(const float* from, int size, WeightFormat format, float* to) {
@@ -67,6 +76,7 @@ inline void FinishBlock(const LinearOp& op, const LinearBlock& block, const floa
       };
       Floats y = biased(sums, block.first_row);
       if (op.result == LinearOp::Result::kAdd) y += Load(output + row, count);
+      if (op.result == LinearOp::Result::kSquaredRelu) y = y < 0 ? Floats{} : y * y;
       if (op.result == LinearOp::Result::kGated) {
         y = Gate(y, biased(second_half, block.first_row + op.output.cols), block.limit);
       }

@@ -32,12 +32,14 @@ struct Record {
       : elements(static_cast<const uint8_t*>(weight.data)),
         block_scales(elements + BlockScalesOffset(weight)),
         row_scales(reinterpret_cast<const float*>(elements + RowScalesOffset(weight))),
-        cols(weight.cols) {}
+        cols(weight.cols),
+        group_shift(weight.group > 0 ? __builtin_ctz(weight.group) : 0) {}
 
   const uint8_t* elements;
   const uint8_t* block_scales;
   const float* row_scales;
   size_t cols;
+  int group_shift;
 };
 
 // Far enough to cover the latency of memory at the rate at which a core reads each of its streams.
@@ -204,6 +206,49 @@ class Mxfp4 {
   const uint8_t* scales_;
 };
 
+// In the order of FP4.
+class Int4 {
+ public:
+  Int4() = default;
+  Int4(const Record& record, size_t row)
+      : elements_(record.elements + row * (record.cols / 2)),
+        groups_(reinterpret_cast<const Int4Group*>(record.block_scales) +
+                (row * record.cols >> record.group_shift)),
+        shift_(record.group_shift) {}
+
+  [[gnu::always_inline]] void PrefetchAfter(size_t col) const {
+    Prefetch(elements_ + col / 2, kLeadBytes);
+    Prefetch(groups_ + (col >> shift_), kLeadBytes / 4);
+  }
+
+  [[gnu::always_inline]] Floats Unpack(size_t col, int j, int /*lanes*/) const {
+    const Words nibbles = Load<Words>(elements_ + col / 2) >> 4 * j & 15;
+    const Words steps = nibbles - (Groups(col) & Int4Group::kZeroMask);
+    return __builtin_convertvector(reinterpret_cast<Ints>(steps), Floats);
+  }
+
+  [[gnu::always_inline]] Floats Scales(size_t col, int /*lanes*/) const {
+    return reinterpret_cast<Floats>(Groups(col) & ~Int4Group::kZeroMask);
+  }
+
+  static float row_scale() { return 1; }
+
+ private:
+  // Of each lane's word. The least group is four words.
+  [[gnu::always_inline]] Words Groups(size_t col) const {
+    Words groups = groups_[col >> shift_].bits + Words{};
+    for (int quad = 1; quad < kLanes / 4; ++quad) {
+      const Words later = groups_[(col + quad * Int4Group::kLeastSize) >> shift_].bits + Words{};
+      groups = LaneIndices() >= 4 * quad ? later : groups;
+    }
+    return groups;
+  }
+
+  const uint8_t* elements_;
+  const Int4Group* groups_;
+  int shift_;
+};
+
 template <class Format>
 constexpr bool kIsRagged = std::is_same_v<Format, Mxfp4>;
 
@@ -228,6 +273,8 @@ inline void WithFormat(WeightFormat format, const Body& body) {
       return body(Nvfp4{});
     case WeightFormat::kMxfp4:
       return body(Mxfp4{});
+    case WeightFormat::kInt4:
+      return body(Int4{});
   }
 }
 

@@ -1,0 +1,76 @@
+// Nemotron-H: each layer is one of Mamba-2, attention with no rope, and an MLP.
+
+#include <map>
+
+#include "engine/layers/attention.h"
+#include "engine/layers/gated_mlp.h"
+#include "engine/layers/layer_types.h"
+#include "engine/layers/mamba2.h"
+#include "engine/layers/rope.h"
+#include "engine/layers/squared_mlp.h"
+#include "engine/models/families.h"
+
+namespace sluice {
+namespace {
+
+// M, * or - for each layer. transformers saves a list in the published pattern's place.
+std::string ReadPattern(const Config& config) {
+  constexpr const char* kList = "layers_block_type";
+  std::string pattern = config.Has(kList) ? "" : config.Text("hybrid_override_pattern");
+  if (pattern.find_first_not_of("M*-") != std::string::npos)
+    config.Refuse("hybrid_override_pattern",
+                  "takes M, * and -: layers of experts are not supported");
+  const std::map<std::string, char> letters = {
+      {"linear_attention", 'M'}, {"full_attention", '*'}, {"mlp", '-'}};
+  for (size_t i = 0; i < config.Texts(kList).size(); ++i)
+    pattern +=
+        letters.at(ReadLayerType(config, i, {"linear_attention", "full_attention", "mlp"}, kList));
+  return pattern;
+}
+
+Mamba2Options ReadMamba(const Config& config) {
+  // The second spelling of each is an older one.
+  const auto either = [&](const char* key, const char* old) { return config.Has(old) ? old : key; };
+  RequireSilu(config, "mamba_hidden_act");
+  const int groups = config.Size(either("n_groups", "mamba_n_groups"), 8);
+  return {.num_heads = config.Size("mamba_num_heads", 128),
+          .num_groups = groups,
+          .head_dim = config.Size("mamba_head_dim", 64),
+          .state_dim = config.Size("ssm_state_size", 128),
+          .norm_groups = groups,
+          .bias = config.Flag("use_bias", false),
+          .conv_bias = config.Flag(either("use_conv_bias", "mamba_conv_bias"), true),
+          .taps_key = either("conv_kernel", "mamba_d_conv"),
+          // As in transformers, which does not read time_step_limit.
+          .least_step = config.Number(either("time_step_min", "mamba_dt_min"), 0.001)};
+}
+
+}  // namespace
+
+Model BuildNemotronH(ModelSource& source) {
+  const Config& config = source.config;
+  source.epsilon_key = "layer_norm_epsilon";
+  source.default_epsilon = 1e-5;
+  if (config.Text("mlp_hidden_act", "relu2") != "relu2")
+    config.Refuse("mlp_hidden_act", "must be relu2");
+  const Mamba2Options mamba = ReadMamba(config);
+  const AttentionOptions attention = ReadAttentionOptions(
+      source, {.head_dim = config.Size("attention_head_dim", 128), .rotary_share = 0});
+
+  Model model(source, ReadContextLength(config, 4096),
+              {.embedding = "embeddings", .final_norm = "norm_f"});
+  for (int i = 0; const char kind : ReadPattern(config)) {
+    const std::string layer = source.LayerPrefix(i++);
+    const RmsNorm norm = source.Norm(layer + "norm");
+    if (kind == 'M') {
+      model.Add<Mamba2>(source, layer + "mixer", norm, mamba);
+    } else if (kind == '*') {
+      model.Add<Attention>(source, layer + "mixer", norm, attention);
+    } else {
+      model.Add<SquaredMlp>(source, layer + "mixer", norm, config.Flag("mlp_bias", false));
+    }
+  }
+  return model;
+}
+
+}  // namespace sluice
