@@ -17,7 +17,7 @@ bool IsScalar(const StoredTensor& tensor) { return tensor.bytes == SizeOf(FloatT
 
 void FindNvfp4Scales(const Checkpoint& checkpoint, const std::string& module,
                      StoredLinear& linear) {
-  const auto [data, format, rows, cols] = linear.shape;
+  const auto [data, format, rows, cols, group] = linear.shape;
   if (cols % kNvfp4BlockSize != 0) linear.elements->Refuse("must have a multiple of 16 inputs");
   linear.elements->ExpectShape({rows, cols / 2});
   linear.block_scales = &checkpoint.Get(module + ".weight_scale");
@@ -34,7 +34,7 @@ void FindNvfp4Scales(const Checkpoint& checkpoint, const std::string& module,
 }
 
 void FindFp8Scales(const Checkpoint& checkpoint, const std::string& module, StoredLinear& linear) {
-  const auto [data, format, rows, cols] = linear.shape;
+  const auto [data, format, rows, cols, group] = linear.shape;
   linear.elements->ExpectShape({rows, cols});
   // Qwen's scales multiply like the others, despite their name.
   const StoredTensor* scales = checkpoint.Find(module + ".weight_scale_inv");

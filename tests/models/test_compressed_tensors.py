@@ -22,6 +22,8 @@ SCHEMES = {
     "fp8-block": {"FP8_BLOCK": f"{MIXERS}|{MLPS}"},
     "nvfp4": {"NVFP4": f"{MIXERS}|{DELTA_GATES}|{MLPS}"},
     "mixed": {"FP8_BLOCK": ATTENTION, "FP8_DYNAMIC": DELTA_NET, "NVFP4A16": f"{MLPS}|lm_head"},
+    "int4": {"W4A16": f"{MIXERS}|{DELTA_GATES}|lm_head", "W4A16_ASYM": MLPS},
+    "int4-among-fp8": {"FP8": MIXERS, "W4A16": MLPS},
 }
 
 
@@ -55,7 +57,10 @@ def calibrate(module):
         module.weight_global_scale.data.copy_(factor)
     elif arguments.num_bits == 8:
         maxima = with_headroom(maxima)
-    scales, _ = quantization.utils.calculate_qparams(-maxima, maxima, arguments, factor)
+    minima = -maxima if arguments.symmetric else -maxima * (1 + torch.rand_like(maxima))
+    scales, zeros = quantization.utils.calculate_qparams(minima, maxima, arguments, factor)
+    if not arguments.symmetric:
+        module.weight_zero_point.data.copy_(zeros)
     module.weight_scale.data.copy_(scales.view_as(module.weight_scale))
     for name, parameter in module.named_parameters():
         if name.startswith("input_") and name.endswith("scale"):
@@ -116,13 +121,12 @@ def test_what_the_package_wrote_agrees(name, device, tmp_path, report):
 @pytest.mark.parametrize(
     ("schemes", "named"),
     [
-        ({"W4A16": MLPS}, '"pack-quantized"'),
+        ({"W8A16": MLPS}, "weight_packed.*4 bits"),
         ({"W8A8": MLPS}, '"int-quantized"'),
         ({"MXFP4A16": MLPS}, '"mxfp4-pack-quantized"'),
-        ({"FP8": MIXERS, "W4A16": MLPS}, "weight_packed.*I32"),
         ({"FP8": MIXERS, "MXFP4A16": MLPS}, "weight_scale.*not NVFP4"),
     ],
-    ids=["int4", "int8", "mxfp4", "int4-among-fp8", "mxfp4-among-fp8"],
+    ids=["packed-int8", "int8", "mxfp4", "mxfp4-among-fp8"],
 )
 def test_the_package_s_other_formats_are_refused_by_name(schemes, named, tmp_path):
     write_with_package(schemes, tmp_path)

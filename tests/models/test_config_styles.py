@@ -31,7 +31,7 @@ def replies_of(folder):
 def assert_loads_as_saved(published, folder):
     path = write_random_checkpoint(published, folder) / "config.json"
     saved = json.loads(path.read_text())
-    assert "rope_parameters" in saved and "rope_parameters" not in published
+    assert "dtype" in saved and "dtype" not in published
     expected = replies_of(folder)
     path.write_text(json.dumps({"architectures": saved["architectures"]} | published))
     assert replies_of(folder) == expected
@@ -77,3 +77,22 @@ def test_a_bare_infinity_in_the_config_loads(original, tmp_path):
     path = shutil.copytree(source, tmp_path / "model") / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"time_step_limit": [0, math.inf]}))
     assert replies_of(path.parent) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("Qwen--Qwen3-Next-80B-A3B-Instruct", {"num_hidden_layers": 4, "num_experts": 12}),
+        ("ibm-granite--granite-4.0-h-tiny", {"layer_types": ["mamba", "attention"]}),
+        ("nvidia--Nemotron-H-56B-Base-8K", {"hybrid_override_pattern": "M*"}),
+        ("ai21labs--AI21-Jamba-Reasoning-3B", {"attn_layer_offset": 1}),
+    ],
+)
+def test_a_real_hybrid_config_loads_like_that_of_save_pretrained(
+    name, sizes, shared_checkpoints, tmp_path
+):
+    config = json.loads((shared_checkpoints / name / "config.json").read_text())
+    config["torch_dtype"] = config.pop("dtype", "bfloat16")
+    heads = {"num_key_value_heads": 2, "mamba_n_heads": 8, "mamba_num_heads": 8}
+    ids = {"pad_token_id": 0, "bos_token_id": 256, "eos_token_id": 258}
+    assert_loads_as_saved(config | SMALL | heads | ids | sizes, tmp_path)

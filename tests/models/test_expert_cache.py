@@ -3,6 +3,7 @@
 from functools import cache
 
 import pytest
+from checkpoints import make_oracle
 from offloading import (
     exercise,
     expert_stats,
@@ -59,6 +60,18 @@ def test_a_strategy_agrees_from_the_fewest_slots_to_all(oracles, name, strategy,
     if strategy == "cpu":
         assert fewest["decode"]["computed_on_cpu"] > 2 * fewest["decode"]["fetches"]
     report(f"{stats['cpu_share']:.0%} of misses on the CPU; {oracle.assert_parity(replies)}")
+
+
+@pytest.mark.parametrize("name", ["awq-next", "granite-moe", "jamba-moe"])
+def test_the_other_hybrids_agree_through_the_cache(name, device, tmp_path, report):
+    oracle, replies = make_oracle(name, tmp_path), []
+    for strategy, missed in (("offload", "fetches"), ("cpu", "computed_on_cpu")):
+        flags = ["--moe-strategy", strategy, "--moe-cache-rate", 0.4]
+        with serve_experts(oracle, device, *flags) as server:
+            some, counts = exercise(server, seed=1)
+        assert counts["decode"][missed] > 0 and counts["decode"]["hits"] > 0
+        replies += some
+    report(oracle.assert_parity(replies))
 
 
 def test_with_room_and_no_flag_every_expert_is_resident(oracles, device):

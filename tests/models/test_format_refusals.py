@@ -28,10 +28,11 @@ def folder(original, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"quant_method": "awq", "bits": 4, "group_size": 128}, "awq"),
-        ({"quant_method": "gptq", "bits": 4, "group_size": 128}, "gptq"),
+        ({"quant_method": "awq", "bits": 4, "version": "gemv"}, "gemv"),
+        ({"quant_method": "gptq", "bits": 8}, "bits is 8"),
+        ({"quant_method": "gptq", "checkpoint_format": "marlin"}, "marlin"),
         ({"quant_method": "bitsandbytes"}, "bitsandbytes"),
-        ({"quant_method": "compressed-tensors", "format": "pack-quantized"}, "pack-quantized"),
+        ({"quant_method": "compressed-tensors", "format": "int-quantized"}, "int-quantized"),
         ({"quant_method": "modelopt", "quant_algo": "INT4_AWQ"}, "INT4_AWQ"),
         ({"quant_method": "fp8", "fmt": "e5m2"}, "e5m2"),
         ({"quant_method": "fp8", "weight_block_size": [64, 64]}, "weight_block_size"),
@@ -73,3 +74,18 @@ def test_a_faulty_tensor_is_refused_from_its_header(folder, name, tensor, cause)
 def test_a_scale_that_is_not_a_number_is_refused(folder):
     change_tensors(folder, {f"{NVFP4}.weight_scale": torch.full((256, 8), torch.nan).to(E4M3)})
     assert_refused(folder, f"{NVFP4}.weight_scale", "NaN")
+
+
+@pytest.mark.parametrize(
+    ("part", "tensor", "cause"),
+    [
+        ("qzeros", None, MISSING),
+        ("qweight", torch.ones(64, 128, dtype=torch.int32), r"\[64, 128\].*4 bits.*\[32, 128\]"),
+        ("scales", torch.ones(3, 128).half(), r"\[3, 16\]"),
+        ("g_idx", torch.arange(256, dtype=torch.int32) % 2, "desc_act"),
+    ],
+)
+def test_a_faulty_int4_tensor_is_refused(part, tensor, cause, tmp_path):
+    module = "model.layers.0.feed_forward.experts.5.up_proj"
+    change_tensors(quantised_oracle("gptq-jamba", tmp_path).folder, {f"{module}.{part}": tensor})
+    assert_refused(tmp_path, module, cause)

@@ -1,7 +1,7 @@
 """Ten-turn conversations with a hybrid agree with transformers' uncached run, come what may."""
 
 import pytest
-from recipes import quantised_oracle
+from checkpoints import make_oracle
 from replies import PAGE_TOKENS, ask_together, completion, preemptions, random_ids, serve
 
 # Not a whole number of pages, nor of the delta rule's chunks.
@@ -19,18 +19,16 @@ TURNS = [
     (31, 40),
     (9, 20),
 ]
+HYBRIDS = ["qwen-fp8", "modelopt-mixed-moe", "awq-next", "granite-moe", "nemotron-h", "jamba"]
 SYSTEM = random_ids(40, seed=0)
 
 
 @pytest.fixture(
     scope="module",
-    params=[
-        pytest.param(name, marks=pytest.mark.xdist_group(f"cache-{name}"))
-        for name in ("qwen-fp8", "modelopt-mixed-moe")
-    ],
+    params=[pytest.param(name, marks=pytest.mark.xdist_group(f"cache-{name}")) for name in HYBRIDS],
 )
 def oracle(request, tmp_path_factory):
-    return quantised_oracle(request.param, tmp_path_factory.mktemp("checkpoint"))
+    return make_oracle(request.param, tmp_path_factory.mktemp("checkpoint"))
 
 
 def converse(server, conversations):

@@ -4,12 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
+from checkpoints import make_oracle
 from command import facts, in_bytes, run
-from gpt_oss import mxfp4_oracle
 from offloading import exercise, moe_oracle, pools, rebuild, serve_experts
-from oracle import Oracle
 from random_checkpoint import write_random_checkpoint
-from recipes import RECIPES, quantised_oracle
 from replies import PAGE_TOKENS, ask, ask_together, completion, random_ids, serve
 from variants import VARIANTS, published_config
 
@@ -29,15 +27,13 @@ CASES = [
     ("modelopt-mixed-moe", HEADS | UNEVEN_SHARED, ["4", "4e"]),
     ("compressed-mixed-moe", HEADS | UNEVEN_SHARED, ["2"]),
     ("unfusable", {}, ["2e"]),
+    ("awq-next", HEADS | UNEVEN_SHARED, ["4", "2e"]),
+    # Granite's gated norm spans all ranks, and with four so does each of Nemotron's two groups.
+    ("granite-moe", {}, ["2", "4e"]),
+    ("nemotron-h-odd-options", {}, ["2", "4"]),
+    ("compressed-int4-nemotron", {}, ["2"]),
+    ("gptq-jamba", {"num_attention_heads": 2, "intermediate_size": 256}, ["2", "2e"]),
 ]
-
-
-def make_oracle(name, out, **sizes):
-    if name == "mxfp4":
-        return mxfp4_oracle(out, **sizes)
-    if name in RECIPES:
-        return quantised_oracle(name, out, **sizes)
-    return Oracle(write_random_checkpoint(published_config(VARIANTS[name]) | sizes, out))
 
 
 def rank_flags(ranks, device):

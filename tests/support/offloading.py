@@ -5,14 +5,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from checkpoints import make_oracle
 from command import facts, in_bytes, run
-from gpt_oss import mxfp4_oracle
 from oracle import Oracle
-from random_checkpoint import write_random_checkpoint
-from recipes import quantised_oracle
 from replies import Reply, ask_together, completion, random_ids, serve
 from server import Server
-from variants import VARIANTS, published_config
 
 COUNTS = ("hits", "misses", "fetches", "computed_on_cpu", "bytes_fetched", "discarded_steps")
 # A step of this many tokens prefetches in each of the tests' models.
@@ -22,13 +19,9 @@ LEAST_RATIO = 0.001
 
 def moe_oracle(experts_format: str, out: Path, **sizes: object) -> Oracle:
     """Four layers. The one in NVFP4 is a hybrid with a shared expert, and MXFP4 is gpt-oss."""
-    sizes = {"num_hidden_layers": 4} | sizes
-    if experts_format == "mxfp4":
-        return mxfp4_oracle(out, "cpu", **sizes)
-    if experts_format == "bf16":
-        return Oracle(write_random_checkpoint(published_config(VARIANTS["qwen3-moe"]) | sizes, out))
-    recipe = {"nvfp4": "modelopt-mixed-moe", "fp8": "qwen-fp8-moe"}[experts_format]
-    return quantised_oracle(recipe, out, "cpu", **sizes)
+    names = {"bf16": "qwen3-moe", "nvfp4": "modelopt-mixed-moe", "fp8": "qwen-fp8-moe"}
+    name = names.get(experts_format, experts_format)
+    return make_oracle(name, out, **{"num_hidden_layers": 4} | sizes)
 
 
 def serve_experts(oracle: Oracle, device: str, *flags: str | int) -> Server:

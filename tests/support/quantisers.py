@@ -1,6 +1,6 @@
 """Quantise a matrix as each publisher does. Each returns its tensors, and the values they mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from layouts import Tensors
@@ -11,6 +11,7 @@ Quantiser = Callable[[torch.Tensor], Quantised]
 E4M3, E4M3_MAX = torch.float8_e4m3fn, 448.0
 E2M1_VALUES = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]
 FP8_BLOCK, NVFP4_BLOCK, MXFP4_BLOCK = 128, 16, 32
+AWQ_ORDER = (0, 2, 4, 6, 1, 3, 5, 7)
 
 
 def with_headroom(largest: torch.Tensor) -> torch.Tensor:
@@ -94,3 +95,58 @@ def compressed_nvfp4(weight: torch.Tensor) -> Quantised:
     packed, scales, factor, values = nvfp4(weight)
     scalars = {"weight_global_scale": 1 / factor.reshape(1), "input_global_scale": torch.ones(1)}
     return {"weight_packed": packed, "weight_scale": scales} | scalars, values
+
+
+def pack_nibbles(values: torch.Tensor, order: Sequence[int] = range(8)) -> torch.Tensor:
+    """Along the rows. From the lowest up, a word's nibbles are those of its eight in `order`."""
+    padded = torch.nn.functional.pad(values.long(), (0, -values.shape[1] % 8))
+    shifts = 4 * torch.arange(8, device=values.device)
+    return (padded.view(len(values), -1, 8)[..., list(order)] << shifts).sum(-1).int()
+
+
+def int4(
+    weight: torch.Tensor, groups: torch.Tensor, symmetric: bool
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The nibbles, each group's zero and scale, and their values. `groups` has each column's."""
+    count = int(groups.max()) + 1
+    maxima = block_maxima(weight[:, groups.argsort()], 1, weight.shape[1] // count)
+    scales = (maxima * (1 + torch.rand_like(maxima)) / 7).half()
+    zeros = torch.full_like(maxima, 8) if symmetric else torch.randint_like(maxima, 5, 12)
+    nibbles = ((weight / scales[:, groups]).round() + zeros[:, groups]).clamp(0, 15)
+    return nibbles, zeros, scales, (nibbles - zeros[:, groups]) * scales[:, groups].float()
+
+
+def in_groups(weight: torch.Tensor, size: int) -> torch.Tensor:
+    """A size of -1 is the whole row."""
+    cols = weight.shape[1]
+    return torch.arange(cols, device=weight.device) // (cols if size < 0 else size)
+
+
+def awq(weight: torch.Tensor, group: int = 128) -> Quantised:
+    nibbles, zeros, scales, values = int4(weight, in_groups(weight, group), symmetric=False)
+    words = {"qweight": nibbles.T, "qzeros": zeros.T}
+    packed = {name: pack_nibbles(each, AWQ_ORDER) for name, each in words.items()}
+    return packed | {"scales": scales.T}, values
+
+
+def gptq(
+    weight: torch.Tensor,
+    group: int = 128,
+    symmetric: bool = True,
+    v2: bool = False,
+    desc_act: bool = False,
+) -> Quantised:
+    groups = in_groups(weight, group)
+    if desc_act:
+        groups = groups[torch.randperm(len(groups))]
+    nibbles, zeros, scales, values = int4(weight, groups, symmetric)
+    words = {"qweight": pack_nibbles(nibbles).T, "qzeros": pack_nibbles(zeros.T - (not v2))}
+    return words | {"scales": scales.T, "g_idx": groups.int()}, values
+
+
+def compressed_int4(weight: torch.Tensor, group: int = 128, symmetric: bool = True) -> Quantised:
+    nibbles, zeros, scales, values = int4(weight, in_groups(weight, group), symmetric)
+    tensors = {"weight_packed": pack_nibbles(nibbles), "weight_scale": scales}
+    if not symmetric:
+        tensors["weight_zero_point"] = pack_nibbles(zeros.T).T
+    return tensors | {"weight_shape": torch.tensor(weight.shape)}, values

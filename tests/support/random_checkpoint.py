@@ -11,15 +11,15 @@ from variants import Config
 
 # Over 1 / sqrt(fan-in). With transformers' own initialisation attention and the output are nearly
 # uniform, and a wrong position or mask changes next to nothing.
-GAINS = {"q_proj": 1.4, "k_proj": 1.4, "embed_tokens": 2.0, "lm_head": 2.0}
+GAINS = {"q_proj": 1.4, "k_proj": 1.4, "embed_tokens": 2.0, "embeddings": 2.0, "lm_head": 2.0}
 # Rounding now and then changes a router's last choice. That one has to count for little, or the
 # yardstick would be so long as to hide faults.
 GAINS |= {"gate": 2.0, "experts": 0.8}
-GAINS |= {"router": 5.0}  # gpt-oss's, whose last choice is only the fourth.
+GAINS |= {"router": 5.0}  # gpt-oss's, Granite's and Jamba's, which choose few.
 # gpt-oss's products have to reach its limit of 7, and its sinks to compete with the best keys.
 GPT_OSS_GAINS = {"gate_up_proj": 4.0, "down_proj": 0.025}
 GPT_OSS_SINKS = (3.0, 7.0)
-# What a delta net's heads forget in a token, as powers of e. With transformers' own rates a state
+# What a recurrent state forgets in a token, as powers of e. With transformers' own rates a state
 # lasts a few tokens, and restoring the wrong one would hardly show.
 LOG_DECAY_RATES = (-6.0, -2.0)
 
@@ -36,7 +36,7 @@ def usual_value(model: PreTrainedModel, name: str) -> float:
     """Of a vector's elements."""
     if name.endswith("bias"):
         return 0.0
-    if not model.config.model_type.startswith("qwen3_5") or "linear_attn" in name:
+    if not model.config.model_type.startswith(("qwen3_5", "qwen3_next")) or "linear_attn" in name:
         return 1.0
     # These norms scale by 1 + w. Long queries and keys single out a few tokens among thousands.
     return 0.6 if "self_attn" in name else 0.0
@@ -47,7 +47,9 @@ def randomize(model: PreTrainedModel) -> None:
     for name, parameter in model.named_parameters():
         module, kind = name.split(".")[-2:]
         if kind == "A_log":
-            parameter.data.copy_(torch.linspace(*LOG_DECAY_RATES, len(parameter)))
+            # Mamba-1 has a row of them for each channel.
+            rates = torch.linspace(*LOG_DECAY_RATES, parameter.numel()).view(parameter.shape[::-1])
+            parameter.data.copy_(rates.t())
         elif kind == "sinks":
             parameter.data.uniform_(*GPT_OSS_SINKS, generator=generator)
         elif model.config.model_type == "gpt_oss" and kind in GPT_OSS_GAINS:

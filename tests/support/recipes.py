@@ -24,15 +24,18 @@ from variants import VARIANTS, Config, published_config
 
 # Patterns for the ends of modules' names.
 ATTENTION = r"self_attn\.[qkvo]_proj"
-DELTA_NET = r"linear_attn\.(in_proj_qkv|in_proj_z|out_proj)"
-DELTA_GATES = r"linear_attn\.in_proj_[ab]"
+DELTA_NET = r"linear_attn\.(in_proj_qkvz?|in_proj_z|out_proj)"
+DELTA_GATES = r"linear_attn\.in_proj_(a|b|ba)"
 MLPS = r"(gate|up|down)_proj"
 ROUTED_EXPERTS = rf"experts\.\d+\.{MLPS}"
 MIXERS = f"{ATTENTION}|{DELTA_NET}"
+MAMBA = r"(mamba|mixer)\.(in|out)_proj"
 
 QWEN_FP8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
 MODELOPT_MIXED = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION"}
 COMPRESSED_MIXED = {"quant_method": "compressed-tensors", "format": "mixed-precision"}
+AWQ = {"quant_method": "awq", "bits": 4, "version": "gemm"}
+GPTQ = {"quant_method": "gptq", "bits": 4, "desc_act": False}
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,44 @@ RECIPES = {
             f"{ROUTED_EXPERTS}|embed_tokens": q.compressed_fp8_channel,
         },
         stays_packed=False,
+    ),
+    "awq-next": Recipe(
+        "qwen3-next",
+        AWQ,
+        {"down_proj|k_proj": partial(q.awq, group=64), f"{MIXERS}|{DELTA_GATES}|{MLPS}": q.awq},
+        TEXT_ONLY,
+    ),
+    "gptq-jamba": Recipe(
+        "jamba-moe",
+        GPTQ,
+        {
+            f"{MAMBA}|x_proj": partial(q.gptq, group=-1),
+            ATTENTION: partial(q.gptq, group=32, symmetric=False),
+            MLPS: q.gptq,
+        },
+        TEXT_ONLY,
+    ),
+    "gptq-v2-reordered": Recipe(
+        "llama3-untied",
+        GPTQ | {"checkpoint_format": "gptq_v2", "desc_act": True},
+        {f"{ATTENTION}|{MLPS}|lm_head": partial(q.gptq, symmetric=False, v2=True, desc_act=True)},
+        TEXT_ONLY,
+        stays_packed=False,
+    ),
+    "compressed-int4-nemotron": Recipe(
+        "nemotron-h",
+        {"quant_method": "compressed-tensors", "format": "pack-quantized"},
+        {
+            MAMBA: partial(q.compressed_int4, group=32, symmetric=False),
+            f"[qkvo]_proj|{MLPS}|lm_head": q.compressed_int4,
+        },
+        TEXT_ONLY,
+    ),
+    "compressed-fp8-granite": Recipe(
+        "granite",
+        COMPRESSED_MIXED,
+        {f"{MAMBA}|{ATTENTION}|(in|out)put_linear": q.compressed_fp8_channel},
+        TEXT_ONLY,
     ),
 }
 

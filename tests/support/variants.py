@@ -1,5 +1,6 @@
 """The model families and their options. Every row is held against transformers."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,43 @@ GPT_OSS = {
     "num_key_value_heads": 1,
     "num_local_experts": 12,
     "rope_scaling": YARN | {"rope_type": "yarn", "truncate": False},
+}
+GRANITE = {
+    "num_hidden_layers": 3,
+    "layer_types": ["mamba", "attention", "mamba"],
+    "num_key_value_heads": 2,
+    "position_embedding_type": "nope",
+    "attention_multiplier": 0.2,
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.5,
+    "tie_word_embeddings": True,
+    "shared_intermediate_size": 384,
+    "num_local_experts": 0,
+    "num_experts_per_tok": 0,
+    "mamba_n_heads": 8,
+    "mamba_d_head": 64,
+    "mamba_d_state": 128,
+    "mamba_chunk_size": 16,  # Only transformers' speed and memory depend on it.
+}
+NEMOTRON_H = {
+    "num_hidden_layers": 5,
+    "hybrid_override_pattern": "M-*M-",
+    "num_key_value_heads": 2,
+    "attention_head_dim": 128,
+    "mamba_num_heads": 4,
+    "n_groups": 2,
+    "chunk_size": 16,
+    "time_step_limit": [0.0, math.inf],
+}
+JAMBA = {
+    "num_hidden_layers": 3,
+    "num_key_value_heads": 1,
+    "attn_layer_period": 3,
+    "attn_layer_offset": 1,
+    "num_experts": 1,
+    "num_experts_per_tok": 1,
+    "use_mamba_kernels": False,
 }
 
 
@@ -212,6 +250,77 @@ VARIANTS = {
         },
         misreading={"layer_types": ["sliding_attention", "full_attention"]},
         dtype="float32",
+    ),
+    "qwen3-next": Variant(
+        "qwen3_next",
+        HYBRID
+        | EXPERTS
+        | SHARED_EXPERT
+        | {
+            "num_attention_heads": 2,
+            "linear_num_key_heads": 2,
+            "linear_num_value_heads": 4,
+            "mlp_only_layers": [1],
+        },
+        misreading={"norm_topk_prob": False},
+    ),
+    "granite": Variant(
+        "granitemoehybrid",
+        GRANITE | {"rms_norm_eps": 0.02},
+        misreading={"residual_multiplier": 0.66},
+    ),
+    "granite-moe": Variant(
+        "granitemoehybrid",
+        GRANITE | {"num_local_experts": 12, "num_experts_per_tok": 6, "intermediate_size": 128},
+        misreading={"attention_multiplier": 0.125},
+        sharded=True,
+    ),
+    "granite-odd-options": Variant(
+        "granitemoehybrid",
+        GRANITE
+        | {
+            "position_embedding_type": "rope",
+            "attention_bias": True,
+            "mamba_proj_bias": True,
+            "mamba_conv_bias": False,
+            "mamba_n_groups": 2,
+            "mamba_n_heads": 32,
+            "mamba_d_head": "auto",
+            "mamba_d_state": 24,
+            "time_step_limit": [0.3, 0.9],
+        },
+        misreading={"time_step_limit": [0.0, math.inf]},
+        dtype="float32",
+    ),
+    "nemotron-h": Variant("nemotron_h", NEMOTRON_H, misreading={"time_step_min": 0.5}),
+    "nemotron-h-odd-options": Variant(
+        "nemotron_h",
+        NEMOTRON_H
+        | {
+            "ssm_state_size": 256,
+            "mamba_head_dim": 80,
+            "use_bias": True,
+            "mlp_bias": True,
+            "time_step_min": 0.5,
+            "layer_norm_epsilon": 0.02,
+        },
+        misreading={"time_step_min": 0.001},
+    ),
+    "jamba": Variant(
+        "jamba", JAMBA | {"tie_word_embeddings": True}, misreading={"rms_norm_eps": 0.1}
+    ),
+    "jamba-moe": Variant(
+        "jamba",
+        JAMBA
+        | {
+            "num_experts": 8,
+            "num_experts_per_tok": 4,
+            "expert_layer_offset": 0,
+            "intermediate_size": 128,
+            "mamba_dt_rank": 24,
+            "mamba_proj_bias": True,
+        },
+        misreading={"num_experts_per_tok": 1},
     ),
 }
 

@@ -43,11 +43,13 @@ def layer(c: Config, quant: Config, index: int) -> Tensors:
     return tensors
 
 
-def ends(c: Config, quant: Config) -> Tensors:
+def ends(
+    c: Config, quant: Config, embedding: str = "model.embed_tokens", norm: str = "model.norm"
+) -> Tensors:
     vocab, hidden = c["vocab_size"], c["hidden_size"]
-    tensors = {"model.norm.weight": norm_scales(hidden)}
+    tensors = {f"{norm}.weight": norm_scales(hidden)}
     if c.get("tie_word_embeddings"):
         # Scaled as a head: at an embedding's scale, every token would only predict itself.
-        return tensors | {"model.embed_tokens.weight": plain(vocab, hidden)}
-    tensors["model.embed_tokens.weight"] = normal(vocab, hidden).bfloat16()
+        return tensors | {f"{embedding}.weight": plain(vocab, hidden)}
+    tensors[f"{embedding}.weight"] = normal(vocab, hidden).bfloat16()
     return tensors | linear(quant, "lm_head", vocab, hidden)

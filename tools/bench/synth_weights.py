@@ -8,6 +8,7 @@ import torch
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 FP8 = torch.float8_e4m3fn
 E2M1_RMS = 2.93
+INT4_RMS = 4.64
 ROUTER_SKEW = 0.6
 Config = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
@@ -43,6 +44,8 @@ def scalar(value: float) -> torch.Tensor:
 
 
 def format_of(quant: Config, module: str) -> str:
+    if quant.get("quant_method") == "awq":
+        return "BF16" if module == "lm_head" else "AWQ"
     if quant.get("weight_block_size"):
         return "BF16" if module == "lm_head" else "FP8_BLOCK"
     if ".experts." in module:
@@ -73,6 +76,14 @@ def linear(quant: Config, module: str, rows: int, cols: int, gain: float = 1.0) 
             "weight_scale_2": scalar(std / 32 / E2M1_RMS),
             "input_scale": scalar(0.05),
         }
+    elif kind == "AWQ":
+        groups = cols // quant["group_size"]
+        words = torch.empty(cols + groups, rows // 8, dtype=torch.int32, device=DEVICE)
+        words.random_(-(2**31), None)
+        # Zeros of 7 and 8 leave the weights without a mean.
+        zeros = (words[cols:] & 0x11111111) + 0x77777777
+        scales = torch.full((groups, rows), std / INT4_RMS, dtype=torch.half, device=DEVICE)
+        parts = {"qweight": words[:cols], "qzeros": zeros, "scales": scales}
     else:
         raise SystemExit(f"{module}: unsupported format {kind}")
     return {f"{module}.{name}": tensor for name, tensor in parts.items()}
