@@ -140,7 +140,7 @@ def gptq(
     if desc_act:
         groups = groups[torch.randperm(len(groups))]
     nibbles, zeros, scales, values = int4(weight, groups, symmetric)
-    words = {"qweight": pack_nibbles(nibbles).T, "qzeros": pack_nibbles(zeros.T - (not v2))}
+    words = {"qweight": pack_nibbles(nibbles).T, "qzeros": pack_nibbles(zeros.T - int(not v2))}
     return words | {"scales": scales.T, "g_idx": groups.int()}, values
 
 

@@ -15,7 +15,7 @@ GAINS = {"q_proj": 1.4, "k_proj": 1.4, "embed_tokens": 2.0, "embeddings": 2.0, "
 # Rounding now and then changes a router's last choice. That one has to count for little, or the
 # yardstick would be so long as to hide faults.
 GAINS |= {"gate": 2.0, "experts": 0.8}
-GAINS |= {"router": 5.0}  # gpt-oss's, Granite's and Jamba's, which choose few.
+GAINS |= {"router": 5.0}  # gpt-oss's and Granite's, which choose few.
 # gpt-oss's products have to reach its limit of 7, and its sinks to compete with the best keys.
 GPT_OSS_GAINS = {"gate_up_proj": 4.0, "down_proj": 0.025}
 GPT_OSS_SINKS = (3.0, 7.0)
@@ -46,6 +46,8 @@ def randomize(model: PreTrainedModel) -> None:
     generator = torch.Generator(model.device).manual_seed(0)
     for name, parameter in model.named_parameters():
         module, kind = name.split(".")[-2:]
+        if (model.config.model_type, module) == ("jamba", "router"):
+            module = "gate"
         if kind == "A_log":
             # Mamba-1 has a row of them for each channel.
             rates = torch.linspace(*LOG_DECAY_RATES, parameter.numel()).view(parameter.shape[::-1])

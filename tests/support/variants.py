@@ -313,8 +313,8 @@ VARIANTS = {
         "jamba",
         JAMBA
         | {
-            "num_experts": 8,
-            "num_experts_per_tok": 4,
+            "num_experts": 16,
+            "num_experts_per_tok": 6,
             "expert_layer_offset": 0,
             "intermediate_size": 128,
             "mamba_dt_rank": 24,
