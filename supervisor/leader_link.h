@@ -28,7 +28,7 @@ class LeaderLink {
 
   // The latest. Nothing while node 0 is not heard.
   const std::optional<proto::NodeOrders>& orders() const { return orders_; }
-  const Route& route() const { return route_; }
+  const NetworkRoute& route() const { return route_; }
   // Node 0's, so that both sides beat as often as the other expects.
   HangLimits limits() const { return HangLimits(orders_ ? orders_->hang_timeout_seconds() : 0); }
 
@@ -38,7 +38,7 @@ class LeaderLink {
 
   const NodeOptions nodes_;
   std::optional<Spoke<proto::NodeOrders, proto::NodeState>> spoke_;
-  Route route_;
+  NetworkRoute route_;
   std::string route_fault_;  // The last that was logged.
   std::optional<proto::NodeOrders> orders_;
   Time deadline_;     // For hearing node 0.

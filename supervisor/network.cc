@@ -38,7 +38,7 @@ std::shared_ptr<const addrinfo> Resolve(const std::string& host, uint16_t port) 
   return first;
 }
 
-Route FindRoute(const std::string& host) {
+NetworkRoute FindRoute(const std::string& host) {
   // Connecting a datagram socket only makes the kernel choose a route, so any port will do.
   const std::shared_ptr<const addrinfo> remote = Resolve(host, 1);
   const FileDescriptor probe(socket(remote->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));

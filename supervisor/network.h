@@ -15,12 +15,12 @@ std::string HostAndPort(const std::string& host, uint16_t port);
 std::shared_ptr<const addrinfo> Resolve(const std::string& host, uint16_t port);
 
 // The two ends of the way to a host, as IP addresses.
-struct Route {
+struct NetworkRoute {
   std::string local;
   std::string remote;
 };
 
 // Sends nothing. Throws an Error if the name is unknown or no route leads there.
-Route FindRoute(const std::string& host);
+NetworkRoute FindRoute(const std::string& host);
 
 }  // namespace sluice

@@ -12,9 +12,9 @@
 #include "common/channel.h"
 #include "common/error.h"
 #include "common/logging.h"
-#include "supervisor/followers.h"
 #include "supervisor/listener.h"
 #include "supervisor/progress_display.h"
+#include "supervisor/remote_nodes.h"
 #include "supervisor/run_directory.h"
 #include "supervisor/service_manager.h"
 #include "supervisor/signal_queue.h"
@@ -236,7 +236,7 @@ class Supervisor {
   WatchClock clock_;
   ProgressDisplay display_;
   std::optional<ModelFetch> fetch_;  // Until the model's folder is known.
-  std::optional<Followers> followers_;
+  std::optional<RemoteNodes> followers_;
   std::string missing_nodes_;
   std::deque<WorkerGroup> groups_;  // The frontend is the first.
   proto::ServerStatus status_;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "common/error.h"
-#include "supervisor/followers.h"
+#include "supervisor/remote_nodes.h"
 
 namespace sluice {
 namespace {
@@ -44,7 +44,7 @@ RestartPolicy::Cause CauseOf(const proto::Fault& fault) {
 
 WorkerGroup::WorkerGroup(std::filesystem::path executable,
                          std::vector<proto::WorkerLaunch> launches, const HangLimits& limits,
-                         Followers* followers)
+                         RemoteNodes* followers)
     : executable_(std::move(executable)),
       launches_(std::move(launches)),
       limits_(limits),

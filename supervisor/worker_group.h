@@ -10,7 +10,7 @@
 
 namespace sluice {
 
-class Followers;
+class RemoteNodes;
 
 // Workers that start and end together, under one incarnation: the frontend, one tokenizer worker,
 // or all ranks. When one fails the rest are dismissed, and once all are gone they start again.
@@ -19,7 +19,7 @@ class WorkerGroup {
   // `launches` are this host's workers, with rising indices. The ranks of `followers`, if there are
   // any, come after them. Nothing starts before KeepAlive.
   WorkerGroup(std::filesystem::path executable, std::vector<proto::WorkerLaunch> launches,
-              const HangLimits& limits, Followers* followers = nullptr);
+              const HangLimits& limits, RemoteNodes* followers = nullptr);
 
   bool is_running() const { return phase_ == Phase::kRunning; }
   void AddTo(proto::ServerStatus& status) const;
@@ -56,7 +56,7 @@ class WorkerGroup {
   std::filesystem::path executable_;
   std::vector<proto::WorkerLaunch> launches_;
   HangLimits limits_;
-  Followers* followers_;
+  RemoteNodes* followers_;
   proto::Role role_;
   uint32_t first_index_;
   uint32_t size_;

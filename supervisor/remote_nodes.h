@@ -15,9 +15,9 @@ namespace sluice {
 
 // Node 0's view of the other hosts' supervisors. Each link that a follower opens has a spoke number
 // of its own, so a new number for a node means that its ranks are lost.
-class Followers {
+class RemoteNodes {
  public:
-  explicit Followers(const SupervisorOptions& options);
+  explicit RemoteNodes(const SupervisorOptions& options);
 
   int fd() const { return hub_.fd(); }
 

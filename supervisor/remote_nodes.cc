@@ -1,4 +1,4 @@
-#include "supervisor/followers.h"
+#include "supervisor/remote_nodes.h"
 
 #include <fmt/format.h>
 #include <glog/logging.h>
@@ -31,7 +31,7 @@ uint64_t DrawRun() {
 
 }  // namespace
 
-Followers::Followers(const SupervisorOptions& options)
+RemoteNodes::RemoteNodes(const SupervisorOptions& options)
     : limits_(options.hang_timeout_seconds),
       ranks_per_node_(options.gpus.size()),
       hub_(OpenHub(options.nodes)),
@@ -42,7 +42,7 @@ Followers::Followers(const SupervisorOptions& options)
   orders_.set_hang_timeout_seconds(options.hang_timeout_seconds);
 }
 
-bool Followers::Exchange(Time now) {
+bool RemoteNodes::Exchange(Time now) {
   SendOrders(now);
   bool changed = false;
   while (const auto received = hub_.Receive(kNoWait)) {
@@ -58,7 +58,7 @@ bool Followers::Exchange(Time now) {
   return changed;
 }
 
-std::string Followers::Missing() const {
+std::string RemoteNodes::Missing() const {
   std::vector<size_t> missing;
   for (size_t i = 0; i < nodes_.size(); ++i) {
     if (!HasModel(nodes_[i])) missing.push_back(i + 1);
@@ -67,21 +67,21 @@ std::string Followers::Missing() const {
   return fmt::format("node{} {}", missing.size() > 1 ? "s" : "", fmt::join(missing, ", "));
 }
 
-bool Followers::CanStart() const {
+bool RemoteNodes::CanStart() const {
   return std::ranges::all_of(nodes_, [&](const Node& node) {
     return HasModel(node) && node.state.run() == orders_.run() &&
            std::ranges::all_of(node.state.ranks(), &proto::ProcessState::gone);
   });
 }
 
-void Followers::Start(uint32_t incarnation) {
+void RemoteNodes::Start(uint32_t incarnation) {
   orders_.set_run(DrawRun());
   orders_.set_stop(false);
   orders_.set_incarnation(incarnation);
   for (Node& node : nodes_) node.loss.reset();
 }
 
-std::vector<proto::ProcessState> Followers::Ranks() const {
+std::vector<proto::ProcessState> RemoteNodes::Ranks() const {
   std::vector<proto::ProcessState> ranks(nodes_.size() * ranks_per_node_);
   for (size_t i = 0; i < ranks.size(); ++i) {
     const Node& node = nodes_[i / ranks_per_node_];
@@ -98,7 +98,7 @@ std::vector<proto::ProcessState> Followers::Ranks() const {
   return ranks;
 }
 
-void Followers::End(const std::string& error) {
+void RemoteNodes::End(const std::string& error) {
   std::set<uint32_t> present;
   for (const Node& node : nodes_) {
     if (node.spoke) present.insert(*node.spoke);
@@ -114,7 +114,7 @@ void Followers::End(const std::string& error) {
   }
 }
 
-void Followers::SendOrders(Time now) {
+void RemoteNodes::SendOrders(Time now) {
   const std::string orders = orders_.SerializeAsString();
   for (Node& node : nodes_) {
     if (!node.spoke || (node.told == orders && now < node.next_beat)) continue;
@@ -124,13 +124,13 @@ void Followers::SendOrders(Time now) {
   }
 }
 
-void Followers::SendEnd(uint32_t spoke, const std::string& error) {
+void RemoteNodes::SendEnd(uint32_t spoke, const std::string& error) {
   proto::NodeOrders orders;
   orders.set_end(error);
   hub_.Send(spoke, orders);
 }
 
-void Followers::OnState(uint32_t spoke, const proto::NodeState& state, Time now) {
+void RemoteNodes::OnState(uint32_t spoke, const proto::NodeState& state, Time now) {
   const std::optional<std::string> refusal = WhyRefuse(spoke, state);
   if (refusal && !state.leaving()) {
     LOG(WARNING) << "Refused node " << state.node_rank() << ": " << *refusal;
@@ -161,8 +161,8 @@ void Followers::OnState(uint32_t spoke, const proto::NodeState& state, Time now)
   node.heard = now;
 }
 
-std::optional<std::string> Followers::WhyRefuse(uint32_t spoke,
-                                                const proto::NodeState& state) const {
+std::optional<std::string> RemoteNodes::WhyRefuse(uint32_t spoke,
+                                                  const proto::NodeState& state) const {
   const auto differs = [](std::string_view what, const auto& theirs, const auto& ours) {
     return fmt::format("its {} is {}, but node 0's is {}", what, theirs, ours);
   };
@@ -190,7 +190,7 @@ std::optional<std::string> Followers::WhyRefuse(uint32_t spoke,
   return std::nullopt;
 }
 
-bool Followers::HasModel(const Node& node) const {
+bool RemoteNodes::HasModel(const Node& node) const {
   return node.spoke && node.state.has_model_digest() && node.state.model_digest() == model_digest_;
 }
 
