@@ -1,8 +1,11 @@
 """No template can loop, recurse or allocate without bound, and ordinary ones stay linear."""
 
+import re
+
 import pytest
 
 DEEP = 10_000
+LARGE_REQUEST = {"unused": "a" * 10**7}  # Which earns a template more steps.
 
 
 def repeated(times, first, step):
@@ -55,20 +58,31 @@ TOO_LONG = {
     ],
 )
 def test_a_runaway_template_is_stopped_and_the_next_one_renders(engine, template, cause):
-    assert cause in engine.render(template)["error"]
+    assert cause in engine.render(template, **LARGE_REQUEST)["error"]
     assert engine.render("{{ ('a' * 10 ** 6) | length }}")["text"] == "1000000"
 
 
+def test_the_limit_on_steps_grows_with_the_request_up_to_a_ceiling(engine):
+    def limit(**variables):
+        error = engine.render(TOO_LONG["searches"], **variables)["error"]
+        return int(re.search(r"limit of (\d+) steps", error)[1])
+
+    assert limit() < limit(messages=[{}] * 10) < 1_100_000
+    assert 10**7 < limit(**LARGE_REQUEST) < limit(messages=[{}] * 10_000) == 10**8
+
+
 def test_a_long_chain_of_namespaces_is_freed_without_recursion(engine):
-    assert engine.render(repeated(99_999, "none", "namespace(a=ns.a)") + "ok")["text"] == "ok"
+    template = repeated(99_999, "none", "namespace(a=ns.a)") + "ok"
+    assert engine.render(template, **LARGE_REQUEST)["text"] == "ok"
 
 
 def test_memory_that_is_freed_no_longer_counts(engine):
-    assert engine.render(repeated(700, "''", "'a' * 10 ** 6") + "ok")["text"] == "ok"
+    template = repeated(700, "''", "'a' * 10 ** 6") + "ok"
+    assert engine.render(template, **LARGE_REQUEST)["text"] == "ok"
 
 
 def test_accumulating_text_in_a_namespace_is_linear(engine):
     # Copying the text at each turn would take over a hundred times the limit on steps.
     template = repeated(99_999, "''", "ns.a + '<' + piece + '>'") + "{{ ns.a }}"
-    answer = engine.render(template, piece="0123456789" * 4)
+    answer = engine.render(template, piece="0123456789" * 4, **LARGE_REQUEST)
     assert len(answer["from_request"]) == 99_999

@@ -159,3 +159,10 @@ def test_a_long_conversation_is_fast_and_keeps_its_boundaries(engine, shared_che
         markers = [f"#{i}.".encode() for i in range(len(messages))]
         assert answer["message_ends"] == [text.index(mark) + len(mark) for mark in markers], path
         assert answer["seconds"] < 0.5, path
+
+
+def test_a_thousand_short_messages_stay_within_the_limit_on_steps(engine, shared_checkpoints):
+    turn = [say("assistant", "", tool_calls=[call("clock", {})]), result("clock", "x")]
+    for template, path in templates_in(shared_checkpoints).items():
+        answer = engine.render(template, TOKENS, messages=[USER, *turn * 500], tools=TOOLS)
+        assert "text" in answer, (path, answer)

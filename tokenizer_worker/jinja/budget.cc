@@ -7,17 +7,32 @@
 namespace sluice::jinja {
 namespace {
 
+// Published templates take up to 15 steps for each that reading their variables took, and those
+// that look back from each message (Gemma 4, gpt-oss) up to 18 times the messages' number squared.
+constexpr size_t kStepsPerInputStep = 100;
+constexpr size_t kStepsPerPairOfMessages = 100;
+constexpr size_t kMinSteps = 1'000'000;
+
+thread_local size_t step_limit = kMaxSteps;
 thread_local size_t steps_spent = 0;
 thread_local size_t live_bytes = 0;
 
 }  // namespace
 
-void ResetMeter() { steps_spent = live_bytes = 0; }
+void ResetMeter() {
+  steps_spent = live_bytes = 0;
+  step_limit = kMaxSteps;
+}
+
+void FitLimitToInput(size_t messages) {
+  step_limit = std::min(kMaxSteps, kMinSteps + kStepsPerInputStep * steps_spent +
+                                       kStepsPerPairOfMessages * messages * messages);
+}
 
 void SpendSteps(size_t steps) {
   steps_spent += steps;
-  if (steps_spent > kMaxSteps) {
-    throw Error("rendering takes more than the limit of {} steps", kMaxSteps);
+  if (steps_spent > step_limit) {
+    throw Error("rendering takes more than the limit of {} steps", step_limit);
   }
 }
 

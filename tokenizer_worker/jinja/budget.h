@@ -12,15 +12,18 @@ constexpr int kMaxValueDepth = 200;    // Containers within containers.
 constexpr int kMaxRunDepth = 2000;     // Nested evaluations, counted through macro calls.
 constexpr size_t kMaxRange = 100'000;  // The sandbox's own limit on range().
 constexpr size_t kMaxLiveBytes = 512 << 20;
-// A step is one syntax node, one item of a container or kBytesPerStep bytes of text. Some published
-// templates are quadratic in the number of messages, so this leaves room for thousands of those.
+// A step is one syntax node, one item of a container or kBytesPerStep bytes of text.
 constexpr size_t kMaxSteps = 100'000'000;
 constexpr size_t kBytesPerStep = 16;
 
 // Starts this thread's count of steps and memory from zero.
 void ResetMeter();
 
-// Both throw an Error once the thread is past kMaxSteps.
+// Lowers this thread's limit from kMaxSteps to one that suits the variables, which must be all that
+// it has spent steps on. So a runaway template costs little unless the request is large too.
+void FitLimitToInput(size_t messages);
+
+// Both throw an Error once the thread is past its limit.
 void SpendSteps(size_t steps);
 inline void SpendOnBytes(size_t bytes) { SpendSteps(1 + bytes / kBytesPerStep); }
 

@@ -112,6 +112,8 @@ Rendered Template::Render(const json::object& trusted, const json::object& from_
   for (const auto& entry : from_request) {
     variables.Set(TextOf(entry.key(), kFromRequest), RequestVariableOf(entry.key(), entry.value()));
   }
+  const json::value* messages = from_request.if_contains("messages");
+  FitLimitToInput(messages != nullptr && messages->is_array() ? messages->get_array().size() : 0);
   return RenderedOf(
       WithLineInErrors([&](int& line) { return Interpret(*program_, variables, line); }));
 }
