@@ -16,6 +16,7 @@ add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 if(SLUICE_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>")
 endif()
+include(${CMAKE_CURRENT_LIST_DIR}/sanitizers.cmake)
 
 find_program(CCACHE ccache)
 if(CCACHE)

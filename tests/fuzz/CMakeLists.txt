@@ -1,0 +1,46 @@
+# With SLUICE_FUZZ each target is a libFuzzer program. Otherwise it is a test that replays its seeds.
+
+# sluice_fuzzer(NAME LIBRARY target SOURCES glob... [EXCLUDE regex] [NEEDS target...])
+# Instrumented code compiles slowly, so libFuzzer gets only the SOURCES of LIBRARY and what they NEED.
+function(sluice_fuzzer name)
+  cmake_parse_arguments(ARG "" "LIBRARY;EXCLUDE" "SOURCES;NEEDS" ${ARGN})
+  set(target ${name}_fuzzer)
+  add_executable(${target} ${target}.cc)
+  sluice_export_headers(${target} PRIVATE)
+  if(SLUICE_FUZZ)
+    sluice_fuzzed_library(fuzzed_${name} "${ARG_SOURCES}" "${ARG_EXCLUDE}")
+    target_link_libraries(fuzzed_${name} PUBLIC fuzzed_common ${ARG_NEEDS})
+    target_link_libraries(${target} PRIVATE fuzzed_${name} -fsanitize=fuzzer)
+  else()
+    target_compile_options(${target} PRIVATE -O0)
+    target_link_libraries(${target} PRIVATE ${ARG_LIBRARY} replay_seeds)
+    add_test(NAME ${target} COMMAND ${target} ${CMAKE_CURRENT_SOURCE_DIR}/seeds/${name})
+  endif()
+endfunction()
+
+function(sluice_fuzzed_library name globs exclude)
+  list(TRANSFORM globs PREPEND ${PROJECT_SOURCE_DIR}/)
+  file(GLOB sources CONFIGURE_DEPENDS ${globs})
+  if(exclude)
+    list(FILTER sources EXCLUDE REGEX ${exclude})
+  endif()
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+endfunction()
+
+if(SLUICE_FUZZ)
+  sluice_fuzzed_library(fuzzed_common
+    "common/error.cc;common/json.cc;common/text_file.cc;common/utf8.cc" "")
+  target_link_libraries(fuzzed_common PUBLIC Boost::json fmt::fmt glog::glog PkgConfig::Utf8proc)
+else()
+  sluice_library(replay_seeds SOURCES replay_seeds.cc)
+endif()
+
+sluice_fuzzer(jinja LIBRARY sluice_jinja SOURCES tokenizer_worker/jinja/*.cc)
+sluice_fuzzer(reply LIBRARY sluice_tokenizer_worker SOURCES tokenizer_worker/parsers/*.cc)
+sluice_fuzzer(safetensors LIBRARY sluice_engine
+  SOURCES engine/checkpoint/safetensors.cc kernels/floats.cc)
+sluice_fuzzer(request LIBRARY sluice_frontend
+  SOURCES frontend/*.cc frontend/anthropic/*.cc frontend/openai/*.cc frontend/responses/*.cc
+  EXCLUDE "/(access|choice|error|frontend|generation|health|metrics|output|reply|request_table|router|routes|tokenize)\\.cc$"
+  NEEDS sluice_proto)
