@@ -97,6 +97,7 @@ FloatType FloatTypeOf(const StoredTensor& tensor) {
 
 std::vector<float> ReadFloats(const StoredTensor& tensor) {
   const FloatType type = FloatTypeOf(tensor);
+  if (tensor.bytes == 0) return {};  // Copying from a null pointer is undefined, even nothing.
   std::vector<std::byte> raw(tensor.bytes);
   tensor.Read(0, raw.size(), raw.data());
   std::vector<float> values(raw.size() / SizeOf(type));
