@@ -11,7 +11,7 @@ bundle=$root/bundle
 programs=(sluice kernels_test sluice_bandwidth)
 module=libsluice_cuda.so
 # glibc is tied to the other machine's loader, and CUDA's libraries to its driver.
-left_out='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|cuda|cudart|cublas|cublasLt|nv.*))\.so'
+left_out='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|cuda|cudart|cublas|cublasLt|nccl|nv.*))\.so'
 
 fail() {
   echo "bundle.sh: $*" >&2

@@ -3,6 +3,7 @@
 # large, so it lives outside the tree, where every checkout shares it.
 set -euo pipefail
 requirements=$(dirname "$0")/../tests/requirements.txt
+packers=$(dirname "$0")/../tests/packers.txt
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/sluice/venv
 
 # The pinned packages need Python 3.11, and the first python3 on the path may be older.
@@ -25,5 +26,10 @@ fi
 if ! cmp --silent "$requirements" "$venv/requirements.txt"; then
   "$venv/bin/python" -m pip install --disable-pip-version-check --requirement "$requirements" >&2
   cp "$requirements" "$venv/requirements.txt"
+fi
+if ! cmp --silent "$packers" "$venv/packers.txt"; then
+  "$venv/bin/python" -m pip install --disable-pip-version-check --no-deps --upgrade \
+    --target "$venv/packers" --requirement "$packers" >&2
+  cp "$packers" "$venv/packers.txt"
 fi
 echo "$venv"
