@@ -16,6 +16,8 @@ GAINS = {"q_proj": 1.4, "k_proj": 1.4, "embed_tokens": 2.0, "embeddings": 2.0, "
 # yardstick would be so long as to hide faults.
 GAINS |= {"gate": 2.0, "experts": 0.8}
 GAINS |= {"router": 5.0}  # gpt-oss's and Granite's, which choose few.
+# No norm follows Mamba-1's scan, whose long sums would drown every other layer.
+JAMBA_GAINS = {"out_proj": 0.04, "router": 2.0}
 # gpt-oss's products have to reach its limit of 7, and its sinks to compete with the best keys.
 GPT_OSS_GAINS = {"gate_up_proj": 4.0, "down_proj": 0.025}
 GPT_OSS_SINKS = (3.0, 7.0)
@@ -44,10 +46,9 @@ def usual_value(model: PreTrainedModel, name: str) -> float:
 
 def randomize(model: PreTrainedModel) -> None:
     generator = torch.Generator(model.device).manual_seed(0)
+    gains = GAINS | (JAMBA_GAINS if model.config.model_type == "jamba" else {})
     for name, parameter in model.named_parameters():
         module, kind = name.split(".")[-2:]
-        if (model.config.model_type, module) == ("jamba", "router"):
-            module = "gate"
         if kind == "A_log":
             # Mamba-1 has a row of them for each channel.
             rates = torch.linspace(*LOG_DECAY_RATES, parameter.numel()).view(parameter.shape[::-1])
@@ -60,7 +61,7 @@ def randomize(model: PreTrainedModel) -> None:
         elif kind == "gate_up_proj_bias":
             parameter.data.normal_(0.0, 2.0, generator=generator)
         elif parameter.dim() > 1 and not kind.endswith("bias"):
-            std = GAINS.get(module, 1.0) / parameter.shape[-1] ** 0.5
+            std = gains.get(module, 1.0) / parameter.shape[-1] ** 0.5
             parameter.data.normal_(0.0, std, generator=generator)
         else:
             parameter.data.normal_(usual_value(model, name), 0.3, generator=generator)

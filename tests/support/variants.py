@@ -320,7 +320,7 @@ VARIANTS = {
             "mamba_dt_rank": 24,
             "mamba_proj_bias": True,
         },
-        misreading={"num_experts_per_tok": 1},
+        misreading={"num_experts_per_tok": 2},
     ),
 }
 
