@@ -119,6 +119,16 @@ struct Heads {
   float most_step = std::numeric_limits<float>::infinity();
 };
 
+// b and c come out of a silu, as in a model. With both signs, a large step's product with c would
+// now and then cancel, and leave a row of output that is nothing but the rounding of its terms.
+std::vector<float> MakeXbc(int tokens, size_t inner, size_t channels, Random& random) {
+  std::vector<float> xbc = random.Bells(tokens * channels);
+  for (size_t i = 0; i < xbc.size(); ++i) {
+    if (i % channels >= inner) xbc[i] = 3 * xbc[i] / (1 + std::exp(-3 * xbc[i]));
+  }
+  return xbc;
+}
+
 // A prompt may round the state, the scaled x and the scores to the native type, each for an error
 // with a deviation of 0.45 roundings. A decode is FP32 up to its output.
 void CheckMamba2(Trial& trial, const Heads& shape, const std::vector<Sequence>& sequences) {
@@ -129,7 +139,7 @@ void CheckMamba2(Trial& trial, const Heads& shape, const std::vector<Sequence>& 
   const FloatType native = trial.native();
   const int inner = shape.heads * shape.head_dim;
   const int channels = inner + 2 * shape.groups * shape.state_dim;
-  Twin& xbc = trial.AddFloats("xbc", random.Bells(tokens * channels), native);
+  Twin& xbc = trial.AddFloats("xbc", MakeXbc(tokens, inner, channels, random), native);
   Twin& gates = AddGates(trial, tokens, inner + 24);
   Twin& steps = trial.Add("steps", MakeSteps(tokens * shape.heads, random));
   Twin& log_rates = trial.Add("log_rates", Between(shape.heads, -5, 1, random));

@@ -83,11 +83,11 @@ __global__ void __launch_bounds__(kThreads)
         const float x = next[i].x;
         // A step of 0 leaves the state as it is.
         const float step =
-            base + t < end ? Softplus(static_cast<float>(next[i].step) + step_bias) : 0;
+            Softplus(static_cast<float>(next[i].step) + step_bias) * (base + t < end ? 1 : 0);
         const float mean = WarpSum<kDim>(next[i].bc * next[i].bc) / kDim;
         skipped[i] = skip * x;
         gates[i] = Silu(next[i].z);
-        if (t >= kTile) continue;
+        if (kTile < kWarps && t >= kTile) continue;
         drives[t][Lane()] = {step, step * x};
         bc[t][Lane()] = next[i].bc * rsqrtf(mean + epsilon) * bc_scale;
       }

@@ -131,12 +131,12 @@ class ChunkScan {
     for (int i = 0; i < kStages - 1; ++i) Fetch(stages_[i], segment.first_row + i * kChunk, end);
     float raw = raw_step(segment.first_row);
     for (int base = segment.first_row, turn = 0; base < end; base += kChunk, ++turn) {
-      // A step of 0 leaves the state as it is.
-      const float step = base + Lane() % kChunk < end ? constants_.Step(op_, raw) : 0;
-      raw = raw_step(base + kChunk);
       AwaitCopies<kStages - 2>();
       __syncthreads();
       Fetch(stages_[(turn + kStages - 1) % kStages], base + (kStages - 1) * kChunk, end);
+      // A step of 0 leaves the state as it is.
+      const float step = constants_.Step(op_, raw) * (base + Lane() % kChunk < end ? 1 : 0);
+      raw = raw_step(base + kChunk);
       TakeChunk(stages_[turn % kStages], step, base, end);
     }
     AwaitCopies<0>();
@@ -230,9 +230,8 @@ class ChunkScan {
 
     const auto weight = [&](int half, int j) {
       const float score = (&scores[j / 2].x)[2 * half + j % 2];
-      return token_of(j) > Lane() / 4 + 8 * half
-                 ? 0
-                 : score * steps[j] * __expf(row_logs[half] - logs[j]);
+      const float product = score * steps[j] * __expf(row_logs[half] - logs[j]);
+      return j / 2 > half || token_of(j) > Lane() / 4 + 8 * half ? 0 : product;
     };
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -243,17 +242,22 @@ class ChunkScan {
     }
 
     const uint4 z = LoadMatricesTransposed(TileAt(stage.z, 16 * Warp()));
+    uint32_t results[4];  // In the order of x.
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int j = i % 4;
-      const int lower = i / 4;
-      const float2 skipped = Unpack((&x.x)[2 * lower + j / 2]);
-      const float2 gates = Unpack((&z.x)[2 * lower + j / 2]);
-      const float sum = (&y[j / 2].x)[2 * lower + j % 2] + constants_.skip * (&skipped.x)[j % 2];
-      if (base + token_of(j) < end && RowOf(lower) < op_.head_dim) {
-        TokenRow(op_.output, base + token_of(j))[head_ * op_.head_dim + RowOf(lower)] =
-            sum * Silu((&gates.x)[j % 2]);
-      }
+    for (int i = 0; i < 4; ++i) {
+      const float2 skipped = Unpack((&x.x)[i]);
+      const float2 gates = Unpack((&z.x)[i]);
+      const float* sums = &y[i % 2].x + i / 2 * 2;
+      results[i] = TransposeMatrix(Pack((sums[0] + constants_.skip * skipped.x) * Silu(gates.x),
+                                        (sums[1] + constants_.skip * skipped.y) * Silu(gates.y)));
+    }
+    const int token = base + Lane() / 4;
+    const int row = first_ + 16 * Warp() + Lane() % 4 * 2;
+    Bf16* output = TokenRow(op_.output, token) + head_ * op_.head_dim + row;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (token + i % 2 * 8 < end && row + i / 2 * 8 < op_.head_dim)
+        As<uint32_t>(output + i % 2 * 8 * op_.output.cols + i / 2 * 8) = results[i];
     }
   }
 

@@ -79,7 +79,16 @@ __device__ inline float Dot(float4 a, float4 b) {
 __device__ inline float Sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 __device__ inline float Silu(float x) { return x * Sigmoid(x); }
 
-__device__ inline float Softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
+// Without a branch, so that several overlap: max(x, 0) + 2 atanh(u), with u = e^-|x| / (2 +
+// e^-|x|).
+__device__ inline float Softplus(float x) {
+  const float small = __expf(-fabsf(x));
+  const float u = __fdividef(small, 2 + small);
+  float series = 1.0F / 13;
+#pragma unroll
+  for (int odd = 11; odd > 0; odd -= 2) series = fmaf(series, u * u, 1.0F / odd);
+  return fmaf(2 * u, series, fmaxf(x, 0));
+}
 __device__ inline float SquaredRelu(float x) { return x < 0 ? 0 : x * x; }
 
 // An MLP's activation. For `limit`, see ExpertsOp.
@@ -180,6 +189,12 @@ __device__ inline uint4 LoadMatricesTransposed(uint32_t address) {
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                : "r"(address));
   return v;
+}
+
+// Of an 8x8 matrix of which lane i holds row i / 4, columns i % 4 * 2 and the next.
+__device__ inline uint32_t TransposeMatrix(uint32_t pair) {
+  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
 }
 
 // c[16x8] += a[16x16] * b[16x8]. With g = lane / 4 and t = lane % 4, a lane holds these pairs:
