@@ -9,8 +9,10 @@ include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+include(cmake/xgrammar.cmake)
 
-foreach(folder proto common kernels engine scheduler tokenizer_worker frontend supervisor tools)
+foreach(folder proto common kernels engine scheduler grammar tokenizer_worker frontend supervisor
+               tools)
   add_subdirectory(${folder})
 endforeach()
 

@@ -23,6 +23,8 @@ class Field {
   // Whether it is present.
   explicit operator bool() const { return value_ != nullptr && !value_->is_null(); }
 
+  const std::string& path() const { return path_; }
+
   // A member of this object. Those of an absent object are absent.
   Field operator[](std::string_view key) const;
 

@@ -112,9 +112,10 @@ std::optional<proto::Failure> FindFault(const proto::Submit& submit,
   return FindSamplingFault(submit.sampling());
 }
 
-Request::Request(proto::Submit valid_submit)
+Request::Request(proto::Submit valid_submit, std::unique_ptr<TokenFilter> reply_filter)
     : submit(std::move(valid_submit)),
       tokens(submit.prompt_ids().begin(), submit.prompt_ids().end()),
+      filter(std::move(reply_filter)),
       prompt_length(submit.prompt_ids_size()),
       alone(submit.alone()) {
   tokens.insert(tokens.end(), submit.reply_ids().begin(), submit.reply_ids().end());

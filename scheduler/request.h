@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "proto/sequence.pb.h"
 #include "proto/step.pb.h"
 #include "scheduler/page.h"
+#include "scheduler/token_filter.h"
 
 namespace sluice {
 
@@ -18,7 +20,7 @@ std::optional<proto::Failure> FindFault(const proto::Submit& submit,
 // What was asked and what has come of it so far. It owns no device memory, so it outlasts
 // preemption.
 struct Request {
-  explicit Request(proto::Submit valid_submit);
+  explicit Request(proto::Submit valid_submit, std::unique_ptr<TokenFilter> reply_filter = nullptr);
 
   int num_known() const { return static_cast<int>(tokens.size()); }
   // Counts the tokens that only the device knows yet.
@@ -32,8 +34,9 @@ struct Request {
   // Whether `token`, as the next one of the reply, ends it.
   proto::FinishReason FinishReasonOf(int32_t token) const;
 
-  proto::Submit submit;         // Its prompt and reply have moved to `tokens`.
-  std::vector<int32_t> tokens;  // The prompt, then the reply as far as it is committed.
+  proto::Submit submit;                 // Its prompt and reply have moved to `tokens`.
+  std::vector<int32_t> tokens;          // The prompt, then the reply as far as it is committed.
+  std::unique_ptr<TokenFilter> filter;  // Null if any token will do.
   int prompt_length;
   bool alone;                        // It shares no step until it commits a token.
   int num_scored = 0;                // Prompt log-probabilities that were reported.

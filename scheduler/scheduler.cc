@@ -42,7 +42,7 @@ Scheduler::Scheduler(const proto::ModelLimits& limits)
   CheckLimits(limits);
 }
 
-void Scheduler::Submit(proto::Submit submit) {
+void Scheduler::Submit(proto::Submit submit, std::unique_ptr<TokenFilter> filter) {
   const uint64_t id = submit.request_id();
   if (const auto found = requests_.find(id); found != requests_.end()) {
     // Nobody could tell the two requests' outputs apart, so both end.
@@ -55,7 +55,8 @@ void Scheduler::Submit(proto::Submit submit) {
   } else if (const auto fault = FindFault(submit, limits_)) {
     *AddOutput(submit).mutable_failure() = *fault;
   } else {
-    waiting_.push_back(std::make_shared<Request>(std::move(submit)));
+    if (filter) AddOutput(submit).set_compiled(true);
+    waiting_.push_back(std::make_shared<Request>(std::move(submit), std::move(filter)));
     requests_.emplace(id, waiting_.back());
   }
 }
@@ -233,6 +234,7 @@ proto::Span& Scheduler::AddSpan(RunningRequest& running, Step& step) {
   span.set_slot(running.slot.id());
   span.set_position(start);
   span.set_sample(sample);
+  span.set_masked(sample && request.filter && request.filter->MayForbid(request.samples_in_flight));
   const int32_t* tokens = request.tokens.data();
   if (end <= request.num_known()) span.mutable_token_ids()->Add(tokens + start, tokens + end);
   if (score) {
@@ -242,7 +244,11 @@ proto::Span& Scheduler::AddSpan(RunningRequest& running, Step& step) {
   const bool may_admit = !waiting_.empty() && slots_.num_free() > 0;
   running.PlanMemory(end, may_admit ? RecurrentState::kStatesToResume : 0, span);
 
-  step.spans.push_back({.request = running.request, .start = start, .end = end, .sample = sample});
+  step.spans.push_back({.request = running.request,
+                        .start = start,
+                        .end = end,
+                        .sample = sample,
+                        .masked = span.masked()});
   step.tokens_left -= end - start;
   step.rows_left -= span.score_ids_size() + (sample ? 1 : 0);
   step.segments_left -= span.segments_size();
@@ -252,6 +258,29 @@ proto::Span& Scheduler::AddSpan(RunningRequest& running, Step& step) {
   ++request.spans_in_flight;
   if (sample) ++request.samples_in_flight;
   return span;
+}
+
+std::vector<uint32_t> Scheduler::Masks() {
+  CHECK_EQ(in_flight_.size(), 1);
+  const StepInFlight& step = in_flight_.front();
+  const size_t words = (limits_.vocab_size() + 31) / 32;
+  std::vector<uint32_t> masks;
+  for (const PlannedSpan& span : step.spans) {
+    if (!span.masked) continue;
+    masks.resize(masks.size() + words, ~0U);  // Stays, for a sample that nobody will read.
+    if (step.discarded || span.request->ended) continue;
+    const std::span<uint32_t> mask = std::span(masks).last(words);
+    try {
+      span.request->filter->FillMask(mask);
+    } catch (const std::exception& error) {
+      std::ranges::fill(mask, ~0U);
+      proto::Failure failure =
+          InternalFailure(fmt::format("the reply cannot go on: {}", error.what()));
+      failure.set_kind(proto::Failure::INVALID_REQUEST);
+      Fail(*span.request, failure);
+    }
+  }
+  return masks;
 }
 
 void Scheduler::Commit(proto::StepResult result) {
@@ -318,6 +347,7 @@ void Scheduler::CommitSpan(const PlannedSpan& span, proto::SpanResult& result) {
     End(request);
   } else if (span.sample) {
     request.tokens.push_back(output.token_ids(0));
+    if (request.filter) request.filter->Accept(output.token_ids(0));
   }
 }
 

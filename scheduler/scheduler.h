@@ -28,8 +28,8 @@ class Scheduler {
 
   explicit Scheduler(const proto::ModelLimits& limits);
 
-  // Queues a request, or fails it in the outputs.
-  void Submit(proto::Submit submit);
+  // Queues a request, or fails it in the outputs. `filter` has been told of its reply_ids.
+  void Submit(proto::Submit submit, std::unique_ptr<TokenFilter> filter = nullptr);
   // Ends a request, which gets no further output. An unknown id is ignored.
   void Cancel(uint64_t request_id);
   // Sets the sizes of elastic pools, with the next plan. Expert slots are the engine's.
@@ -38,6 +38,8 @@ class Scheduler {
   // The next step, which the engine must run after all earlier ones, committed or not. Nothing only
   // if the scheduler is idle or has to see a step committed first.
   std::optional<proto::StepPlan> Plan();
+  // What Engine::Sample needs for the only step in flight, which has masked spans.
+  std::vector<uint32_t> Masks();
   // Takes the result of the oldest step in flight.
   void Commit(proto::StepResult result);
   // What Submit and Commit have had to say since the last call.
@@ -56,6 +58,7 @@ class Scheduler {
     int start;
     int end;
     bool sample;
+    bool masked;
   };
 
   struct StepInFlight {

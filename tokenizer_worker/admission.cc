@@ -4,6 +4,7 @@
 #include <random>
 
 #include "tokenizer_worker/bpe/detokenizer.h"
+#include "tokenizer_worker/constraint.h"
 #include "tokenizer_worker/request_error.h"
 
 namespace sluice {
@@ -60,9 +61,11 @@ Admitted TokenizePrompt(const proto::Generate& request, const ModelText& model,
       admitted.echoed_text = DecodePrompt(request.token_ids(), model.tokenizer.pieces());
     return admitted;
   }
+  const std::optional<proto::Conversation> described = WithToolsDescribed(request, model);
   jinja::Rendered rendered =
       request.has_conversation()
-          ? model.chat_format.Render(request.conversation(), OffersTools(request))
+          ? model.chat_format.Render(described ? *described : request.conversation(),
+                                     OffersTools(request))
           : jinja::Rendered{.text = request.text()};
   if (request.has_conversation()) admitted.prompt_end = EndOf(rendered, request.conversation());
   MarkedText text(std::move(rendered.text));
@@ -127,7 +130,8 @@ std::vector<TokenId> StopTokens(const proto::Generate& request, const ModelText&
                                 const proto::ModelLimits& limits) {
   std::vector<TokenId> ids(request.stop_token_ids().begin(), request.stop_token_ids().end());
   for (const TokenId id : ids) CheckToken(id, "stop_token_ids", limits);
-  if (!request.ignore_eos()) {
+  // Nothing else can follow a complete format.
+  if (!request.ignore_eos() || request.has_reply_schema() || !request.callable_tools().empty()) {
     for (const TokenId id : model.eos_ids) {
       if (InVocabulary(id, limits)) ids.push_back(id);
     }
@@ -172,6 +176,7 @@ Admitted Admit(const proto::Generate& request, const ModelText& model,
                           sampling.has_top_logprobs());
   *submit.mutable_reply_ids() = request.resume().token_ids();
   submit.set_alone(request.resume().alone());
+  Constrain(request, model, admitted.prompt_end, submit);
   return admitted;
 }
 

@@ -11,7 +11,7 @@ namespace sluice {
 
 // A request that has passed every check.
 struct Admitted {
-  proto::Submit submit;     // Complete but for `tokenizer`. Its stop tokens are sorted.
+  proto::Submit submit;     // Complete but for its sender. Its stop tokens are sorted.
   std::string echoed_text;  // The prompt, if the request asks for it.
   PromptEnd prompt_end;     // Of a conversation.
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "tokenizer_worker/constraint.h"
+
 namespace sluice {
 namespace {
 
@@ -16,13 +18,13 @@ bool ContinuesText(const proto::Generate& request, const Admitted& admitted,
 
 std::unique_ptr<ReplyParser> MakeParser(const proto::Generate& request, const Admitted& admitted,
                                         const ModelText& model) {
+  const ReplySyntax syntax = SyntaxOfReply(request, model);
   json::array tools;
-  if (OffersTools(request) && model.reply_syntax.tool_calls) {
+  if (OffersTools(request) && syntax.tool_calls) {
     tools = AsArray(ParseJson(request.conversation().tools_json(), "tools"), "tools");
   }
-  return std::make_unique<ReplyParser>(
-      request.has_conversation() ? model.reply_syntax : ReplySyntax(), admitted.prompt_end,
-      std::move(tools), request.tool_calls() == proto::Generate::AT_MOST_ONE);
+  return std::make_unique<ReplyParser>(syntax, admitted.prompt_end, std::move(tools),
+                                       request.tool_calls() == proto::Generate::AT_MOST_ONE);
 }
 
 }  // namespace
@@ -36,9 +38,9 @@ Reply::Reply(const proto::Generate& request, const Admitted& admitted, const Mod
       detokenizer_(*pieces_, {.continues_text = ContinuesText(request, admitted, *pieces_)}),
       parser_(MakeParser(request, admitted, model)) {
   const auto& prompt = admitted.submit.prompt_ids();
-  accepted_.set_prompt_tokens(prompt.size());
-  accepted_.set_seed(admitted.submit.sampling().seed());
-  if (request.return_prompt_ids()) *accepted_.mutable_prompt_ids() = prompt;
+  accepted_->set_prompt_tokens(prompt.size());
+  accepted_->set_seed(admitted.submit.sampling().seed());
+  if (request.return_prompt_ids()) *accepted_->mutable_prompt_ids() = prompt;
   if (request.echo() && !request.resume().echoed()) echo_.emplace().set_text(admitted.echoed_text);
   if (admitted.submit.score_prompt()) {
     prompt_to_score_.assign(prompt.begin(), prompt.end());
@@ -48,7 +50,9 @@ Reply::Reply(const proto::Generate& request, const Admitted& admitted, const Mod
 }
 
 void Reply::Start(proto::Events& events) {
-  *AddEvent(events).mutable_accepted() = std::move(accepted_);
+  if (!accepted_) return;
+  *AddEvent(events).mutable_accepted() = std::move(*accepted_);
+  accepted_.reset();
   if (prompt_to_score_.empty()) SendEcho(events);
 }
 
@@ -65,6 +69,7 @@ bool Reply::Replay(const proto::Submit& submit, proto::Events& events) {
   proto::Delta delivered;
   Write(output, delivered);
   if (Stopped() || output.finish_reason() != proto::FINISH_REASON_NONE) {
+    Start(events);
     AddFinished(output.finish_reason(), events);
     return true;
   }
@@ -80,6 +85,7 @@ bool Reply::Advance(const proto::SequenceOutput& output, proto::Events& events) 
     *AddEvent(events).mutable_failure() = output.failure();
     return true;
   }
+  Start(events);
   cached_tokens_ = std::max(cached_tokens_, output.cached_tokens());
   if (echo_) ScorePrompt(output);
   const bool rank_finished = output.finish_reason() != proto::FINISH_REASON_NONE;

@@ -21,7 +21,8 @@ class Reply {
  public:
   Reply(const proto::Generate& request, const Admitted& admitted, const ModelText& model);
 
-  // The events that need nothing from the rank.
+  // The events that need nothing from the rank. Unless this is called, they come with its first
+  // output that is no failure.
   void Start(proto::Events& events);
 
   // Reads the tokens that were delivered before a restart, and repeats none of their text. Returns
@@ -48,8 +49,8 @@ class Reply {
   uint64_t request_id_;
   bool is_conversation_;
   const PieceTable* pieces_;
-  proto::Accepted accepted_;
-  std::optional<proto::Echo> echo_;       // Until it is sent.
+  std::optional<proto::Accepted> accepted_{std::in_place};  // Until it is sent.
+  std::optional<proto::Echo> echo_;                         // Likewise.
   std::vector<TokenId> prompt_to_score_;  // Empty unless the echo needs log-probabilities.
   std::vector<TokenId> stop_tokens_;      // Sorted.
   Detokenizer detokenizer_;

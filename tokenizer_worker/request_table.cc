@@ -6,6 +6,7 @@
 
 #include "common/utf8.h"
 #include "tokenizer_worker/admission.h"
+#include "tokenizer_worker/constraint.h"
 #include "tokenizer_worker/request_error.h"
 
 namespace sluice {
@@ -15,8 +16,12 @@ constexpr int kIncarnationShift = 40;  // See Generate.request_id.
 
 }  // namespace
 
-RequestTable::RequestTable(const ModelText& model, uint32_t worker_index, Peers peers)
-    : model_(&model), worker_index_(worker_index), peers_(std::move(peers)) {}
+RequestTable::RequestTable(const ModelText& model, uint32_t worker_index, uint32_t incarnation,
+                           Peers peers)
+    : model_(&model),
+      worker_index_(worker_index),
+      incarnation_(incarnation),
+      peers_(std::move(peers)) {}
 
 void RequestTable::Handle(const proto::ToTokenizer& message) {
   if (message.has_status()) OnStatus(message.status());
@@ -67,7 +72,9 @@ void RequestTable::Open(const proto::Generate& request) {
   Admitted admitted = Admit(request, *model_, *limits_);
   Reply reply(request, admitted, *model_);
   proto::ToFrontend to_frontend;
-  reply.Start(*to_frontend.mutable_events());
+  // Only the rank can tell whether a schema is valid.
+  if (admitted.submit.constraint().format_json().empty())
+    reply.Start(*to_frontend.mutable_events());
   if (request.count_only()) {
     proto::Event& event = *to_frontend.mutable_events()->add_events();
     event.set_request_id(request.request_id());
@@ -83,8 +90,9 @@ void RequestTable::Open(const proto::Generate& request) {
   proto::ToRank to_rank;
   *to_rank.mutable_submit() = std::move(admitted.submit);
   to_rank.mutable_submit()->set_tokenizer(worker_index_);
+  to_rank.mutable_submit()->set_tokenizer_incarnation(incarnation_);
   peers_.rank(to_rank);  // First, as the first token waits for it.
-  peers_.frontend(to_frontend);
+  if (!to_frontend.events().events().empty()) peers_.frontend(to_frontend);
 }
 
 void RequestTable::OnCancel(uint64_t request_id) {
@@ -95,6 +103,13 @@ void RequestTable::OnCancel(uint64_t request_id) {
 }
 
 void RequestTable::OnOutput(const proto::StepOutput& output) {
+  // Without limits it has submitted nothing, and the question was for the worker before it.
+  if (output.wants_vocabulary() && limits_) {
+    proto::ToRank answer;
+    *answer.mutable_vocabulary() =
+        DescribeVocabulary(*model_, static_cast<int>(limits_->vocab_size()));
+    peers_.rank(answer);
+  }
   proto::ToFrontend message;
   proto::Events& events = *message.mutable_events();
   for (const proto::SequenceOutput& sequence : output.sequences()) {

@@ -25,7 +25,7 @@ class RequestTable {
     std::function<void(const proto::ToRank&)> rank;
   };
 
-  RequestTable(const ModelText& model, uint32_t worker_index, Peers peers);
+  RequestTable(const ModelText& model, uint32_t worker_index, uint32_t incarnation, Peers peers);
 
   void Handle(const proto::ToTokenizer& message);
 
@@ -42,6 +42,7 @@ class RequestTable {
 
   const ModelText* model_;
   uint32_t worker_index_;
+  uint32_t incarnation_;
   Peers peers_;
   std::optional<proto::ModelLimits> limits_;
   uint32_t frontend_incarnation_ = 0;

@@ -17,7 +17,7 @@ void RunTokenizerWorker(const proto::WorkerLaunch& launch, SupervisorLink& super
                                         {.reasoning = launch.tokenizer().reasoning_parser(),
                                          .tool_calls = launch.tokenizer().tool_call_parser()});
   RequestTable requests(
-      model, launch.index(),
+      model, launch.index(), launch.incarnation(),
       {.frontend =
            [&](const auto& message) {
              if (std::ranges::any_of(message.events().events(), &proto::Event::has_delta))

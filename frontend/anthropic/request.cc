@@ -3,6 +3,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "frontend/anthropic/messages.h"
+#include "frontend/constraints.h"
 #include "frontend/sampling.h"
 #include "frontend/template_options.h"
 
@@ -12,7 +13,8 @@ namespace {
 constexpr size_t kMaxTools = 4096;
 
 // In the form that chat templates take, which is OpenAI's.
-void ParseTools(const Field& field, proto::Conversation& conversation) {
+std::vector<proto::CallableTool> ParseTools(const Field& field, proto::Conversation& conversation) {
+  std::vector<proto::CallableTool> callable;
   json::array tools;
   for (const Field& tool : field.Items(kMaxTools)) {
     const Field schema = tool["input_schema"];
@@ -23,23 +25,28 @@ void ParseTools(const Field& field, proto::Conversation& conversation) {
     // Some templates fail on a tool with no description.
     function["description"] = tool["description"] ? tool["description"].String() : "";
     function["parameters"] = schema.Object();
+    callable.push_back(DescribeTool(tool["name"].String(), schema, tool["strict"].Bool()));
     tools.emplace_back(json::object{{"type", "function"}, {"function", std::move(function)}});
   }
   if (!tools.empty()) conversation.set_tools_json(json::serialize(tools));
+  return callable;
 }
 
-proto::Generate::ToolCalls ParseToolChoice(const Field& choice, bool count_only) {
-  if (!choice) return proto::Generate::ANY_NUMBER;
-  const std::string type = choice["type"].String();
-  if (type == "none") return proto::Generate::NO_CALLS;
+ToolChoice ParseToolChoice(const Field& field, proto::Generate& settings) {
+  if (!field) return {};
+  const std::string type = field["type"].String();
+  if (type == "none") {
+    settings.set_tool_calls(proto::Generate::NO_CALLS);
+    return {};
+  }
   if (type != "auto" && type != "any" && type != "tool") {
-    choice["type"].Expected("one of auto, any, tool and none");
+    field["type"].Expected("one of auto, any, tool and none");
   }
-  if (type != "auto" && !count_only) {
-    choice.Unsupported("cannot force a call here: use the type \"auto\", and ask in the prompt");
-  }
-  return choice["disable_parallel_tool_use"].Bool() ? proto::Generate::AT_MOST_ONE
-                                                    : proto::Generate::ANY_NUMBER;
+  if (field["disable_parallel_tool_use"].Bool())
+    settings.set_tool_calls(proto::Generate::AT_MOST_ONE);
+  ToolChoice choice{.required = type != "auto"};
+  if (type == "tool") choice.allowed.emplace_back(field["name"], field["name"].String());
+  return choice;
 }
 
 void ParseThinking(const Field& body, proto::Conversation& conversation) {
@@ -76,11 +83,17 @@ void ChooseWhereReplyStarts(const Field& field, bool count_only,
 GenerationRequest ParsePrompt(const Field& body, bool count_only) {
   GenerationRequest generation;
   generation.settings.set_count_only(count_only);
-  generation.settings.set_tool_calls(ParseToolChoice(body["tool_choice"], count_only));
+  for (const Field& format : {body["output_format"], body["output_config"]["format"]}) {
+    if (format && !count_only) ParseReplyFormat(format, format["schema"], generation.settings);
+  }
+  const ToolChoice choice = ParseToolChoice(body["tool_choice"], generation.settings);
   proto::Conversation& conversation = *generation.prompts.emplace_back().mutable_conversation();
   ParseMessages(body, conversation);
   ChooseWhereReplyStarts(body["messages"], count_only, conversation);
-  ParseTools(body["tools"], conversation);
+  std::vector<proto::CallableTool> tools = ParseTools(body["tools"], conversation);
+  if (!count_only || !tools.empty()) {
+    ConstrainCalls(body["tool_choice"], choice, std::move(tools), generation.settings);
+  }
   ParseThinking(body, conversation);
   ParseTemplateArguments(body, conversation);
   return generation;
@@ -89,9 +102,6 @@ GenerationRequest ParsePrompt(const Field& body, bool count_only) {
 }  // namespace
 
 Request ParseMessagesRequest(const Field& body) {
-  for (const Field& format : {body["output_config"]["format"], body["output_format"]}) {
-    if (format) format.Unsupported("is not supported: ask for JSON in the prompt instead");
-  }
   if (const Field servers = body["mcp_servers"]; !servers.is_off()) {
     servers.Unsupported("is not supported: list their tools in `tools`, and run them yourself");
   }
@@ -100,6 +110,7 @@ Request ParseMessagesRequest(const Field& body) {
                   .model = body["model"] ? body["model"].String() : ""};
   proto::Generate& settings = request.generation.settings;
   settings.set_max_tokens(body["max_tokens"].Integer(0, INT32_MAX));
+  ParseThinkingBudget(body["thinking"]["budget_tokens"], settings);
   ParseSampling(body, *settings.mutable_sampling());
   ParseStopStrings(body["stop_sequences"], settings);
   return request;

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "frontend/constraints.h"
 #include "frontend/openai/messages.h"
 #include "frontend/openai/tools.h"
 #include "frontend/sampling.h"
@@ -31,7 +32,6 @@ constexpr std::array kUnsupportedFields{"allowed_token_ids",
                                         "prompt_logprobs",
                                         "structured_outputs",
                                         "suffix",
-                                        "thinking_token_budget",
                                         "truncate_prompt_tokens",
                                         "use_beam_search"};
 
@@ -43,10 +43,6 @@ void RequireValue(const Field& field, bool value) {
 void RefuseUnsupported(const Field& body) {
   for (const char* name : kUnsupportedFields) {
     if (!body[name].is_off()) body[name].Unsupported("is not supported: leave it out");
-  }
-  if (const Field format = body["response_format"];
-      !format.is_off() && format["type"].String() != "text") {
-    format.Unsupported("supports only the type \"text\": ask for JSON in the prompt instead");
   }
   RequireValue(body["skip_special_tokens"], true);
   // Benchmarks send the two together, and then `ignore_eos` does the work.
@@ -70,6 +66,9 @@ Request ParseCommon(const Field& body) {
   GenerationRequest& generation = request.generation;
   ParseSampling(body, *generation.settings.mutable_sampling());
   ParseStops(body, generation.settings);
+  if (const Field format = body["response_format"]; !format.is_off()) {
+    ParseReplyFormat(format, format["json_schema"]["schema"], generation.settings);
+  }
   if (const Field n = body["n"]) generation.choices_per_prompt = n.Integer(1, kMaxChoicesPerPrompt);
   if (const Field best_of = body["best_of"];
       best_of && std::cmp_greater(best_of.Integer(1, INT32_MAX), generation.choices_per_prompt)) {
@@ -123,6 +122,7 @@ void ParseChat(const Field& body, GenerationRequest& request) {
   ParseMessages(body["messages"], chat);
   ParseTools(body, request.settings, chat);
   ParseReasoningEffort(body["reasoning_effort"], chat);
+  ParseThinkingBudget(body["thinking_token_budget"], request.settings);
   ParseReplyStart(body, chat);
   ParseTemplateArguments(body, chat);
 }
@@ -146,6 +146,8 @@ Request ParseChatRequest(const Field& body) {
 }
 
 Request ParseCompletionRequest(const Field& body) {
+  if (const Field budget = body["thinking_token_budget"]; !budget.is_off())
+    budget.Unsupported("is only for chat completions");
   Request request = ParseCommon(body);
   if (!body["prompt"].first_item() || body["prompt"].first_item().is_string()) {
     RequireValue(body["add_special_tokens"], true);  // Token ids are taken as they are.

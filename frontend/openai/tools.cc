@@ -5,20 +5,38 @@
 #include <boost/json/serialize.hpp>
 #include <set>
 
+#include "frontend/constraints.h"
+
 namespace sluice::frontend::openai {
 namespace {
 
 constexpr size_t kMaxTools = 4096;
 
-// Whether `choice` lets the model call tools.
-bool AllowsCalls(const Field& choice) {
-  if (!choice) return true;
-  if (choice.is_string() && choice.String() != "required") {
-    if (choice.String() == "auto") return true;
-    if (choice.String() == "none") return false;
-    choice.Expected(R"("auto" or "none")");
+bool IsWord(const Field& field, std::string_view word) {
+  return field.is_string() && field.String() == word;
+}
+
+void Allow(const Field& tool, ToolChoice& choice) {
+  if (tool["type"] && !IsWord(tool["type"], "function")) tool["type"].Expected(R"("function")");
+  const Field name = tool["function"]["name"];
+  choice.allowed.emplace_back(name, name.String());
+}
+
+ToolChoice ParseChoice(const Field& field, proto::Generate& settings) {
+  ToolChoice choice;
+  if (!field || field.is_string()) {
+    choice.required = ParseToolMode(field, settings);
+  } else if (IsWord(field["type"], "allowed_tools")) {
+    const Field allowed = field["allowed_tools"];
+    choice.required = ParseToolMode(allowed["mode"], settings);
+    if (allowed["tools"].is_off()) allowed["tools"].Invalid("needs at least one tool");
+    for (const Field& tool : allowed["tools"].Items(kMaxTools)) Allow(tool, choice);
+  } else {
+    choice.required = true;
+    Allow(field, choice);
+    settings.set_tool_calls(proto::Generate::AT_MOST_ONE);
   }
-  choice.Unsupported(R"(can only be "auto" or "none": this server cannot force a call)");
+  return choice;
 }
 
 // Templates read the description and the parameters without asking whether there are any.
@@ -34,7 +52,7 @@ json::object ParseFunction(const Field& function) {
                              : json::object{{"type", "object"}, {"properties", json::object()}}}};
 }
 
-json::array ParseDefinitions(const Field& tools) {
+json::array ParseDefinitions(const Field& tools, std::vector<proto::CallableTool>& callable) {
   json::array definitions;
   std::set<std::string> names;
   for (const Field& tool : tools.Items(kMaxTools)) {
@@ -45,6 +63,9 @@ json::array ParseDefinitions(const Field& tools) {
     if (const Field name = tool["function"]["name"]; !names.insert(name.String()).second) {
       name.Invalid("is also the name of an earlier tool");
     }
+    const Field source = tool["function"];
+    callable.push_back(
+        DescribeTool(source["name"].String(), source["parameters"], source["strict"].Bool()));
     definitions.emplace_back(json::object{{"type", "function"}, {"function", std::move(function)}});
   }
   return definitions;
@@ -54,15 +75,22 @@ json::array ParseDefinitions(const Field& tools) {
 
 void ParseTools(const Field& body, proto::Generate& settings, proto::Conversation& chat) {
   // Their callers expect `function_call` in the reply, and would overlook `tool_calls`.
-  if (AllowsCalls(body["function_call"]) && !body["functions"].is_off()) {
+  const Field function_call = body["function_call"];
+  if (function_call && !IsWord(function_call, "auto") && !IsWord(function_call, "none")) {
+    function_call.Unsupported("is not supported: use `tools` and `tool_choice`");
+  }
+  if (!IsWord(function_call, "none") && !body["functions"].is_off()) {
     body["functions"].Unsupported("is not supported: use `tools`");
   }
-  const json::array definitions = ParseDefinitions(body["tools"]);
-  const bool parallel = body["parallel_tool_calls"].Bool(/*if_absent=*/true);
-  if (!AllowsCalls(body["tool_choice"])) return settings.set_tool_calls(proto::Generate::NO_CALLS);
-  if (definitions.empty()) return;
+  std::vector<proto::CallableTool> callable;
+  const json::array definitions = ParseDefinitions(body["tools"], callable);
+  if (!body["parallel_tool_calls"].Bool(/*if_absent=*/true) && !definitions.empty()) {
+    settings.set_tool_calls(proto::Generate::AT_MOST_ONE);
+  }
+  const ToolChoice choice = ParseChoice(body["tool_choice"], settings);
+  ConstrainCalls(body["tool_choice"], choice, std::move(callable), settings);
+  if (definitions.empty() || settings.tool_calls() == proto::Generate::NO_CALLS) return;
   chat.set_tools_json(json::serialize(definitions));
-  if (!parallel) settings.set_tool_calls(proto::Generate::AT_MOST_ONE);
 }
 
 }  // namespace sluice::frontend::openai

@@ -24,10 +24,6 @@ void RefuseUnsupported(const Field& body) {
       item.Unsupported("is not supported: /v1/chat/completions gives log-probabilities");
     }
   }
-  if (const Field format = body["text"]["format"];
-      !format.is_off() && format["type"].String() != "text") {
-    format.Unsupported("supports only the type \"text\": ask for JSON in the prompt instead");
-  }
 }
 
 std::string NotStored(std::string_view id) {
@@ -83,20 +79,34 @@ void ParseInput(const Field& input, Store& store, uint64_t max_referred_bytes,
   }
 }
 
-void ParseToolUse(const Field& body, proto::Generate& generate, json::object& settings) {
-  const Field choice = body["tool_choice"];
-  const std::string mode = choice.is_string() ? choice.String() : choice ? "named" : "auto";
-  if (mode != "auto" && mode != "none") {
-    choice.Unsupported("can only be \"auto\" or \"none\": this server cannot force a call");
+void Allow(const Field& tool, const ToolSet& tools, ToolChoice& choice) {
+  if (const std::string type = tool["type"].String(); type != "function" && type != "custom") {
+    tool["type"].Unsupported("can only be function or custom: this server runs no tools itself");
   }
+  const std::string space = tool["namespace"] ? tool["namespace"].String() : "";
+  const Tool found = tools.Find(FlatName(space, tool["name"].String()));
+  choice.allowed.emplace_back(tool["name"], FlatName(found.space, found.name));
+}
+
+void ParseToolUse(const Field& body, proto::Generate& generate, ReplyContext& reply) {
   const bool parallel = body["parallel_tool_calls"].Bool(/*if_absent=*/true);
-  if (mode == "none") {
-    generate.set_tool_calls(proto::Generate::NO_CALLS);
-  } else if (!parallel) {
+  if (!parallel) generate.set_tool_calls(proto::Generate::AT_MOST_ONE);
+  const Field field = body["tool_choice"];
+  ToolChoice choice;
+  if (!field || field.is_string()) {
+    choice.required = ParseToolMode(field, generate);
+  } else if (field["type"].String() == "allowed_tools") {
+    choice.required = ParseToolMode(field["mode"], generate);
+    if (field["tools"].is_off()) field["tools"].Invalid("needs at least one tool");
+    for (const Field& tool : field["tools"].Items(kMaxItems)) Allow(tool, reply.tools, choice);
+  } else {
+    choice.required = true;
+    Allow(field, reply.tools, choice);
     generate.set_tool_calls(proto::Generate::AT_MOST_ONE);
   }
-  settings["tool_choice"] = mode;
-  settings["parallel_tool_calls"] = parallel;
+  ConstrainCalls(field, choice, reply.tools.callable(), generate);
+  reply.settings["tool_choice"] = field ? body.Object().at("tool_choice") : json::value("auto");
+  reply.settings["parallel_tool_calls"] = parallel;
 }
 
 json::object ParseMetadata(const Field& field) {
@@ -119,7 +129,9 @@ void RepeatSettings(const Field& body, json::object& settings) {
     settings["reasoning"].at("effort") = effort.String();
   }
   settings["metadata"] = ParseMetadata(body["metadata"]);
-  settings["text"].emplace_object()["format"].emplace_object()["type"] = "text";
+  const Field format = body["text"]["format"];
+  settings["text"].emplace_object()["format"] =
+      format.is_off() ? json::object{{"type", "text"}} : format.Object();
   settings["truncation"] = "disabled";
 }
 
@@ -136,13 +148,16 @@ Request ParseRequest(const Field& body, Store& store, uint64_t max_referred_byte
 
   proto::Generate& generate = request.generation.settings;
   ParseSampling(body, *generate.mutable_sampling());
-  ParseToolUse(body, generate, reply.settings);
+  ParseThinkingBudget(body["thinking_token_budget"], generate);
+  if (const Field format = body["text"]["format"]; !format.is_off())
+    ParseReplyFormat(format, format["schema"], generate);
   if (const Field max_tokens = body["max_output_tokens"]) {
     generate.set_max_tokens(max_tokens.Integer(1, INT32_MAX));
   }
 
   reply.history = PreviousHistory(body["previous_response_id"], store);
   ParseInput(body["input"], store, max_referred_bytes, reply);
+  ParseToolUse(body, generate, reply);  // The input may add tools.
   const Field instructions = body["instructions"];
   proto::Conversation& chat = *request.generation.prompts.emplace_back().mutable_conversation();
   chat = WithInstructions(instructions ? instructions.String() : "", reply.history);

@@ -97,6 +97,10 @@ bool ToolSet::AddTool(const Field& field, const std::string& space,
   json::object function{{"name", flat_name},
                         {"description", description},
                         {"parameters", tool.custom ? CustomParameters() : Parameters(field)}};
+  callable_.resize(functions_.size());
+  proto::CallableTool& callable = callable_[entry.index] =
+      DescribeTool(flat_name, field["parameters"], field["strict"].Bool());
+  if (tool.custom) callable.mutable_parameters()->set_json(json::serialize(CustomParameters()));
   functions_[entry.index] = json::object{{"type", "function"}, {"function", std::move(function)}};
   return true;
 }

@@ -3,7 +3,9 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "frontend/constraints.h"
 #include "frontend/field.h"
 
 namespace sluice::frontend::responses {
@@ -28,19 +30,22 @@ class ToolSet {
   // For Conversation.tools_json.
   std::string TemplateJson() const;
 
+  const std::vector<proto::CallableTool>& callable() const { return callable_; }
+
   // A name that no tool has is passed on as a function's, for the client to complain about.
   Tool Find(const std::string& flat_name) const;
 
  private:
   struct Entry {
     Tool tool;
-    size_t index;  // In functions_.
+    size_t index;  // In functions_ and callable_.
   };
 
   bool AddTool(const Field& field, const std::string& space, const std::string& space_description);
 
   std::map<std::string, Entry> entries_;  // By flat name.
   json::array functions_;
+  std::vector<proto::CallableTool> callable_;
 };
 
 }  // namespace sluice::frontend::responses

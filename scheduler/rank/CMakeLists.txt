@@ -1,1 +1,1 @@
-sluice_library(sluice_rank PUBLIC sluice_common sluice_scheduler PRIVATE sluice_engine)
+sluice_library(sluice_rank PUBLIC sluice_common sluice_scheduler sluice_grammar PRIVATE sluice_engine)

@@ -11,6 +11,8 @@ namespace sluice {
 namespace {
 
 constexpr std::chrono::milliseconds kLoadReportInterval{200};
+// How often a rank with nothing else to do looks for compiled grammars.
+constexpr std::chrono::milliseconds kCompilePollInterval{1};
 
 bool SameLoad(const proto::SchedulerLoad& a, const proto::SchedulerLoad& b) {
   return a.SerializeAsString() == b.SerializeAsString();
@@ -24,6 +26,7 @@ RankLoop::RankLoop(const proto::WorkerLaunch& launch, Engine& engine, Supervisor
     : engine_(engine),
       supervisor_(supervisor),
       scheduler_(engine.limits()),
+      compiling_(static_cast<int>(engine.limits().vocab_size())),
       inbox_(RankAddress(launch.run_directory())) {
   for (unsigned index = 0; index < launch.num_tokenizers(); ++index) {
     tokenizers_.emplace_back(TokenizerAddress(launch.run_directory(), index));
@@ -32,18 +35,27 @@ RankLoop::RankLoop(const proto::WorkerLaunch& launch, Engine& engine, Supervisor
 }
 
 void RankLoop::Turn() {
-  ReadInbox(scheduler_.idle() ? kForever : kNoWait);
+  const auto idle_timeout = compiling_.size() > 0 ? kCompilePollInterval : kForever;
+  ReadInbox(scheduler_.idle() ? idle_timeout : kNoWait);
   while (scheduler_.steps_in_flight() > 0 && engine_.OldestFinished()) CollectOldest();
 
   std::optional<proto::StepPlan> plan;
   if (scheduler_.steps_in_flight() < Engine::kMaxStepsInFlight) plan = scheduler_.Plan();
   if (plan) {
     ReportLoad();  // Launching can take the CPU a long time.
-    engine_.Launch(*plan);
+    Launch(*plan);
   } else {
     if (scheduler_.steps_in_flight() > 0) CollectOldest();
     ReportLoad();
   }
+}
+
+// A mask depends on the step before, which ends while this one's forward pass runs.
+void RankLoop::Launch(const proto::StepPlan& plan) {
+  engine_.Launch(plan);
+  if (std::ranges::none_of(plan.spans(), &proto::Span::masked)) return;
+  while (scheduler_.steps_in_flight() > 1) CollectOldest();
+  engine_.Sample(scheduler_.Masks());
 }
 
 void RankLoop::ReadInbox(std::chrono::milliseconds timeout) {
@@ -53,15 +65,42 @@ void RankLoop::ReadInbox(std::chrono::milliseconds timeout) {
   for (; message; message = inbox_.Receive(kNoWait)) {
     if (message->has_cancel()) {
       scheduler_.Cancel(message->cancel().request_id());
+      compiling_.Cancel(message->cancel().request_id());
+    } else if (message->has_vocabulary()) {
+      compiling_.SetVocabulary(std::move(*message->mutable_vocabulary()));
     } else if (message->has_resize()) {
       Resize(message->resize());
     } else if (message->has_submit() && message->submit().tokenizer() < tokenizers_.size()) {
-      scheduler_.Submit(std::move(*message->mutable_submit()));
+      Submit(std::move(*message->mutable_submit()));
     } else {
       LOG(ERROR) << "dropped a message that names no tokenizer worker to answer";
     }
   }
+  SubmitCompiled();
   SendOutputs();
+}
+
+void RankLoop::Submit(proto::Submit submit) {
+  if (!submit.has_constraint()) return scheduler_.Submit(std::move(submit));
+  const uint32_t tokenizer = submit.tokenizer();
+  if (!compiling_.Add(std::move(submit))) return;
+  proto::StepOutput question;
+  question.set_wants_vocabulary(true);
+  Send(tokenizer, std::move(question));
+}
+
+void RankLoop::SubmitCompiled() {
+  for (auto& [submit, filter, failure] : compiling_.Poll()) {
+    if (filter) {
+      scheduler_.Submit(std::move(submit), std::move(filter));
+      continue;
+    }
+    proto::StepOutput output;
+    proto::SequenceOutput& refusal = *output.add_sequences();
+    refusal.set_request_id(submit.request_id());
+    *refusal.mutable_failure() = failure;
+    Send(submit.tokenizer(), std::move(output));
+  }
 }
 
 void RankLoop::Resize(const proto::Resize& resize) {
@@ -84,10 +123,14 @@ void RankLoop::CollectOldest() {
 void RankLoop::SendOutputs() {
   for (auto& [tokenizer, output] : scheduler_.TakeOutputs()) {
     if (std::ranges::any_of(output.sequences(), HasTokens)) supervisor_.MarkServed();
-    proto::ToTokenizer message;
-    *message.mutable_output() = std::move(output);
-    tokenizers_[tokenizer].Send(message);
+    Send(tokenizer, std::move(output));
   }
+}
+
+void RankLoop::Send(uint32_t tokenizer, proto::StepOutput output) {
+  proto::ToTokenizer message;
+  *message.mutable_output() = std::move(output);
+  tokenizers_[tokenizer].Send(message);
 }
 
 void RankLoop::ReportLoad() {
@@ -95,6 +138,7 @@ void RankLoop::ReportLoad() {
   const bool just_resized = reported_load_ && reported_load_->resized() != scheduler_.resized();
   if (!scheduler_.idle() && !just_resized && now < next_report_) return;
   proto::SchedulerLoad load = scheduler_.load();
+  load.set_waiting(load.waiting() + compiling_.size());
   if (auto experts = engine_.experts()) *load.mutable_experts() = std::move(*experts);
   if (reported_load_ && SameLoad(load, *reported_load_)) return;
   supervisor_.ReportLoad(load);

@@ -6,6 +6,7 @@
 
 #include "common/channel.h"
 #include "common/supervisor_link.h"
+#include "grammar/compile_queue.h"
 #include "proto/control.pb.h"
 #include "proto/inbox.pb.h"
 #include "scheduler/scheduler.h"
@@ -25,14 +26,19 @@ class RankLoop {
 
  private:
   void ReadInbox(std::chrono::milliseconds timeout);
+  void Submit(proto::Submit submit);
+  void SubmitCompiled();
+  void Launch(const proto::StepPlan& plan);
   void Resize(const proto::Resize& resize);
   void CollectOldest();
   void SendOutputs();
+  void Send(uint32_t tokenizer, proto::StepOutput output);
   void ReportLoad();
 
   Engine& engine_;
   SupervisorLink& supervisor_;
   Scheduler scheduler_;
+  CompileQueue compiling_;
   Inbox<proto::ToRank> inbox_;
   std::vector<Outbox<proto::ToTokenizer>> tokenizers_;
   std::optional<proto::SchedulerLoad> reported_load_;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -61,10 +62,10 @@ proto::Resize MakeResize(uint64_t number, uint32_t group, uint32_t blocks) {
 Simulation::Simulation(const Capacity& capacity, int depth)
     : capacity_(capacity), depth_(depth), scheduler_(MakeLimits(capacity)), model_(capacity) {}
 
-const Client& Simulation::Submit(const proto::Submit& submit) {
+const Client& Simulation::Submit(const proto::Submit& submit, std::unique_ptr<TokenFilter> filter) {
   Client& client = clients_[submit.request_id()] = {.submit = submit};
   client.reply.tokens.assign(submit.reply_ids().begin(), submit.reply_ids().end());
-  scheduler_.Submit(submit);
+  scheduler_.Submit(submit, std::move(filter));
   DeliverOutputs();
   return client;
 }
@@ -77,6 +78,10 @@ void Simulation::Cancel(uint64_t id) {
 std::optional<proto::StepPlan> Simulation::Launch() {
   std::optional<proto::StepPlan> plan = scheduler_.Plan();
   if (plan) in_flight_.push_back(model_.Run(*plan));
+  if (plan && std::ranges::any_of(plan->spans(), &proto::Span::masked)) {
+    while (in_flight_.size() > 1) Commit();
+    scheduler_.Masks();
+  }
   return plan;
 }
 

@@ -37,9 +37,10 @@ class Simulation {
   // Step() keeps up to `depth` steps in flight.
   explicit Simulation(const Capacity& capacity, int depth = 2);
 
-  const Client& Submit(const proto::Submit& submit);
+  const Client& Submit(const proto::Submit& submit, std::unique_ptr<TokenFilter> filter = nullptr);
   void Cancel(uint64_t id);
-  // Plans a step and runs it. Nothing if there was none to plan.
+  // Plans a step and runs it. Nothing if there was none to plan. One with masks commits those
+  // before it.
   std::optional<proto::StepPlan> Launch();
   void Commit();
   // Launches a step if it may and can, and otherwise commits one.

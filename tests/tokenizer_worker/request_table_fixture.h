@@ -66,7 +66,7 @@ class RequestTableTest : public ::testing::Test {
 
   void StartWithoutLimits() {
     model_.emplace(LoadModelText(folder_));
-    table_.emplace(*model_, 3,
+    table_.emplace(*model_, 3, /*incarnation=*/0,
                    RequestTable::Peers{.frontend = [this](const auto& sent) { Record(sent); },
                                        .rank = [this](const auto& sent) { Record(sent); }});
   }

@@ -17,6 +17,8 @@ namespace {
 constexpr std::string_view kChannel = "<|channel|>";
 constexpr std::string_view kMessage = "<|message|>";
 constexpr std::string_view kConstrain = "<|constrain|>";
+constexpr std::string_view kStart = "<|start|>";
+constexpr std::string_view kEnd = "<|end|>";
 constexpr std::string_view kRecipient = "to=";
 constexpr std::string_view kFunctions = "functions.";
 
@@ -145,13 +147,60 @@ std::unique_ptr<Parser> Make(const ParserSetup& setup) {
   return std::make_unique<HarmonyParser>(setup);
 }
 
+// Any one call: the token that ends it ends the reply.
+Format CallFormat(const FormatSetup& setup) {
+  const std::string channel = setup.spell(kChannel) + "commentary";
+  const Format json =
+      Sequence({Literal(" "), Optional(Literal(setup.spell(kConstrain))), Literal("json")});
+  const Format body_start = Sequence({Optional(json), Literal(setup.spell(kMessage))});
+  std::vector<Format> calls;
+  for (int i = 0; i < std::ssize(setup.tools); ++i) {
+    const std::string to = std::string(" ").append(kRecipient).append(kFunctions) + setup.tools[i];
+    calls.push_back(Sequence(
+        {Choice({Literal(channel + to), Literal(to + channel)}), body_start, JsonArguments(i)}));
+  }
+  return Choice(std::move(calls));
+}
+
+Format MakeFormat(const FormatSetup& setup, Format answer) {
+  if (setup.prompt.opening.ends_with(kMessage)) return answer;
+  const std::string channel = setup.spell(kChannel);
+  const std::string message = setup.spell(kMessage);
+  const auto earlier_message = [&](const char* name) {
+    return Optional(Sequence({Literal(channel + name + message), AnyText(),
+                              Literal(setup.spell(kEnd) + setup.spell(kStart) + "assistant")}));
+  };
+  std::vector<Format> last;
+  if (!setup.tools.empty()) last.push_back(CallFormat(setup));
+  if (setup.answer != FormatSetup::Answer::kNone) {
+    last.push_back(Sequence({Literal(channel + "final"),
+                             Optional(Literal(" " + setup.spell(kConstrain) + "json")),
+                             Literal(message), std::move(answer)}));
+  }
+  std::vector<Format> messages = {earlier_message("analysis")};
+  if (setup.answer == FormatSetup::Answer::kAnyText)
+    messages.push_back(earlier_message("commentary"));
+  messages.push_back(Choice(std::move(last)));
+  return Sequence(std::move(messages));
+}
+
+// An ending goes as far as the next channel, or the model would go on with its analysis.
+std::optional<ReasoningMarks> Marks(const FormatSetup& setup) {
+  if (setup.prompt.opening.ends_with(kMessage)) return std::nullopt;
+  const std::string next = std::string(kEnd).append(kStart).append("assistant").append(kChannel);
+  return ReasoningMarks{.opening = setup.spell(kChannel) + "analysis" + setup.spell(kMessage),
+                        .closing = setup.spell(kEnd),
+                        .endings = {next + "final", next + "commentary"}};
+}
+
 }  // namespace
 
 Syntax HarmonySyntax() {
   return {.detect = Detect,
           .make = Make,
-          .markers = {kChannel, kMessage, kConstrain, "<|start|>", "<|end|>", "<|call|>",
-                      "<|return|>"}};
+          .markers = {kChannel, kMessage, kConstrain, kStart, kEnd, "<|call|>", "<|return|>"},
+          .format = MakeFormat,
+          .reasoning_marks = Marks};
 }
 
 }  // namespace sluice

@@ -23,10 +23,15 @@ std::unique_ptr<Parser> Make(const ParserSetup& setup) {
   });
 }
 
+Format MakeFormat(const FormatSetup& setup, Format answer) {
+  return TaggedCallFormat(setup, JsonCall(setup.tools, "arguments"), AnyText({kCallOpen}),
+                          std::move(answer));
+}
+
 }  // namespace
 
 Syntax HermesSyntax() {
-  return {.detect = Detect, .make = Make, .markers = {kCallOpen, kCallClose}};
+  return {.detect = Detect, .make = Make, .markers = {kCallOpen, kCallClose}, .format = MakeFormat};
 }
 
 }  // namespace sluice

@@ -11,6 +11,8 @@
 namespace sluice {
 namespace {
 
+constexpr std::string_view kPythonTag = "<|python_tag|>";
+
 class Llama3JsonParser : public Parser {
  public:
   explicit Llama3JsonParser(const ParserSetup& setup)
@@ -85,10 +87,22 @@ std::unique_ptr<Parser> Make(const ParserSetup& setup) {
   return std::make_unique<Llama3JsonParser>(setup);
 }
 
+Format MakeFormat(const FormatSetup& setup, Format answer) {
+  if (!setup.prompt.prefill.empty()) return answer;
+  Format calls = Sequence({Choice({Space(), Literal(setup.spell(kPythonTag))}),
+                           Calls(setup, JsonCall(setup.tools, "parameters"), Literal("; "))});
+  if (setup.answer == FormatSetup::Answer::kNone) return calls;
+  if (setup.answer == FormatSetup::Answer::kAnyText) {
+    // Text that starts with a brace could be an unchecked call.
+    answer = Optional(Sequence({Space(), Regex(R"([^{ \t\r\n\x01])"), std::move(answer)}));
+  }
+  return Choice({std::move(calls), std::move(answer)});
+}
+
 }  // namespace
 
 Syntax Llama3JsonSyntax() {
-  return {.detect = Detect, .make = Make, .markers = {"<|python_tag|>"}};
+  return {.detect = Detect, .make = Make, .markers = {kPythonTag}, .format = MakeFormat};
 }
 
 }  // namespace sluice

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "common/json.h"
+#include "tokenizer_worker/parsers/format.h"
 
 namespace sluice {
 
@@ -91,6 +93,10 @@ struct Syntax {
   std::unique_ptr<Parser> (*make)(const ParserSetup& setup);
   // These reach the parser even if they are special tokens.
   std::vector<std::string_view> markers;
+  // What a constrained model may write, given the format of what the parser hands on.
+  Format (*format)(const FormatSetup& setup, Format answer);
+  // Of a syntax for reasoning. Nothing if the reply to this prompt has none.
+  std::optional<ReasoningMarks> (*reasoning_marks)(const FormatSetup& setup);
 };
 
 }  // namespace sluice

@@ -205,10 +205,26 @@ std::unique_ptr<Parser> Make(const ParserSetup& setup) {
   });
 }
 
+Format MakeFormat(const FormatSetup& setup, Format answer) {
+  const json::object tags{{"key_open", kParameter},
+                          {"key_close", ">\n"},
+                          {"value_close", "\n" + std::string(kParameterEnd) + "\n"},
+                          {"reserved", json::array{kParameter, kParameterEnd, kFunctionEnd}}};
+  std::vector<Format> functions;
+  for (int i = 0; i < std::ssize(setup.tools); ++i) {
+    Format arguments = JsonArguments(i);
+    arguments.get_object()["tags"] = tags;
+    functions.push_back(Sequence({Literal(setup.tools[i] + ">\n"), std::move(arguments)}));
+  }
+  Format body = Sequence({Literal(kFunction), Choice(std::move(functions)), Literal(kFunctionEnd)});
+  return TaggedCallFormat(setup, std::move(body), AnyText({kCallOpen, kFunction}),
+                          std::move(answer));
+}
+
 }  // namespace
 
 Syntax Qwen3CoderSyntax() {
-  return {.detect = Detect, .make = Make, .markers = {kCallOpen, kCallClose}};
+  return {.detect = Detect, .make = Make, .markers = {kCallOpen, kCallClose}, .format = MakeFormat};
 }
 
 }  // namespace sluice

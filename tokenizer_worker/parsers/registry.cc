@@ -31,6 +31,8 @@ constexpr std::array kReasoningParsers = {
 
 }  // namespace
 
+Syntax PlainCallSyntax() { return HermesSyntax(); }
+
 ReplySyntax ChooseSyntax(const ParserNames& names, std::string_view chat_template,
                          const std::function<bool(std::string_view)>& is_token) {
   const auto choose = [&](std::span<const Entry> entries, std::string_view name,

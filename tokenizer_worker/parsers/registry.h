@@ -14,6 +14,9 @@ struct ReplySyntax {
   std::optional<Syntax> tool_calls;
 };
 
+// The one that a model which was taught none follows best.
+Syntax PlainCallSyntax();
+
 struct ParserNames {
   std::string_view reasoning;
   std::string_view tool_calls;

@@ -91,4 +91,15 @@ std::unique_ptr<Parser> MakeTaggedCallParser(const ParserSetup& setup,
   return std::make_unique<TaggedCallParser>(setup.next, openers, std::move(make_reader));
 }
 
+Format TaggedCallFormat(const FormatSetup& setup, Format body, const Format& text, Format answer) {
+  const Format call = Sequence({Literal(setup.spell(kCallOpen) + '\n'), std::move(body),
+                                Literal('\n' + setup.spell(kCallClose))});
+  if (setup.answer == FormatSetup::Answer::kAnyText) {
+    return Sequence({text, AnyNumberOf(Sequence({call, text}))});
+  }
+  Format calls = Sequence({Space(), Calls(setup, call, Literal("\n"))});
+  if (setup.answer == FormatSetup::Answer::kNone) return calls;
+  return Choice({std::move(calls), std::move(answer)});
+}
+
 }  // namespace sluice

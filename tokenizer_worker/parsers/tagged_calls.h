@@ -17,4 +17,7 @@ std::unique_ptr<Parser> MakeTaggedCallParser(
     const ParserSetup& setup, std::span<const std::string_view> openers,
     std::function<std::unique_ptr<CallReader>(std::string_view opener)> make_reader);
 
+// Its format. `body` is one call without the tags, and `text` is what cannot be taken for a call.
+Format TaggedCallFormat(const FormatSetup& setup, Format body, const Format& text, Format answer);
+
 }  // namespace sluice

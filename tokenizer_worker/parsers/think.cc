@@ -15,14 +15,22 @@ constexpr std::string_view kClose = "</think>";
 constexpr std::array kOpenTags = {kOpen};
 constexpr std::array kCloseTags = {kClose};
 
+bool StartsInReasoning(const PromptEnd& prompt) {
+  const std::string_view prefill = Trimmed(prompt.prefill);
+  return (Trimmed(prompt.opening).ends_with(kOpen) || prefill.starts_with(kOpen)) &&
+         !Contains(prefill, kClose);
+}
+
+bool MayOpen(const PromptEnd& prompt) {
+  return Trimmed(prompt.prefill).empty() && !Trimmed(prompt.opening).ends_with(kClose);
+}
+
 class ThinkParser : public Parser {
  public:
   explicit ThinkParser(const ParserSetup& setup) : output_(&setup.output), next_(&setup.next) {
-    const std::string_view opening = Trimmed(setup.prompt.opening);
     const std::string_view prefill = Trimmed(setup.prompt.prefill);
-    output_->in_reasoning =
-        (opening.ends_with(kOpen) || prefill.starts_with(kOpen)) && !Contains(prefill, kClose);
-    at_start_ = prefill.empty() && !opening.ends_with(kClose);
+    output_->in_reasoning = StartsInReasoning(setup.prompt);
+    at_start_ = MayOpen(setup.prompt);
     skip_newlines_ =
         prefill.empty() ? output_->in_reasoning : prefill == kOpen || prefill.ends_with(kClose);
   }
@@ -89,6 +97,22 @@ class ThinkParser : public Parser {
   bool skip_newlines_;  // Those after a tag.
 };
 
+Format MakeFormat(const FormatSetup& setup, Format answer) {
+  Format rest = Sequence({AnyText({kClose}), Literal(setup.spell(kClose))});
+  if (StartsInReasoning(setup.prompt)) return Sequence({std::move(rest), std::move(answer)});
+  if (!MayOpen(setup.prompt)) return answer;
+  Format block = Sequence({Space(), Literal(setup.spell(kOpen)), std::move(rest)});
+  return Sequence({Optional(std::move(block)), std::move(answer)});
+}
+
+std::optional<ReasoningMarks> Marks(const FormatSetup& setup) {
+  const bool open = StartsInReasoning(setup.prompt);
+  if (!open && !MayOpen(setup.prompt)) return std::nullopt;
+  return ReasoningMarks{.opening = open ? "" : setup.spell(kOpen),
+                        .closing = std::string(kClose),
+                        .endings = {std::string(kClose) + "\n\n"}};
+}
+
 }  // namespace
 
 Syntax ThinkSyntax() {
@@ -97,7 +121,9 @@ Syntax ThinkSyntax() {
           .make = [](const ParserSetup& setup) -> std::unique_ptr<Parser> {
             return std::make_unique<ThinkParser>(setup);
           },
-          .markers = {kOpen, kClose}};
+          .markers = {kOpen, kClose},
+          .format = MakeFormat,
+          .reasoning_marks = Marks};
 }
 
 }  // namespace sluice

@@ -1,0 +1,1 @@
+sluice_test(grammar_test SOURCES *_test.cc LIBRARIES sluice_grammar)

@@ -1,0 +1,113 @@
+#include "grammar/compile_queue.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <thread>
+
+namespace sluice {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::SizeIs;
+
+enum : int32_t { kOpen, kClose, kA, kB, kSpelledClose, kEos, kVocabSize };
+constexpr uint32_t kAll = (1U << kVocabSize) - 1;
+constexpr const char* kAab = R"({"type": "const_string", "value": "aab"})";
+
+class CompileQueueTest : public ::testing::Test {
+ protected:
+  static proto::Submit Request(uint64_t id, const char* format, std::vector<int32_t> reply = {}) {
+    proto::Submit submit;
+    submit.set_request_id(id);
+    submit.mutable_constraint()->set_format_json(format);
+    submit.mutable_reply_ids()->Add(reply.begin(), reply.end());
+    return submit;
+  }
+
+  std::vector<CompileQueue::Result> Drain() {
+    proto::Vocabulary vocabulary;
+    for (const char* piece : {"<", ">", "a", "b", "a>", "end"}) vocabulary.add_pieces(piece);
+    vocabulary.add_special_ids(kOpen);
+    vocabulary.add_eos_ids(kEos);
+    queue_.SetVocabulary(vocabulary);
+    std::vector<CompileQueue::Result> results;
+    for (; queue_.size() > 0; std::this_thread::yield()) {
+      for (CompileQueue::Result& result : queue_.Poll()) results.push_back(std::move(result));
+    }
+    return results;
+  }
+
+  uint32_t MaskAfter(const proto::Submit& submit) {
+    queue_.Add(submit);
+    std::array<uint32_t, 1> mask{};
+    Drain().at(0).filter->FillMask(mask);
+    return mask[0] & kAll;
+  }
+
+  uint32_t MaskWithBudgetAfter(std::vector<int32_t> reply) {
+    proto::Submit submit = Request(1, "", std::move(reply));
+    proto::ThinkingBudget& budget = *submit.mutable_constraint()->mutable_budget();
+    budget.set_tokens(2);
+    budget.set_opening("\x01<");
+    budget.set_closing(">");
+    for (const int32_t last : {kA, kB}) {
+      auto& ids = *budget.add_endings()->mutable_ids();
+      ids.Add(kClose);
+      ids.Add(last);
+    }
+    return MaskAfter(submit);
+  }
+
+  CompileQueue queue_{kVocabSize};
+};
+
+TEST_F(CompileQueueTest, ResumedReplyGoesOnInItsGrammar) {
+  EXPECT_EQ(MaskAfter(Request(1, kAab)), 1U << kA);
+  EXPECT_EQ(MaskAfter(Request(2, kAab, {kA, kA})), 1U << kB);
+  EXPECT_EQ(MaskAfter(Request(3, kAab, {kA, kA, kB})), 1U << kEos);
+  EXPECT_THROW(MaskAfter(Request(4, kAab, {kB})), std::runtime_error);
+}
+
+TEST_F(CompileQueueTest, SpecialTokenIsNoText) {
+  EXPECT_EQ(MaskAfter(Request(1, R"({"type": "any_text", "excludes": []})")), kAll - (1U << kOpen));
+  EXPECT_EQ(MaskAfter(Request(2, R"({"type": "const_string", "value": "\u0001<"})")), 1U << kOpen);
+}
+
+TEST_F(CompileQueueTest, BudgetForcesOneWholeEndingAndOnlyInsideReasoning) {
+  EXPECT_EQ(MaskWithBudgetAfter({kOpen, kA}), kAll);
+  EXPECT_EQ(MaskWithBudgetAfter({kOpen, kA, kA}), 1U << kClose);
+  EXPECT_EQ(MaskWithBudgetAfter({kOpen, kA, kA, kClose}), 1U << kA | 1U << kB);
+  EXPECT_EQ(MaskWithBudgetAfter({kOpen, kA, kA, kClose, kB}), kAll);
+  EXPECT_EQ(MaskWithBudgetAfter({kOpen, kA, kSpelledClose}), kAll);
+  EXPECT_EQ(MaskWithBudgetAfter({kA, kOpen, kA, kA}), kAll);
+}
+
+TEST_F(CompileQueueTest, EachWorkerIsAskedOnceUntilOneHasGivenTheVocabulary) {
+  std::vector<bool> asked;
+  const auto add = [&](uint32_t incarnation) {
+    proto::Submit submit = Request(asked.size(), kAab);
+    submit.set_tokenizer_incarnation(incarnation);
+    asked.push_back(queue_.Add(submit));
+  };
+  for (const uint32_t incarnation : {0, 0, 1}) add(incarnation);
+  EXPECT_THAT(Drain(), SizeIs(3));
+  add(2);
+  EXPECT_THAT(asked, ElementsAre(true, false, true, false));
+}
+
+TEST_F(CompileQueueTest, CancelledRequestIsForgottenBeforeOrWhileItCompiles) {
+  for (const uint64_t id : {1, 2}) queue_.Add(Request(id, kAab));
+  queue_.Cancel(1);
+  EXPECT_THAT(Drain(), SizeIs(1));
+  for (const uint64_t id : {3, 4}) queue_.Add(Request(id, kAab));
+  queue_.Poll();
+  queue_.Cancel(3);
+  const std::vector<CompileQueue::Result> results = Drain();
+  ASSERT_THAT(results, SizeIs(1));
+  EXPECT_EQ(results[0].submit.request_id(), 4);
+}
+
+}  // namespace
+}  // namespace sluice
