@@ -171,6 +171,23 @@ def test_a_stream_outlives_a_worker_and_leaves_no_memory_behind(server, client, 
     wait_for(lambda: load(server) == (0, 0, 0))
 
 
+def test_a_third_crash_with_no_token_fails_only_the_request_that_ran_alone(server):
+    body = {"messages": HELLO, "max_tokens": 5, "ignore_eos": True}
+    connections = []
+    with paused(pid_of(server, "tokenizer")):  # So that no request gets a token.
+        for count in range(1, 5):
+            connections.append(ask(server, CHAT, body))
+            wait_for(lambda count=count: health(server)["open_requests"] == count)
+        for _ in range(3):
+            pid = pid_of(server, "scheduler")
+            os.kill(pid, signal.SIGKILL)
+            wait_for(lambda pid=pid: pid_of(server, "scheduler") != pid)
+            server.wait_until_healthy()
+    (status, error), *others = [connection.reply() for connection in connections]
+    assert (status, error["error"]["code"]) == (500, "request_crashed_worker")
+    assert [reply["usage"]["completion_tokens"] for _, reply in others] == [5] * 3
+
+
 def test_the_frontends_death_ends_its_streams_and_nothing_else(server, client):
     before = health(server)["workers"]
     body = {"messages": HELLO, "stream": True, "n": 100} | ENDLESS
