@@ -20,7 +20,7 @@ SECONDS = float(os.environ.get("SLUICE_SOAK_SECONDS", "6"))
 CLIENTS = 8
 PAUSE = 0.2  # Between one client's requests, on average.
 # Allocators take memory in steps, and the request log fills up. In the long version, this is what a
-# leak of 150 bytes a request would come to.
+# leak of about 140 bytes a request would come to.
 MAX_GROWTH = 2 << 20
 
 
