@@ -18,6 +18,7 @@ enum Option { kCut = 1, kOneCallOnly = 2, kPromptOpensReasoning = 4 };
 
 constexpr auto kSyntaxes = std::to_array<ParserNames>({{"qwen3", "hermes"},
                                                        {"qwen3", "qwen3_coder"},
+                                                       {"qwen3", "jamba"},
                                                        {"none", "llama3_json"},
                                                        {"openai_gptoss", "openai"}});
 constexpr std::string_view kParameters = R"({"type": "object", "properties": {

@@ -30,6 +30,7 @@ HARMONY = ["<|channel|>", "<|message|>", "<|constrain|>", "<|start|>", "<|end|>"
 SYNTAXES = {
     "hermes": ("qwen3", TAGS, False, "<think>", "<tool_call>"),
     "qwen3_coder": ("qwen3", TAGS, True, "<think>", "<tool_call>"),
+    "jamba": ("qwen3", [*TAGS[:2], "<tool_calls>"], True, "<think>", "<tool_calls>"),
     "llama3_json": ("qwen3", ["<|python_tag|>", "<think>"], True, "<think>", "<|python_tag|>"),
     "openai": ("openai_gptoss", HARMONY, True, "a", "c"),
 }

@@ -11,6 +11,8 @@ TOOLS = [tool("weather", city=STRING, days={"type": "integer"}), tool("now")]
 PARSERS = {
     "hermes": ("qwen3", "hermes"),
     "xml": ("qwen3", "qwen3_coder"),
+    "nemotron": ("qwen3", "nemotron_json"),
+    "jamba": ("qwen3", "jamba"),
     "llama": ("none", "llama3_json"),
     "harmony": ("openai_gptoss", "openai"),
 }
@@ -19,12 +21,17 @@ WEATHER = [("call", "weather"), ("arguments", ARGUMENTS)]
 NOW = [("call", "now"), ("arguments", "{}")]
 LEAD = [("reasoning", "Hm.\n\nSo."), ("text", "Let me see.")]
 THINK = "<think>\nHm.\n\nSo.\n</think>\n\nLet me see.\n"
+TAGS = ["think", "tool_call", "TOOLCALL", "tool_calls"]
 REPLIES = {
     "hermes": f'{THINK}<tool_call>\n{{"name": "weather", "arguments": {ARGUMENTS}}}\n</tool_call>\n'
     '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>',
     "xml": f'{THINK}\n<tool_call>\n<function=weather>\n<parameter=city>\nTromsø "😀" <b>}}\n'
     "</parameter>\n<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>\n"
     "<tool_call>\n<function=now>\n</function>\n</tool_call>",
+    "nemotron": f'{THINK}<TOOLCALL>[{{"name": "weather", "arguments": {ARGUMENTS}}}, '
+    '{"name": "now", "arguments": {}}]</TOOLCALL>',
+    "jamba": f'{THINK}<tool_calls>\n[\n    {{"name": "weather", "arguments": {ARGUMENTS}}},\n'
+    '    {"name": "now", "arguments": {}}\n]\n</tool_calls>',
     "llama": f'Let me see.<|python_tag|>{{"name": "weather", "parameters": {ARGUMENTS}}}; '
     '{"name": "now", "parameters": {}}',
     "harmony": "<|channel|>analysis<|message|>Hm.\n\nSo.<|end|>"
@@ -45,7 +52,7 @@ def syntax(request, model):
     return request.param
 
 
-@pytest.mark.parametrize("tags", [[], ["<think>", "</think>", "<tool_call>", "</tool_call>"]])
+@pytest.mark.parametrize("tags", [[], [f"<{end}{name}>" for name in TAGS for end in ["", "/"]]])
 def test_reasoning_text_and_parallel_calls_whether_or_not_tags_are_special(syntax, model, tags):
     model.special = SPECIAL + tags
     assert model.parts(REPLIES[syntax], tools=TOOLS) == lead(syntax) + WEATHER + NOW
@@ -131,6 +138,7 @@ def test_time_is_linear_in_the_output(syntax, model, unit):
         '<tool_call>\n{"colour": 1} <tool_call> </tool_call> a <b <tool\n',
         "Say <function=other> or <function= x>, and <think>not</think> this.",
         '{"name": "Alice", "parameters": {}}',
+        "<TOOLCALL>[1] and <tool_calls> [] are lists.",
         "  total = 3",
     ],
 )
@@ -257,6 +265,13 @@ def test_harmony_prefill_goes_on_in_its_channel(model, shared_checkpoints):
     model.use_template_of(shared_checkpoints / "openai--gpt-oss-20b")
     messages = [QUESTION, {"role": "assistant", "content": "Up"}]
     assert model.parts(" to=x", messages=messages, **{"continue": True}) == [("text", " to=x")]
+
+
+@pytest.mark.parametrize(("name", "tag"), [("nemotron", "<TOOLCALL>"), ("jamba", "<tool_calls>")])
+def test_a_list_of_calls_is_known_by_the_templates_tag(model, name, tag):
+    model.template, model.parsers = CHATML + f"{{# <think> {tag} #}}", ()
+    parts = model.parts(REPLIES[name] + "\n[Done]", tools=TOOLS)
+    assert parts == [*LEAD, *WEATHER, *NOW, ("text", "[Done]")]
 
 
 def test_none_parses_nothing(model):

@@ -18,7 +18,7 @@ bool Detect(std::string_view chat_template, bool /*has_token*/) {
 }
 
 std::unique_ptr<Parser> Make(const ParserSetup& setup) {
-  return MakeTaggedCallParser(setup, kOpeners, [output = &setup.output](std::string_view) {
+  return MakeTaggedCallParser(setup, {kOpeners}, [output = &setup.output](std::string_view) {
     return std::make_unique<JsonCallReader>(*output, nullptr);
   });
 }

@@ -200,7 +200,7 @@ bool Detect(std::string_view chat_template, bool /*has_token*/) {
 }
 
 std::unique_ptr<Parser> Make(const ParserSetup& setup) {
-  return MakeTaggedCallParser(setup, kOpeners, [setup](std::string_view opener) {
+  return MakeTaggedCallParser(setup, {kOpeners}, [setup](std::string_view opener) {
     return std::make_unique<XmlCallReader>(setup.output, setup.tools, opener);
   });
 }

@@ -8,7 +8,8 @@
 namespace sluice {
 
 // Each is defined in a file of its own.
-Syntax HarmonySyntax(), HermesSyntax(), Llama3JsonSyntax(), Qwen3CoderSyntax(), ThinkSyntax();
+Syntax HarmonySyntax(), HermesSyntax(), JambaSyntax(), Llama3JsonSyntax(), NemotronSyntax(),
+    Qwen3CoderSyntax(), ThinkSyntax();
 
 namespace {
 
@@ -21,6 +22,7 @@ struct Entry {
 constexpr std::array kToolCallParsers = {
     Entry{"openai", HarmonySyntax},         Entry{"qwen3_coder", Qwen3CoderSyntax},
     Entry{"qwen3_xml", Qwen3CoderSyntax},   Entry{"hermes", HermesSyntax},
+    Entry{"nemotron_json", NemotronSyntax}, Entry{"jamba", JambaSyntax},
     Entry{"llama3_json", Llama3JsonSyntax},
 };
 constexpr std::array kReasoningParsers = {

@@ -9,8 +9,11 @@ using MakeReader = std::function<std::unique_ptr<CallReader>(std::string_view)>;
 
 class TaggedCallParser : public Parser {
  public:
-  TaggedCallParser(Parser& next, std::span<const std::string_view> openers, MakeReader make_reader)
-      : next_(&next), make_reader_(std::move(make_reader)), search_(openers, kWhitespace) {}
+  TaggedCallParser(Parser& next, const CallTags& tags, MakeReader make_reader)
+      : next_(&next),
+        tags_(tags),
+        make_reader_(std::move(make_reader)),
+        search_(tags.openers, kWhitespace) {}
 
   void Feed(std::string_view text) override {
     for (const char c : text) Step(c);
@@ -39,9 +42,14 @@ class TaggedCallParser : public Parser {
     Flush();
     held_ = search_.Take();
     reader_ = make_reader_(opener);
+    before_list_ = in_list_ = tags_.list;
   }
 
   bool StepInCall(char c) {
+    if (!IsWhitespace(c) && std::exchange(before_list_, false) && c == '[') {
+      held_ += c;
+      return true;
+    }
     if (reader_->Step(c)) {
       if (!reader_->started()) held_ += c;
       return true;
@@ -62,9 +70,10 @@ class TaggedCallParser : public Parser {
   // Drops the closing tag, the space around it, and the brace too many that models may write.
   bool StepAfterCall(char c) {
     if (held_.empty() && (IsWhitespace(c) || c == '}')) return true;
-    if (c == kCallClose[held_.size()]) {
+    if (held_.empty() && in_list_ && StepInList(c)) return true;
+    if (c == tags_.close[held_.size()]) {
       held_ += c;
-      if (held_ == kCallClose) held_.clear();
+      if (held_ == tags_.close) held_.clear();
       return true;
     }
     after_call_ = false;
@@ -72,34 +81,49 @@ class TaggedCallParser : public Parser {
     return false;
   }
 
+  bool StepInList(char c) {
+    in_list_ = c == ',' || c == '{';
+    if (c != '{') return c == ',' || c == ']';
+    after_call_ = false;
+    reader_ = make_reader_(tags_.openers[0]);
+    return StepInCall(c);
+  }
+
   void Flush() { next_->Feed(std::exchange(text_, {})); }
 
   Parser* next_;
+  CallTags tags_;
   MakeReader make_reader_;
   MarkerSearch search_;
   std::unique_ptr<CallReader> reader_;
   bool after_call_ = false;
+  bool before_list_ = false;
+  bool in_list_ = false;
   std::string held_;  // What may be the start of a call or, after one, of the closing tag.
   std::string text_;
 };
 
 }  // namespace
 
-std::unique_ptr<Parser> MakeTaggedCallParser(const ParserSetup& setup,
-                                             std::span<const std::string_view> openers,
+std::unique_ptr<Parser> MakeTaggedCallParser(const ParserSetup& setup, const CallTags& tags,
                                              MakeReader make_reader) {
-  return std::make_unique<TaggedCallParser>(setup.next, openers, std::move(make_reader));
+  return std::make_unique<TaggedCallParser>(setup.next, tags, std::move(make_reader));
+}
+
+Format CallsOrAnswer(const FormatSetup& setup, const Format& block, Format calls,
+                     const Format& text, Format answer) {
+  if (setup.answer == FormatSetup::Answer::kAnyText) {
+    return Sequence({text, AnyNumberOf(Sequence({block, text}))});
+  }
+  calls = Sequence({Space(), std::move(calls)});
+  if (setup.answer == FormatSetup::Answer::kNone) return calls;
+  return Choice({std::move(calls), std::move(answer)});
 }
 
 Format TaggedCallFormat(const FormatSetup& setup, Format body, const Format& text, Format answer) {
   const Format call = Sequence({Literal(setup.spell(kCallOpen) + '\n'), std::move(body),
                                 Literal('\n' + setup.spell(kCallClose))});
-  if (setup.answer == FormatSetup::Answer::kAnyText) {
-    return Sequence({text, AnyNumberOf(Sequence({call, text}))});
-  }
-  Format calls = Sequence({Space(), Calls(setup, call, Literal("\n"))});
-  if (setup.answer == FormatSetup::Answer::kNone) return calls;
-  return Choice({std::move(calls), std::move(answer)});
+  return CallsOrAnswer(setup, call, Calls(setup, call, Literal("\n")), text, std::move(answer));
 }
 
 }  // namespace sluice
