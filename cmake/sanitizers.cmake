@@ -9,8 +9,8 @@ if(SLUICE_SANITIZE)
   add_link_options(-fsanitize=${SLUICE_SANITIZE})
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND SLUICE_SANITIZE MATCHES "address")
     # As a second shared runtime, UBSan ignores log_path, and a worker's report would be missed.
-    add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-static-libasan>
-                     $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-static-libubsan>)
+    # Modules find the runtime among the symbols that the program exports.
+    add_link_options(-static-libasan -static-libubsan -rdynamic)
   endif()
 endif()
 if(SLUICE_FUZZ)
