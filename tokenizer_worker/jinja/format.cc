@@ -64,8 +64,10 @@ std::string Digits(const Value& value, const Field& field) {
     if (field.precision >= 0) throw Error("a precision is not supported for an integer");
     return fmt::format(fmt::runtime(std::string("{:") + field.type + "}"), value.AsInt());
   }
-  return fmt::format(fmt::runtime(std::string("{:.{}") + field.type + "}"), value.AsFloat(),
-                     field.precision < 0 ? 6 : field.precision);
+  std::string digits = fmt::format(fmt::runtime(std::string("{:.{}") + field.type + "}"),
+                                   value.AsFloat(), field.precision < 0 ? 6 : field.precision);
+  SpendSteps(2 * digits.size());  // Each may have taken a division of big numbers.
+  return digits;
 }
 
 Text FormatField(const Value& value, const Field& field) {
