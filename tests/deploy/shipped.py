@@ -6,7 +6,7 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from server import ROOT
@@ -20,8 +20,12 @@ def program(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """The next one is free too, as --dist-init-addr takes both."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener, suppress(OSError):
+            port = listener.getsockname()[1]
+            socket.create_server(("127.0.0.1", port + 1)).close()
+            return port
 
 
 def status_of(url):
