@@ -101,11 +101,6 @@ __device__ inline void EndSegment(const DeltaHead& head, const Segment& segment,
   if (blockIdx.x == 0) StoreHistory(head, segment);
 }
 
-__device__ inline uint32_t Transpose(uint32_t pair) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-  return pair;
-}
-
 // Of the first `length` tokens.
 __device__ inline void StoreOutputs(const DeltaHead& head, const OverTokens& output, int first_row,
                                     int length) {

@@ -248,8 +248,8 @@ class ChunkScan {
       const float2 skipped = Unpack((&x.x)[i]);
       const float2 gates = Unpack((&z.x)[i]);
       const float* sums = &y[i % 2].x + i / 2 * 2;
-      results[i] = TransposeMatrix(Pack((sums[0] + constants_.skip * skipped.x) * Silu(gates.x),
-                                        (sums[1] + constants_.skip * skipped.y) * Silu(gates.y)));
+      results[i] = Transpose(Pack((sums[0] + constants_.skip * skipped.x) * Silu(gates.x),
+                                  (sums[1] + constants_.skip * skipped.y) * Silu(gates.y)));
     }
     const int token = base + Lane() / 4;
     const int row = first_ + 16 * Warp() + Lane() % 4 * 2;

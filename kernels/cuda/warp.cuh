@@ -192,8 +192,8 @@ __device__ inline uint4 LoadMatricesTransposed(uint32_t address) {
 }
 
 // Of an 8x8 matrix of which lane i holds row i / 4, columns i % 4 * 2 and the next.
-__device__ inline uint32_t TransposeMatrix(uint32_t pair) {
-  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+__device__ inline uint32_t Transpose(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
   return pair;
 }
 
