@@ -245,6 +245,11 @@ MemoryPlan PlanMemory(const Model& model, const ModelSource& source, const Backe
     experts.start_slots = std::min(experts.start_slots, experts.max_slots);
     PlanHostExperts(experts, options, HostBytesForExperts(plan, source, backend, options));
   }
+  proto::MemoryUse& memory = *limits.mutable_memory();
+  memory.set_total(backend.Memory().total);
+  memory.set_budget(plan.budget_bytes);
+  memory.set_weights(plan.weight_bytes);
+  memory.set_workspace(plan.step_bytes);
   return plan;
 }
 

@@ -77,7 +77,9 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
       agreement_(peers),
       config_(Config::Read(directory / "config.json")),
       build_(FindFamily(config_)),
-      checkpoint_(std::make_unique<Checkpoint>(directory, ReadInt4Conventions(config_))),
+      checkpoint_(options.dummy_weights()
+                      ? std::make_unique<Checkpoint>(std::make_unique<DummyTensors>(config_))
+                      : std::make_unique<Checkpoint>(directory, ReadInt4Conventions(config_))),
       backend_(OpenBackend(
           {.device = options.device(),
            .gpu = static_cast<int>(options.gpu()),

@@ -32,12 +32,14 @@ StepRunner::StepRunner(LoadedModel loaded)
     buckets_ = DecodeBuckets(static_cast<int>(limits.max_sequences()), pools_.experts() != nullptr);
   Arena measure;
   [[maybe_unused]] const StepArrays measured(measure, limits);
-  measure.Take<ExpertCacheState>(1);
+  const size_t snapshot_bytes =
+      pools_.experts() != nullptr ? pools_.experts()->snapshot_bytes() : 0;
+  measure.Take(snapshot_bytes);
   for (int i = 0; i < kMaxStepsInFlight; ++i) {
     Buffer staging = backend().AllocateStaging(measure.peak());
     Arena arena(staging.get());
-    flights_.push_back({std::move(staging), StepArrays(arena, limits),
-                        arena.Take<ExpertCacheState>(1), backend().CreateFence()});
+    flights_.push_back({std::move(staging), StepArrays(arena, limits), arena.Take(snapshot_bytes),
+                        backend().CreateFence()});
   }
 }
 
@@ -121,8 +123,7 @@ void StepRunner::Finish(const Flight& flight, const StepBuffers::Execute& execut
     buffers_.Sample(rows, execute);
     backend().Copy(flight.arrays.results, buffers_.arrays().results, rows * sizeof(SampleResult));
   }
-  if (const ExpertPool* experts = pools_.experts())
-    backend().Copy(flight.experts, experts->cache().state, sizeof(ExpertCacheState));
+  if (const ExpertPool* experts = pools_.experts()) experts->TakeSnapshot(flight.experts);
   flight.finished->Place();
 }
 
@@ -175,7 +176,7 @@ proto::StepResult StepRunner::Collect() {
   if (loaded_.model.leads()) result = ReadStep(flight.arrays, flight.counts);
   result.set_number(flight.number);
   if (ExpertPool* experts = pools_.experts())
-    result.set_discarded(!experts->EndStep(*flight.experts));
+    result.set_discarded(!experts->EndStep(flight.experts));
   return result;
 }
 

@@ -49,7 +49,7 @@ class StepRunner : public Engine {
   struct Flight {
     Buffer staging;
     StepArrays arrays;
-    ExpertCacheState* experts;  // As they were after the step.
+    std::byte* experts;  // Their snapshot, after the step.
     std::unique_ptr<Fence> finished;
     StepCounts counts;
     uint64_t number = 0;

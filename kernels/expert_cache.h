@@ -59,6 +59,11 @@ struct ExpertCounts {
   uint64_t failures = 0;  // Each leaves a layer's output incomplete.
 };
 
+struct LayerCounts {
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+};
+
 struct ExpertCacheState {
   ExpertCounts counts;
   int32_t num_slots = 0;
@@ -95,7 +100,8 @@ struct ExpertCache {
   MissPolicy policy = MissPolicy::kFetch;
   ExpertCacheState* state = nullptr;
   CachedExpert* experts = nullptr;
-  float* tokens_seen = nullptr;  // [layer]
+  float* tokens_seen = nullptr;         // [layer]
+  LayerCounts* layer_counts = nullptr;  // [layer], optional.
 
   std::byte* slots = nullptr;
   size_t slot_bytes = 0;

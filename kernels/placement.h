@@ -5,6 +5,7 @@
 //   Once(body)        has one thread call body(), and ends with a barrier;
 //   Least(n, key)     gives all of them the least of key(0) to key(n - 1), or ~0;
 //   Add(counter, n)   adds atomically, and returns the old value;
+//   Count(counter, n) adds, without waiting for the old value;
 //   Post(flag, value) shows the host all earlier writes, then sets the flag;
 //   Peek(flag)        reads what the host has written;
 //   Now()             is a clock, in nanoseconds.
@@ -112,10 +113,15 @@ class Placement {
     });
     ReleaseLayerBefore();
     NoteUses();
-    if (work_.num_misses > 0) PlaceMisses();
+    const int misses = work_.num_misses;
+    if (misses > 0) PlaceMisses();
     if (op_.prefetches_next) PrefetchNextLayer();
     team_.Once([&] {
       if (!op_.was_prefetched) state_.counts.hits += work_.num_hits;
+      if (cache_.layer_counts != nullptr) {
+        if (!op_.was_prefetched) team_.Count(cache_.layer_counts[op_.layer].hits, work_.num_hits);
+        team_.Count(cache_.layer_counts[op_.layer].misses, misses);
+      }
       state_.counts.bytes_fetched += (work_.num_fetched + state_.num_prefetches) * op_.record_bytes;
       state_.placed_at = team_.Now();
       *cache_.state = state_;

@@ -67,6 +67,7 @@ Checkpoint::Checkpoint(const fs::path& directory, Int4Conventions int4)
 }
 
 const StoredTensor* Checkpoint::Find(std::string_view name) const {
+  if (dummy_) return dummy_->Find(name);
   const auto found = tensors_.find(name);
   return found == tensors_.end() ? nullptr : found->second;
 }

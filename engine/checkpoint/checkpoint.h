@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/checkpoint/dummy_tensors.h"
 #include "engine/checkpoint/safetensors.h"
 
 namespace sluice {
@@ -21,7 +22,11 @@ struct Int4Conventions {
 class Checkpoint {
  public:
   explicit Checkpoint(const std::filesystem::path& directory, Int4Conventions int4 = {});
+  // One with no files.
+  explicit Checkpoint(std::unique_ptr<DummyTensors> dummy) : dummy_(std::move(dummy)) {}
 
+  // Null if there are files. Otherwise a tensor must be added here before it is looked for.
+  DummyTensors* dummy() const { return dummy_.get(); }
   const Int4Conventions& int4() const { return int4_; }
   const std::unordered_map<std::string_view, const StoredTensor*>& tensors() const {
     return tensors_;
@@ -36,6 +41,7 @@ class Checkpoint {
 
  private:
   Int4Conventions int4_;
+  std::unique_ptr<DummyTensors> dummy_;
   std::filesystem::path listing_;  // The index, or the one file.
   std::vector<std::unique_ptr<SafetensorsFile>> files_;
   std::unordered_map<std::string_view, const StoredTensor*> tensors_;

@@ -79,12 +79,22 @@ T Config::Get(std::string_view key, std::optional<T> otherwise, std::string_view
 
 bool Config::IsNull(std::string_view key) const { return object_->contains(key) && !Has(key); }
 
+bool Config::IsNegative(std::string_view key) const {
+  return Has(key) && Find(key)->is_number() && Find(key)->to_number<double>() < 0;
+}
+
 bool Config::Is(std::string_view key, std::string_view text) const {
   return Has(key) && AsText(*Find(key)) == text;
 }
 
 size_t Config::Fingerprint() const {
   return std::hash<std::string>()(boost::json::serialize(*object_));
+}
+
+std::vector<std::string> Config::Keys() const {
+  std::vector<std::string> keys;
+  for (const auto& entry : *object_) keys.emplace_back(entry.key());
+  return keys;
 }
 
 bool Config::empty() const { return object_->empty(); }

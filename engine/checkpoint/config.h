@@ -22,6 +22,7 @@ class Config {
 
   bool Has(std::string_view key) const { return Find(key) != nullptr; }
   bool IsNull(std::string_view key) const;
+  bool IsNegative(std::string_view key) const;
   // Whether the value is this text, for a key that may also hold a number.
   bool Is(std::string_view key, std::string_view text) const;
   // A whole number from 0 up.
@@ -38,6 +39,7 @@ class Config {
   // Numbers from 0 up, with infinity in either of the spellings that transformers has written.
   std::vector<double> Bounds(std::string_view key) const;
   Config Section(std::string_view key) const;
+  std::vector<std::string> Keys() const;
   bool empty() const;
   size_t Fingerprint() const;
 

@@ -11,6 +11,7 @@
 #include "common/json.h"
 #include "common/text_file.h"
 #include "kernels/floats.h"
+#include "kernels/sampling.h"
 
 namespace sluice {
 namespace {
@@ -19,13 +20,23 @@ constexpr uint64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr int64_t kMaxOffset = int64_t{1} << 60;
 
-// 0 for a type that we do not know. Such a tensor is refused only if a model asks for it.
-uint64_t ElementBytes(std::string_view dtype) {
-  if (dtype == "F64" || dtype == "I64" || dtype == "U64") return 8;
-  if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
-  if (dtype == "F16" || dtype == "BF16" || dtype == "I16" || dtype == "U16") return 2;
-  if (dtype == "U8" || dtype == "I8" || dtype == "BOOL" || dtype.starts_with("F8_")) return 1;
-  return 0;
+// A function of the tensor's name and the place in it, so that ranks' parts fit together.
+void MakeUp(const StoredTensor& tensor, uint64_t start, size_t count, std::byte* out) {
+  constexpr uint64_t kTwice = 0x100000001;
+  const uint64_t seed = std::hash<std::string>()(tensor.name);
+  const auto word_at = [&](uint64_t byte) {
+    return (MixBits(seed + byte / 8) & tensor.random_bits * kTwice) | tensor.fixed_bits * kTwice;
+  };
+  for (size_t i = 0; i < count;) {
+    const uint64_t word = word_at(start + i);
+    if ((start + i) % 8 == 0 && i + 8 <= count) {
+      std::memcpy(out + i, &word, 8);
+      i += 8;
+    } else {
+      out[i] = static_cast<std::byte>(word >> (start + i) % 8 * 8);
+      ++i;
+    }
+  }
 }
 
 Shape ReadIntegers(const StoredTensor& tensor, const json::object& entry, const char* key) {
@@ -68,6 +79,15 @@ void ReadEntry(const json::value& value, uint64_t data_start, StoredTensor& tens
 
 }  // namespace
 
+// A tensor of an unknown type is refused only if a model asks for it.
+uint64_t ElementBytes(std::string_view dtype) {
+  if (dtype == "F64" || dtype == "I64" || dtype == "U64") return 8;
+  if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
+  if (dtype == "F16" || dtype == "BF16" || dtype == "I16" || dtype == "U16") return 2;
+  if (dtype == "U8" || dtype == "I8" || dtype == "BOOL" || dtype.starts_with("F8_")) return 1;
+  return 0;
+}
+
 std::string FormatShape(const Shape& shape) {
   std::string text;
   for (const int64_t size : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", size);
@@ -75,11 +95,13 @@ std::string FormatShape(const Shape& shape) {
 }
 
 void StoredTensor::Read(uint64_t start, size_t count, void* out) const {
+  if (file == nullptr) return MakeUp(*this, start, count, static_cast<std::byte*>(out));
   file->Read(offset + start, count, out);
 }
 
 void StoredTensor::Refuse(std::string_view problem) const {
-  throw Error("{}: tensor {} {}", file->path().string(), name, problem);
+  throw Error("{}: tensor {} {}", file != nullptr ? file->path().string() : "--dummy-weight", name,
+              problem);
 }
 
 void StoredTensor::ExpectShape(const Shape& expected) const {

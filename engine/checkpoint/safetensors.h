@@ -30,7 +30,13 @@ struct StoredTensor {
   const SafetensorsFile* file = nullptr;
   uint64_t offset = 0;  // In the file.
   uint64_t bytes = 0;
+  // Without a file, each 32 bits are random where `random_bits` has a 1, and else `fixed_bits`.
+  uint32_t random_bits = 0;
+  uint32_t fixed_bits = 0;
 };
+
+// 0 for a type that we do not know.
+uint64_t ElementBytes(std::string_view dtype);
 
 // Both throw an Error unless the tensor is BF16, F16 or F32.
 FloatType FloatTypeOf(const StoredTensor& tensor);

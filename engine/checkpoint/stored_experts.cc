@@ -5,12 +5,14 @@
 namespace sluice {
 namespace {
 
-StoredLinear FindBiasedStack(const Checkpoint& checkpoint, const std::string& name, bool packed,
-                             int count, int rows, int cols) {
+StoredLinear FindBiasedStack(const Checkpoint& checkpoint, const std::string& name, int count,
+                             int rows, int cols) {
+  if (DummyTensors* dummy = checkpoint.dummy()) dummy->AddBiasedStack(name, count, rows, cols);
   StoredLinear first =
-      packed ? StoredLinear::FirstMxfp4(checkpoint.Get(name + "_blocks"),
-                                        checkpoint.Get(name + "_scales"), count, rows, cols)
-             : StoredLinear::First(checkpoint.Get(name), count, rows, cols, /*transposed=*/true);
+      checkpoint.Find(name) == nullptr
+          ? StoredLinear::FirstMxfp4(checkpoint.Get(name + "_blocks"),
+                                     checkpoint.Get(name + "_scales"), count, rows, cols)
+          : StoredLinear::First(checkpoint.Get(name), count, rows, cols, /*transposed=*/true);
   first.bias = &checkpoint.Get(name + "_bias");
   first.bias->ExpectShape({count, rows});
   FloatTypeOf(*first.bias);
@@ -78,12 +80,10 @@ std::vector<StoredExpert> FindInterleavedExperts(const Checkpoint& checkpoint,
                                                  const std::string& module, int count,
                                                  ExpertSize size) {
   const auto [hidden, inner] = size;
-  const bool packed = checkpoint.Find(module + ".gate_up_proj") == nullptr;
   StoredLinear gate_up =
-      FindBiasedStack(checkpoint, module + ".gate_up_proj", packed, count, 2 * inner, hidden);
+      FindBiasedStack(checkpoint, module + ".gate_up_proj", count, 2 * inner, hidden);
   gate_up.interleaved = true;
-  return Slices(gate_up,
-                FindBiasedStack(checkpoint, module + ".down_proj", packed, count, hidden, inner),
+  return Slices(gate_up, FindBiasedStack(checkpoint, module + ".down_proj", count, hidden, inner),
                 count);
 }
 

@@ -64,6 +64,7 @@ void RefuseUnless(const Config& config, std::string_view key,
 }  // namespace
 
 bool StoredLinear::Exists(const Checkpoint& checkpoint, const std::string& module) {
+  if (checkpoint.dummy() != nullptr) return DummyTensors::IsCertain(module);
   return std::ranges::any_of(
       std::array{".weight", ".weight_packed", ".qweight"},
       [&](const char* end) { return checkpoint.Find(module + end) != nullptr; });
@@ -71,6 +72,7 @@ bool StoredLinear::Exists(const Checkpoint& checkpoint, const std::string& modul
 
 StoredLinear StoredLinear::Find(const Checkpoint& checkpoint, const std::string& module, int rows,
                                 int cols) {
+  if (DummyTensors* dummy = checkpoint.dummy()) dummy->AddLinear(module, rows, cols);
   if (const std::optional<StoredInt4> int4 = StoredInt4::Find(checkpoint, module, rows, cols)) {
     if (cols % 8 != 0) int4->words->Refuse("must have a multiple of 8 inputs");
     return {.shape = {nullptr, WeightFormat::kInt4, rows, cols, int4->PackedGroup()},

@@ -189,9 +189,10 @@ const std::byte* WeightLoader::Expert(const StoredExpert& expert, const ExpertsO
 
 float* WeightLoader::PlaceFloats(const std::string& name, Cut rows, const Shape& other_axes,
                                  float* place) {
-  const StoredTensor& tensor = checkpoint_.Get(name);
   Shape shape = other_axes;
   shape.insert(shape.begin(), rows.whole);
+  if (DummyTensors* dummy = checkpoint_.dummy()) dummy->AddPlain(name, shape);
+  const StoredTensor& tensor = checkpoint_.Get(name);
   tensor.ExpectShape(shape);
   FloatTypeOf(tensor);
   used_.insert(&tensor);

@@ -25,6 +25,7 @@ size_t ChunkBytes(size_t slot_bytes, const Backend& device) {
 
 size_t LayOutTables(Arena arena, const ExpertCatalogue& catalogue, ExpertCache& cache) {
   cache.state = arena.Take<ExpertCacheState>(1);
+  cache.layer_counts = arena.Take<LayerCounts>(catalogue.layers.size());
   cache.experts = arena.Take<CachedExpert>(catalogue.size());
   cache.tokens_seen = arena.Take<float>(catalogue.layers.size());
   cache.owners = arena.Take<int32_t>(catalogue.size());
@@ -171,6 +172,9 @@ void ExpertPool::ForgetUses() {
   // A layer's next step then replaces its averages.
   const std::vector<float> none(cache_.num_layers);
   device_.Copy(cache_.tokens_seen, none.data(), none.size() * sizeof(float));
+  layer_counts_.assign(cache_.num_layers, {});
+  device_.Copy(cache_.layer_counts, layer_counts_.data(),
+               layer_counts_.size() * sizeof(LayerCounts));
   latest_.counts = {};
   device_.Copy(&cache_.state->counts, &latest_.counts, sizeof(latest_.counts));
 }
@@ -179,7 +183,19 @@ void ExpertPool::BeginStep() {
   if (cpu_) cpu_->BeginStep();
 }
 
-bool ExpertPool::EndStep(const ExpertCacheState& state) {
+size_t ExpertPool::snapshot_bytes() const {
+  return reinterpret_cast<std::byte*>(cache_.layer_counts + cache_.num_layers) - tables_.get();
+}
+
+void ExpertPool::TakeSnapshot(std::byte* staging) const {
+  device_.Copy(staging, tables_.get(), snapshot_bytes());
+}
+
+bool ExpertPool::EndStep(std::byte* snapshot) {
+  ExpertCache copy;
+  LayOutTables(Arena(snapshot), catalogue_, copy);
+  const ExpertCacheState& state = *copy.state;
+  std::copy_n(copy.layer_counts, layer_counts_.size(), layer_counts_.begin());
   if (cpu_) cpu_->EndStep();
   const bool sound = state.counts.failures == latest_.counts.failures;
   LOG_IF(WARNING, !sound && !latest_.unanswered)
@@ -210,6 +226,10 @@ proto::ExpertReport ExpertPool::Report() const {
   if (counts.fetches > 0) report.set_fetch_seconds(latest_.fetch_nanoseconds * 1e-9);
   if (counts.on_cpu > 0) report.set_cpu_seconds(latest_.cpu_nanoseconds * 1e-9);
   report.set_discarded_steps(void_steps_);
+  for (const LayerCounts& layer : layer_counts_) {
+    report.add_layer_hits(layer.hits);
+    report.add_layer_misses(layer.misses);
+  }
   return report;
 }
 

@@ -32,8 +32,11 @@ class ExpertPool {
   void ForgetUses();
 
   void BeginStep();
-  // Takes a copy of the cache's state from after the step. False if the step is void.
-  bool EndStep(const ExpertCacheState& state);
+  // Queues a copy of the cache's state and counts, at the end of a step.
+  size_t snapshot_bytes() const;
+  void TakeSnapshot(std::byte* staging) const;
+  // False if the step is void.
+  bool EndStep(std::byte* snapshot);
   proto::ExpertReport Report() const;
 
  private:
@@ -63,6 +66,7 @@ class ExpertPool {
   ExpertCache cache_;
   std::optional<CpuService> cpu_;
   ExpertCacheState latest_;
+  std::vector<LayerCounts> layer_counts_;
   uint64_t void_steps_ = 0;
 };
 

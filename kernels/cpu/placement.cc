@@ -23,6 +23,7 @@ struct OneThread {
     return least;
   }
   static int Add(int& counter, int amount) { return (counter += amount) - amount; }
+  static void Count(uint64_t& counter, int amount) { counter += amount; }
   static void Post(uint32_t& flag, uint32_t value) { std::atomic_ref(flag).store(value); }
   template <class T>
   T Peek(T& flag) {

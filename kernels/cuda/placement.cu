@@ -44,6 +44,9 @@ struct Block {
     return least;
   }
   __device__ int Add(int& counter, int amount) { return atomicAdd(&counter, amount); }
+  __device__ void Count(uint64_t& counter, int amount) {
+    atomicAdd(reinterpret_cast<unsigned long long*>(&counter), amount);
+  }
   // The fence also orders the writes that this thread has seen through a barrier.
   __device__ void Post(uint32_t& flag, uint32_t value) {
     if (threadIdx.x != kThreads - 1) return;

@@ -33,6 +33,7 @@ struct FakeTeam {
   static int Add(int& counter, int amount) { return (counter += amount) - amount; }
   uint64_t Now() const { return now; }
 
+  static void Count(uint64_t& counter, int amount) { counter += amount; }
   void Post(uint32_t& flag, uint32_t value) {
     flag = value;
     posted_at = now;
