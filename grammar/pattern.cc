@@ -217,9 +217,9 @@ class PatternReader {
 
   char32_t ReadHex(size_t digits) {
     uint32_t code = 0;
-    if (rest_.size() < digits ||
-        std::from_chars(rest_.data(), rest_.data() + digits, code, 16).ptr !=
-            rest_.data() + digits) {
+    const std::string hex(rest_.substr(0, digits));
+    if (std::from_chars(hex.data(), hex.data() + hex.size(), code, 16).ptr - hex.data() !=
+        static_cast<ptrdiff_t>(digits)) {
       throw Error("has an escape without its {} hex digits", digits);
     }
     rest_.remove_prefix(digits);

@@ -24,40 +24,34 @@ constexpr std::string_view kDefinitions = "#/$defs/";
 constexpr std::array<std::string_view, 7> kTypes = {"object",  "array",   "string", "number",
                                                     "integer", "boolean", "null"};
 // With the type that each applies to. Any keyword that is in neither list is an annotation.
-constexpr std::pair<std::string_view, std::string_view> kKeywords[] = {
-    {"type", ""},
-    {"enum", ""},
-    {"const", ""},
-    {"properties", "object"},
-    {"required", "object"},
-    {"additionalProperties", "object"},
-    {"unevaluatedProperties", "object"},
-    {"propertyNames", "object"},
-    {"minProperties", "object"},
-    {"maxProperties", "object"},
-    {"items", "array"},
-    {"prefixItems", "array"},
-    {"unevaluatedItems", "array"},
-    {"minItems", "array"},
-    {"maxItems", "array"},
-    {"pattern", "string"},
-    {"format", "string"},
-    {"minLength", "string"},
-    {"maxLength", "string"},
-    {"minimum", "number"},
-    {"maximum", "number"},
-    {"exclusiveMinimum", "number"},
-    {"exclusiveMaximum", "number"},
-    {"multipleOf", "number"}};
-constexpr std::string_view kUnsupported[] = {"not",
-                                             "if",
-                                             "dependencies",
-                                             "dependentRequired",
-                                             "dependentSchemas",
-                                             "patternProperties",
-                                             "contains",
-                                             "$dynamicRef",
-                                             "$recursiveRef"};
+constexpr auto kKeywords = std::to_array<std::pair<std::string_view, std::string_view>>(
+    {{"type", ""},
+     {"enum", ""},
+     {"const", ""},
+     {"properties", "object"},
+     {"required", "object"},
+     {"additionalProperties", "object"},
+     {"unevaluatedProperties", "object"},
+     {"propertyNames", "object"},
+     {"minProperties", "object"},
+     {"maxProperties", "object"},
+     {"items", "array"},
+     {"prefixItems", "array"},
+     {"unevaluatedItems", "array"},
+     {"minItems", "array"},
+     {"maxItems", "array"},
+     {"pattern", "string"},
+     {"format", "string"},
+     {"minLength", "string"},
+     {"maxLength", "string"},
+     {"minimum", "number"},
+     {"maximum", "number"},
+     {"exclusiveMinimum", "number"},
+     {"exclusiveMaximum", "number"},
+     {"multipleOf", "number"}});
+constexpr auto kUnsupported = std::to_array<std::string_view>(
+    {"not", "if", "dependencies", "dependentRequired", "dependentSchemas", "patternProperties",
+     "contains", "$dynamicRef", "$recursiveRef"});
 
 bool IsFalse(const json::value& schema) { return schema.is_bool() && !schema.get_bool(); }
 
