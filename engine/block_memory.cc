@@ -1,5 +1,7 @@
 #include "engine/block_memory.h"
 
+#include "engine/round_up.h"
+
 namespace sluice {
 namespace {
 
@@ -15,10 +17,8 @@ size_t BlockMemory::BytesFor(const CacheLayout& layout, const proto::CacheGroup&
                              const Backend& backend, size_t size) {
   if (!group.has_elasticity()) return (group.num_blocks() + size_t{1}) * layout.bytes_per_block();
   size_t bytes = 0;
-  for (const size_t part : layout.parts()) {
-    const size_t chunk = ChunkBytes(part, group, backend);
-    bytes += ((size + 1) * part + chunk - 1) / chunk * chunk;
-  }
+  for (const size_t part : layout.parts())
+    bytes += RoundUpTo((size + 1) * part, ChunkBytes(part, group, backend));
   return bytes;
 }
 

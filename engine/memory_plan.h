@@ -8,6 +8,7 @@
 #include "engine/agreement.h"
 #include "engine/experts/expert_plan.h"
 #include "engine/models/model.h"
+#include "engine/round_up.h"
 #include "proto/control.pb.h"
 
 namespace sluice {
@@ -46,8 +47,7 @@ inline size_t WorkspaceChunkBytes(const Backend& backend) {
   return 8 * backend.least_chunk_bytes();
 }
 inline size_t WholeWorkspaceChunks(size_t bytes, const Backend& backend) {
-  const size_t chunk = WorkspaceChunkBytes(backend);
-  return (bytes + chunk - 1) / chunk * chunk;
+  return RoundUpTo(bytes, WorkspaceChunkBytes(backend));
 }
 
 }  // namespace sluice

@@ -33,8 +33,7 @@ std::vector<std::string> Surprises(const WeightLoader& weights, const MemoryPlan
   if (weights.unpacked_bytes() > 0) {
     warnings.push_back(
         fmt::format("{} of weights are kept as BF16, as their sizes, their order or their mix of "
-                    "formats do not suit the "
-                    "quantised kernels",
+                    "formats do not suit the quantised kernels",
                     FormatBytes(weights.unpacked_bytes())));
   }
   if (const auto& experts = plan.experts; experts && experts->on_host < experts->num_experts) {

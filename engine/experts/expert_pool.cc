@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "engine/arena.h"
+#include "engine/round_up.h"
 #include "kernels/host.h"
 
 namespace sluice {
@@ -43,8 +44,7 @@ MissPolicy PolicyOf(proto::MoeStrategy strategy) {
 }  // namespace
 
 size_t ExpertPool::BytesFor(int slots, size_t slot_bytes, const Backend& device) {
-  const size_t chunk = ChunkBytes(slot_bytes, device);
-  return (slots * slot_bytes + chunk - 1) / chunk * chunk;
+  return RoundUpTo(slots * slot_bytes, ChunkBytes(slot_bytes, device));
 }
 
 int ExpertPool::SlotsIn(size_t bytes, size_t slot_bytes, const Backend& device) {

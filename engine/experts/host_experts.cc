@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "engine/parallel.h"
+#include "engine/round_up.h"
 #include "kernels/host.h"
 
 namespace sluice {
@@ -36,7 +37,7 @@ HostExperts::HostExperts(const ExpertCatalogue& catalogue, const ExpertPlan& pla
   ParallelFor(pieces_.size(), [&](size_t index, int /*thread*/) {
     const int first = starts[index];
     const int count = starts[index + 1] - first;
-    const size_t bytes = (count * plan.slot_bytes + kPageBytes - 1) / kPageBytes * kPageBytes;
+    const size_t bytes = RoundUpTo(count * plan.slot_bytes, kPageBytes);
     Piece& piece = pieces_[index];
     piece.memory = AllocateOnHost(bytes);
     for (int i = 0; i < count; ++i) {

@@ -203,8 +203,7 @@ void ProfileModel(PlannedModel&& planned, const std::vector<ProfiledStep>& steps
   if (planned.plan().experts) {
     throw Error(
         "profiling replays each kind of op by itself, which an expert cache does not allow: keep "
-        "all "
-        "weights on the device, or see GET /v1/stats");
+        "all weights on the device, or see GET /v1/stats");
   }
   Stopwatch stopwatch;
   const Ceilings ceilings{planned.backend().MeasureBandwidth(),
