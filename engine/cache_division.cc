@@ -14,6 +14,9 @@ constexpr uint32_t kLeastContext = 512;
 constexpr size_t kLeastCheckpoints = 4;
 // The places to resume from that are worth keeping: states, or windows.
 constexpr size_t kUsefulPlacesPerSequence = 8;
+// Where no layer keeps every page, a KV block holds nothing, and only lets the prefix cache keep
+// the page's tokens. It counts as this much.
+constexpr size_t kEmptyBlockBytes = 1;
 
 size_t PagesFor(size_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
 
@@ -24,7 +27,8 @@ size_t UsefulPlaces(const proto::ModelLimits& limits) {
 // The blocks that are worth having, however much memory there is.
 size_t UsefulBlocks(const proto::ModelLimits& limits, bool on_host, size_t block_bytes) {
   const size_t one_context = PagesFor(limits.max_model_len());
-  if (on_host) return std::max(one_context, kHostCacheBytes / block_bytes);
+  if (on_host && block_bytes > kEmptyBlockBytes)
+    return std::max(one_context, kHostCacheBytes / block_bytes);
   return std::min<size_t>(one_context * std::max(limits.max_sequences(), 256U), 1U << 24);
 }
 
@@ -33,7 +37,7 @@ size_t UsefulBlocks(const proto::ModelLimits& limits, bool on_host, size_t block
 CacheDivision::CacheDivision(const ModelSource& source, const proto::ModelLimits& limits,
                              const proto::EngineOptions& options)
     : options_(options),
-      block_bytes_(std::max<size_t>(source.caches[kKvCache].bytes_per_block(), 1)),
+      block_bytes_(std::max(source.caches[kKvCache].bytes_per_block(), kEmptyBlockBytes)),
       state_bytes_(source.caches[kStateCache].bytes_per_block()),
       window_block_bytes_(source.caches[kWindowCache].bytes_per_block()),
       window_(source.window),

@@ -254,10 +254,13 @@ MemoryPlan PlanMemory(const Model& model, const ModelSource& source, const Backe
 }
 
 std::string MemoryPlan::Describe() const {
-  std::string text = fmt::format(
-      "{}: weights {}, {}workspace {}, KV cache {} ({} tokens)", limits.device(),
-      FormatBytes(weight_bytes), experts ? "and at most: " : "", FormatBytes(step_bytes),
-      FormatBytes(kv_bytes), size_t{limits.cache_groups(0).num_blocks()} * kPageTokens);
+  std::string text =
+      fmt::format("{}: weights {}, {}workspace {}", limits.device(), FormatBytes(weight_bytes),
+                  experts ? "and at most: " : "", FormatBytes(step_bytes));
+  if (kv_bytes > 0) {
+    text += fmt::format(", KV cache {} ({} tokens)", FormatBytes(kv_bytes),
+                        size_t{limits.cache_groups(0).num_blocks()} * kPageTokens);
+  }
   if (window_bytes > 0) text += fmt::format(", windows {}", FormatBytes(window_bytes));
   if (state_bytes > 0) {
     text += fmt::format(", recurrent states {} ({})", FormatBytes(state_bytes),
