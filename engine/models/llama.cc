@@ -2,6 +2,7 @@
 
 #include "engine/layers/attention.h"
 #include "engine/layers/gated_mlp.h"
+#include "engine/layers/layer_types.h"
 #include "engine/layers/rope.h"
 #include "engine/models/families.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 struct LlamaOptions {
   AttentionOptions attention;
-  std::vector<int> windows;  // For each layer, if they differ.
+  std::vector<int> windows;  // For each layer. Empty if none slides.
   bool mlp_bias = false;
   int default_context = 0;
 };
@@ -28,19 +29,20 @@ Model Build(ModelSource& source, LlamaOptions options) {
   return model;
 }
 
-std::vector<int> QwenWindows(const Config& config) {
-  if (!config.Flag("use_sliding_window", false)) return {};
+// Unless layer_types says which layers slide, those after the first `full_layers` do.
+std::vector<int> ReadWindows(const Config& config, size_t full_layers) {
   std::vector<int> windows(config.Size("num_hidden_layers"));
-  const std::vector<std::string> types = config.Texts("layer_types");
-  if (!types.empty() && types.size() != windows.size()) {
-    config.Refuse("layer_types", "must have one entry for each layer");
-  }
-  const size_t full_layers = config.Count("max_window_layers", 28);
   for (size_t i = 0; i < windows.size(); ++i) {
-    const bool slides = types.empty() ? i >= full_layers : types[i] == "sliding_attention";
+    const std::string type = ReadLayerType(config, i, {"full_attention", "sliding_attention"});
+    const bool slides = type.empty() ? i >= full_layers : type == "sliding_attention";
     if (slides) windows[i] = ReadSlidingWindow(config);
   }
   return windows;
+}
+
+std::vector<int> QwenWindows(const Config& config) {
+  if (!config.Flag("use_sliding_window", false)) return {};
+  return ReadWindows(config, config.Count("max_window_layers", 28));
 }
 
 }  // namespace
@@ -54,9 +56,9 @@ Model BuildLlama(ModelSource& source) {
 }
 
 Model BuildMistral(ModelSource& source) {
-  AttentionOptions attention = ReadAttentionOptions(source);
-  attention.window = ReadSlidingWindow(source.config);
-  return Build(source, {.attention = attention, .default_context = 131072});
+  return Build(source, {.attention = ReadAttentionOptions(source),
+                        .windows = ReadWindows(source.config, 0),
+                        .default_context = 131072});
 }
 
 Model BuildQwen2(ModelSource& source) {

@@ -143,6 +143,17 @@ VARIANTS = {
         dtype="float16",
         sharded=True,
     ),
+    # Ministral's. transformers heeds the list only when it loads a folder.
+    "mistral-layer-types": Variant(
+        "mistral",
+        {
+            "num_key_value_heads": 2,
+            "head_dim": 64,
+            "sliding_window": 24,
+            "layer_types": ["full_attention", "sliding_attention"],
+        },
+        misreading={"layer_types": None},
+    ),
     "qwen2-unused-window": Variant(
         "qwen2",
         {
