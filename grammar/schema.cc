@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <map>
 #include <set>
 #include <span>
 
 #include "common/error.h"
+#include "common/json_reference.h"
 #include "grammar/overlap.h"
 #include "grammar/scalars.h"
 
@@ -54,19 +54,6 @@ constexpr auto kUnsupported = std::to_array<std::string_view>(
      "contains", "$dynamicRef", "$recursiveRef"});
 
 bool IsFalse(const json::value& schema) { return schema.is_bool() && !schema.get_bool(); }
-
-std::string PercentDecoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = text[i];
-    if (byte == '%' && i + 2 < text.size()) {
-      std::from_chars(&text[i + 1], &text[i + 2] + 1, byte, 16);
-      i += 2;
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
-}
 
 json::value AnyOf(json::array branches) {
   branches.erase(std::remove_if(branches.begin(), branches.end(), IsFalse), branches.end());
@@ -163,11 +150,8 @@ class Reducer {
   }
 
   std::optional<Place> Follow(const Place& reference) const {
-    const json::string* text = reference.value->if_string();
-    if (text != nullptr && text->starts_with('#')) {
-      const std::string pointer = PercentDecoded(*text);
-      boost::system::error_code ignored;
-      if (const json::value* target = root_->find_pointer(pointer.substr(1), ignored)) {
+    if (const json::string* text = reference.value->if_string()) {
+      if (const json::value* target = FindReference(*root_, *text)) {
         return Place{target, std::string(*text), reference.keyword};
       }
     }

@@ -178,6 +178,7 @@ def test_hermes_calls_as_models_bend_them(model, call, arguments):
 LEFT_OUT = object()
 DEFINITIONS = {
     "count": {"type": "integer"},
+    "Id<User>": {"type": "string"},
     "loop": {"anyOf": [{"$ref": "#/$defs/loop"}, {"type": "boolean"}]},
 }
 
@@ -204,6 +205,7 @@ DEFINITIONS = {
         ({"type": "array"}, '[1, {"a": "é"}]', [1, {"a": "é"}]),
         ({"enum": ["1", "2"]}, "1", "1"),
         ({"$ref": "#/$defs/count"}, "03", 3),
+        ({"$ref": "#/$defs/Id%3CUser%3E"}, "42", "42"),
         ({"$ref": "#/$defs/loop"}, "True", True),
         ({"$ref": "#/$defs/loop"}, "3", "3"),
         ({"$ref": "#/nowhere", "type": 4, "anyOf": 1}, "[3]", [3]),

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "common/json_reference.h"
 #include "tokenizer_worker/parsers/json_text.h"
 #include "tokenizer_worker/parsers/parser.h"
 
@@ -86,10 +87,7 @@ std::vector<const json::object*> ToolSchema::Expand(std::vector<const json::valu
     pending.pop_back();
     if (schema == nullptr || !schema->is_object() || !seen.insert(schema).second) continue;
     schemas.push_back(&schema->get_object());
-    if (const std::string_view target = Text(Member(schema, "$ref")); target.starts_with('#')) {
-      boost::system::error_code ignored;
-      pending.push_back(root_->find_pointer(target.substr(1), ignored));
-    }
+    pending.push_back(FindReference(*root_, Text(Member(schema, "$ref"))));
     for (const char* key : {"anyOf", "oneOf", "allOf"}) {
       for (const json::value* item : Items(Member(schema, key))) pending.push_back(item);
     }
