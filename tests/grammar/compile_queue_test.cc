@@ -10,7 +10,9 @@ namespace sluice {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 using ::testing::SizeIs;
+using ::testing::ThrowsMessage;
 
 enum : int32_t { kOpen, kClose, kA, kB, kSpelledClose, kEos, kVocabSize };
 constexpr uint32_t kAll = (1U << kVocabSize) - 1;
@@ -73,6 +75,26 @@ TEST_F(CompileQueueTest, ResumedReplyGoesOnInItsGrammar) {
 TEST_F(CompileQueueTest, SpecialTokenIsNoText) {
   EXPECT_EQ(MaskAfter(Request(1, R"({"type": "any_text", "excludes": []})")), kAll - (1U << kOpen));
   EXPECT_EQ(MaskAfter(Request(2, R"({"type": "const_string", "value": "\u0001<"})")), 1U << kOpen);
+}
+
+// Every way to halve the text is a parse, so each token costs more than the last on any machine.
+TEST_F(CompileQueueTest, ReplyWhoseMasksTakeTooLongIsGivenUp) {
+  proto::Vocabulary vocabulary;
+  vocabulary.add_pieces(std::string(30, 'a'));
+  vocabulary.add_eos_ids(kEos);
+  queue_.SetVocabulary(vocabulary);
+  queue_.Add(Request(1, R"({"type": "grammar", "grammar": "root ::= s\ns ::= s s | \"a\""})"));
+  const std::unique_ptr<TokenFilter> filter = std::move(Drain().at(0).filter);
+  ASSERT_NE(filter, nullptr);
+  int tokens = 0;
+  const auto write = [&] {
+    for (std::array<uint32_t, 1> mask{}; tokens < 1000; ++tokens) {
+      filter->FillMask(mask);
+      filter->Accept(0);
+    }
+  };
+  EXPECT_THAT(write, ThrowsMessage<std::runtime_error>(HasSubstr("takes too long to follow")));
+  EXPECT_GT(tokens, 1);
 }
 
 TEST_F(CompileQueueTest, BudgetForcesOneWholeEndingAndOnlyInsideReasoning) {
