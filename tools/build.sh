@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Configures build/ and builds a target there.
-# Usage: tools/build.sh TARGET [CMake options]
+# Configures build/, or the folder of the preset that SLUICE_PRESET names, and builds targets there.
+# Usage: tools/build.sh TARGET... [CMake options]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,6 +17,13 @@ count_jobs() {
   echo $((jobs < 1 ? 1 : jobs < cores ? jobs : cores))
 }
 
-target=${1:?usage: tools/build.sh TARGET [CMake options]}
-cmake --preset default "${@:2}"
-cmake --build build --target "$target" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(count_jobs)}"
+targets=()
+while [[ ${1:--} != -* ]]; do
+  targets+=("$1")
+  shift
+done
+: "${targets:?usage: tools/build.sh TARGET... [CMake options]}"
+preset=${SLUICE_PRESET:-default}
+cmake --preset "$preset" "$@"
+cmake --build --preset "$preset" --target "${targets[@]}" \
+  --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(count_jobs)}"

@@ -13,9 +13,7 @@ if [[ ! $seconds =~ ^[1-9][0-9]*$ ]]; then
 fi
 
 tools/install_packages.sh build fuzz
-cmake --preset fuzz
-cmake --build build-fuzz --target "${names[@]/%/_fuzzer}" \
-  --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+SLUICE_PRESET=fuzz tools/build.sh "${names[@]/%/_fuzzer}"
 
 ASAN_SYMBOLIZER_PATH=$(command -v llvm-symbolizer-22 || command -v addr2line)
 export ASAN_SYMBOLIZER_PATH UBSAN_OPTIONS=print_stacktrace=1

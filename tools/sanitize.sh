@@ -14,8 +14,7 @@ reports=$build/reports
 
 tools/install_packages.sh build test
 venv=$(tools/make_venv.sh)
-cmake --preset "$preset"
-cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+SLUICE_PRESET=$preset tools/build.sh all
 
 rm -rf "$reports"
 mkdir "$reports"
