@@ -11,10 +11,18 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 include(cmake/xgrammar.cmake)
 
+if(NOT SLUICE_HAS_CUDA)
+  # The program would find the module of an earlier configuration, and refuse it.
+  file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libsluice_cuda.so)
+endif()
+
 foreach(folder proto common kernels engine scheduler grammar tokenizer_worker frontend supervisor
                tools)
   add_subdirectory(${folder})
 endforeach()
+
+include(cmake/install.cmake)
+include(cmake/debian.cmake)
 
 if(SLUICE_TESTS)
   enable_testing()

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs those Debian or Ubuntu packages that are missing.
-# Usage: tools/install_packages.sh [build] [test] [lint] [deploy] [fuzz]    (default: build)
+# Usage: tools/install_packages.sh [build] [test] [lint] [deploy] [package] [fuzz]    (default: build)
 set -euo pipefail
 
 build_packages=(
@@ -13,7 +13,9 @@ test_packages=(ccache python3 python3-venv)
 lint_packages=(clang-format-22 clang-tidy-22 git shellcheck)
 # For the tests of deploy/ and of several hosts. Apart, because Debian starts these as services.
 deploy_packages=(haproxy iproute2 prometheus systemd)
-fuzz_packages=(clang-22 libclang-rt-22-dev)
+package_packages=(dpkg-dev file patchelf)
+# llvm-22 has the symbolizer.
+fuzz_packages=(clang-22 libclang-rt-22-dev llvm-22)
 
 fail() {
   echo "install_packages.sh: $*" >&2
@@ -61,8 +63,9 @@ for group in "${@:-build}"; do
     test) wanted+=("${test_packages[@]}") ;;
     lint) wanted+=("${lint_packages[@]}") ;;
     deploy) wanted+=("${deploy_packages[@]}") ;;
+    package) wanted+=("${package_packages[@]}") ;;
     fuzz) wanted+=("${fuzz_packages[@]}") ;;
-    *) fail "unknown group '$group': choose from build, test, lint, deploy and fuzz" ;;
+    *) fail "unknown group '$group': choose from build, test, lint, deploy, package and fuzz" ;;
   esac
 done
 
@@ -89,6 +92,6 @@ if $needs_boost; then add_boost; fi
 for package in "${missing[@]}"; do
   [[ -n $(candidate "$package") ]] ||
     fail "apt has no $package. Ubuntu needs its universe component, and where the distribution" \
-      "lacks Clang 22, which only the lint needs, https://apt.llvm.org has it."
+      "lacks Clang 22, which only the lint and the fuzzers need, https://apt.llvm.org has it."
 done
 apt_as_root install --yes --no-install-recommends "${missing[@]}"

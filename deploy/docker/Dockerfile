@@ -14,8 +14,8 @@ ARG CUDA_ARCHITECTURES=""
 # This step downloads XGrammar's source and checks its hash. The URL may name a mirror.
 ARG SLUICE_XGRAMMAR_URL=""
 RUN tools/build.sh sluice -DSLUICE_TESTS=OFF "-DSLUICE_CUDA_ARCHITECTURES=${CUDA_ARCHITECTURES}" \
- && tools/install.sh /opt/sluice \
- && deploy/docker/runtime_packages.sh /opt/sluice/*/* > /opt/sluice/packages.txt
+ && cmake --install build --strip --prefix /opt/sluice \
+ && deploy/docker/runtime_packages.sh /opt/sluice/lib/sluice/*/* > /opt/sluice/packages.txt
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /opt/sluice/packages.txt /opt/sluice/

@@ -7,7 +7,7 @@ import subprocess
 import tomllib
 
 import pytest
-from server import BUILD, ROOT
+from server import BUILD
 
 from .shipped import DEPLOY, SMALL, free_port, program, running, status_of
 
@@ -17,11 +17,10 @@ FOLDER = DEPLOY / "systemd"
 @pytest.fixture
 def unit(tmp_path):
     """The unit, with Sluice installed and its folders moved below a temporary one."""
-    environment = os.environ | {"SLUICE_BUILD": str(BUILD)}
-    subprocess.run([ROOT / "tools/install.sh", tmp_path / "opt"], env=environment, check=True)
-    text = (FOLDER / "sluice.service").read_text().replace("/etc/sluice", str(FOLDER))
-    path = tmp_path / "sluice.service"
-    path.write_text(text.replace("/opt/sluice", str(tmp_path / "opt")))
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", tmp_path], check=True)
+    path = tmp_path / "lib/systemd/system/sluice.service"
+    text = path.read_text().replace("/etc/sluice", f"{tmp_path}/share/sluice")
+    path.write_text(text.replace("ExecStart=", f"ExecStart={tmp_path}/bin/"))
     return path
 
 
