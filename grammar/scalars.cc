@@ -13,8 +13,6 @@
 namespace sluice {
 namespace {
 
-// XGrammar writes out repetitions up to this count, and tries the vocabulary at each.
-constexpr int64_t kUnrolledRepeats = 128;
 constexpr int64_t kWorkPerCharacter = 4;
 // A text that may be longer than this needs its line breaks more than its limit.
 constexpr int64_t kLongText = 256;

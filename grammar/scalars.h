@@ -2,9 +2,12 @@
 
 #include "grammar/demands.h"
 
-// Each of these is ReduceSchema for one kind of value, and gives `false` if no value fits.
 namespace sluice {
 
+// XGrammar writes out repetitions up to this count, and tries the vocabulary at each.
+constexpr int64_t kUnrolledRepeats = 128;
+
+// Each of these three is ReduceSchema for one kind of value, and gives `false` if no value fits.
 json::value ReduceString(const Demands& demands, const SchemaPolicy& policy);
 json::value ReduceNumber(const Demands& demands, bool integer, const SchemaPolicy& policy);
 // For demands with `enum` or `const`.

@@ -18,7 +18,6 @@ using Places = std::vector<Place>;
 
 constexpr int kMaxDepth = 128;
 constexpr size_t kMaxPointerBytes = 4096;
-constexpr int64_t kUnrolledRepeats = 128;
 constexpr std::string_view kDefinitions = "#/$defs/";
 
 constexpr std::array<std::string_view, 7> kTypes = {"object",  "array",   "string", "number",

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <ctime>
 
+#include "common/utf8.h"
 #include "tokenizer_worker/jinja/arguments.h"
 #include "tokenizer_worker/jinja/print.h"
 #include "tokenizer_worker/jinja/template.h"
@@ -65,7 +66,7 @@ std::string FormatTime(const std::string& directive, std::chrono::system_clock::
   localtime_r(&seconds, &local);
   std::string text(128, '\0');
   text.resize(std::strftime(text.data(), text.size(), directive.c_str(), &local));
-  if (text.empty() || !IsUtf8(text)) throw Error("strftime_now() cannot format its argument");
+  if (text.empty() || !IsValidUtf8(text)) throw Error("strftime_now() cannot format its argument");
   return text;
 }
 

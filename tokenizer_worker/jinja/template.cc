@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/utf8.h"
 #include "tokenizer_worker/jinja/interpreter.h"
 #include "tokenizer_worker/jinja/parser.h"
 #include "tokenizer_worker/jinja/unicode.h"
@@ -15,7 +16,7 @@ constexpr std::array<std::string_view, 9> kKnownRoles = {"system",    "developer
                                                          "ipython",   "observation", "model"};
 
 Text TextOf(std::string_view bytes, Origin origin) {
-  if (!IsUtf8(bytes)) throw Error("a string given to the chat template is not valid UTF-8");
+  if (!IsValidUtf8(bytes)) throw Error("a string given to the chat template is not valid UTF-8");
   return Text(bytes, origin);
 }
 
@@ -97,7 +98,7 @@ Template::Template(std::string_view source) {
     throw Error("the chat template has {} bytes, over the limit of {}", source.size(),
                 kMaxSourceBytes);
   }
-  if (!IsUtf8(source)) throw Error("the chat template is not valid UTF-8");
+  if (!IsValidUtf8(source)) throw Error("the chat template is not valid UTF-8");
   ResetMeter();
   program_ =
       std::make_shared<Program>(WithLineInErrors([&](int& line) { return Parse(source, line); }));

@@ -64,18 +64,6 @@ std::string Capital(char32_t c, bool title) {
 
 }  // namespace
 
-bool IsUtf8(std::string_view bytes) {
-  const auto* data = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
-  for (size_t offset = 0; offset < bytes.size();) {
-    utf8proc_int32_t c = 0;
-    const auto size =
-        data[offset] < 0x80 ? 1 : utf8proc_iterate(data + offset, bytes.size() - offset, &c);
-    if (size < 0) return false;
-    offset += size;
-  }
-  return true;
-}
-
 std::string Encode(char32_t c) {
   std::array<utf8proc_uint8_t, 4> bytes{};
   return {bytes.begin(), bytes.begin() + utf8proc_encode_char(c, bytes.data())};

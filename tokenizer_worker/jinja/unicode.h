@@ -6,10 +6,9 @@
 
 #include "tokenizer_worker/jinja/text.h"
 
-// Python's view of text as code points. Everything but IsUtf8 expects valid UTF-8.
+// Python's view of text as code points. Everything here expects valid UTF-8.
 namespace sluice::jinja {
 
-bool IsUtf8(std::string_view bytes);
 std::string Encode(char32_t c);
 
 // These return the character after or before `offset`, and move `offset` over it.
