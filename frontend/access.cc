@@ -67,14 +67,15 @@ void RequireAllowedPage(const proto::FrontendOptions& options, const http::Reque
 
   const std::string host = http::ToLower(request.Header("host").value_or(""));
   const std::string own_origin = "http://" + host;
+  // A rebound page has no key, so a server that asks for one is safe under any name.
+  const bool may_be_rebound = options.api_keys().empty() && CanBeRebound(host);
   // Browsers name the origin in every POST, even one that needs no preflight.
   if (const std::optional<std::string_view> origin = request.Header("origin")) {
-    if (IsListed(options, *origin) || (*origin == own_origin && !CanBeRebound(host))) return;
+    if (IsListed(options, *origin) || (*origin == own_origin && !may_be_rebound)) return;
     RefusePage(*origin);
   }
-  // They name none in a GET to what they take for the page's own server. A key guards that too.
-  if (options.api_keys().empty() && site.empty() && IsFromBrowser(request) && CanBeRebound(host) &&
-      !IsListed(options, own_origin)) {
+  // They name none in a GET to what they take for the page's own server.
+  if (may_be_rebound && site.empty() && IsFromBrowser(request) && !IsListed(options, own_origin)) {
     RefusePage(own_origin);
   }
 }

@@ -13,6 +13,7 @@
 #include "frontend/anthropic/routes.h"
 #include "frontend/api_error.h"
 #include "frontend/cache/routes.h"
+#include "frontend/console/routes.h"
 #include "frontend/generate/routes.h"
 #include "frontend/health.h"
 #include "frontend/monitoring/routes.h"
@@ -27,7 +28,7 @@ namespace {
 enum class Kind : uint8_t {
   kOther,
   kGeneration,  // Each request is logged.
-  kProbe,       // Open to all, as probes have no key.
+  kOpen,        // To all: a probe has no key, nor has a browser before the console asks for it.
 };
 
 struct Route {
@@ -58,9 +59,11 @@ constexpr std::array kRoutes{
     Route{"POST", "/v1/cache/rebuild", cache::Rebuild, openai::ErrorResponse},
     Route{"GET", "/v1/requests", monitoring::RecentRequests, openai::ErrorResponse},
     Route{"GET", "/metrics", monitoring::Scrape, openai::ErrorResponse},
-    Route{"GET", "/health", Health, openai::ErrorResponse, Kind::kProbe},
-    Route{"GET", "/health/live", Live, openai::ErrorResponse, Kind::kProbe},
-    Route{"GET", "/health/ready", Ready, openai::ErrorResponse, Kind::kProbe},
+    Route{"GET", "/health", Health, openai::ErrorResponse, Kind::kOpen},
+    Route{"GET", "/health/live", Live, openai::ErrorResponse, Kind::kOpen},
+    Route{"GET", "/health/ready", Ready, openai::ErrorResponse, Kind::kOpen},
+    Route{"GET", "/", console::Page, openai::ErrorResponse, Kind::kOpen},
+    Route{"GET", "/console/*", console::PagePart, openai::ErrorResponse, Kind::kOpen},
 };
 
 // The text that the route's `*` stands for, or nothing if the path is not the route's.
@@ -116,7 +119,7 @@ const Route* FindRoute(const http::Request& request) {
 std::unique_ptr<http::Work> Serve(const Route* route, Call call) {
   const http::Request& request = call.request;
   const bool open = std::ranges::any_of(kRoutes, [&](const Route& other) {
-    return other.kind == Kind::kProbe && Match(other, request.path);
+    return other.kind == Kind::kOpen && Match(other, request.path);
   });
   if (!open) RequireAllowedPage(call.service.options, request);
   if (IsPreflight(request)) {

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs those Debian or Ubuntu packages that are missing.
-# Usage: tools/install_packages.sh [build] [test] [lint] [deploy] [package] [fuzz]    (default: build)
+# Usage: tools/install_packages.sh [build] [test] [lint] [deploy] [browser] [package] [fuzz]
+# The default is build.
 set -euo pipefail
 
 build_packages=(
@@ -13,6 +14,7 @@ test_packages=(ccache python3 python3-venv)
 lint_packages=(clang-format-22 clang-tidy-22 git shellcheck)
 # For the tests of deploy/ and of several hosts. Apart, because Debian starts these as services.
 deploy_packages=(haproxy iproute2 prometheus systemd)
+browser_packages=(chromium fonts-liberation)
 package_packages=(dpkg-dev file patchelf)
 # llvm-22 has the symbolizer.
 fuzz_packages=(clang-22 libclang-rt-22-dev llvm-22)
@@ -63,9 +65,10 @@ for group in "${@:-build}"; do
     test) wanted+=("${test_packages[@]}") ;;
     lint) wanted+=("${lint_packages[@]}") ;;
     deploy) wanted+=("${deploy_packages[@]}") ;;
+    browser) wanted+=("${browser_packages[@]}") ;;
     package) wanted+=("${package_packages[@]}") ;;
     fuzz) wanted+=("${fuzz_packages[@]}") ;;
-    *) fail "unknown group '$group': choose from build, test, lint, deploy, package and fuzz" ;;
+    *) fail "unknown group '$group': choose from build, test, lint, deploy, browser, package, fuzz" ;;
   esac
 done
 

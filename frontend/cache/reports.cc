@@ -17,6 +17,14 @@ const char* StrategyName(proto::MoeStrategy strategy) {
   return strategy == proto::MOE_HYBRID ? "hybrid" : "fused";
 }
 
+json::array LayerStats(const proto::ExpertReport& experts) {
+  json::array layers;
+  for (int i = 0; i < experts.layer_hits_size(); ++i) {
+    layers.push_back({{"hits", experts.layer_hits(i)}, {"misses", experts.layer_misses(i)}});
+  }
+  return layers;
+}
+
 json::object ExpertStats(const proto::ExpertReport& experts) {
   const uint64_t misses = experts.fetches() + experts.computed_on_cpu();
   return {{"strategy", StrategyName(experts.strategy())},
@@ -29,7 +37,8 @@ json::object ExpertStats(const proto::ExpertReport& experts) {
           {"bytes_fetched", experts.bytes_fetched()},
           {"fetch_bytes_per_second", Ratio(experts.expert_bytes(), experts.fetch_seconds())},
           {"cpu_bytes_per_second", Ratio(experts.expert_bytes(), experts.cpu_seconds())},
-          {"discarded_steps", experts.discarded_steps()}};
+          {"discarded_steps", experts.discarded_steps()},
+          {"layers", LayerStats(experts)}};
 }
 
 json::value PageUse(const std::optional<Pool>& pool) {
@@ -110,6 +119,11 @@ json::object StatusJson(const proto::ServerStatus& status) {
                      {"window", Describe(status, PoolKind::kWindow, "tokens")},
                      {"states", Describe(status, PoolKind::kStates, "states")},
                      {"experts", Describe(status, PoolKind::kExperts, "experts")}};
+  const proto::MemoryUse& memory = status.limits().memory();
+  report["memory"] = {{"total", memory.total()},
+                      {"budget", memory.budget()},
+                      {"weights", memory.weights()},
+                      {"workspace", memory.workspace()}};
   report["geometry"] = Geometry(status);
   return report;
 }

@@ -66,15 +66,15 @@ def test_a_key_that_is_nearly_right_is_wrong(make_stage):
         assert refusal(send(stage, MODELS, headers)) == (401, "missing_api_key")
 
 
-def test_a_key_guards_everything_but_health(make_stage):
+def test_a_key_guards_everything_but_health_and_the_consoles_files(make_stage):
     stage = make_stage(api_keys=[KEY])
     listing = json.loads(send(stage, "/absent", bearer(KEY)).text)["error"]["message"]
     routes = [route.split() for route in listing.split("this server has ")[1].split(", ")]
     assert ["POST", REBUILD] in routes
     for method, path in [*routes, ("GET", "/absent"), ("GET", "/health/x"), ("OPTIONS", MODELS)]:
-        response = send(stage, path, method=method)
-        is_probe = path in ("/health", "/health/live", "/health/ready")
-        expected = (200, None) if is_probe else (401, "Bearer")
+        response = send(stage, path.replace("/console/*", "/console/main.js"), method=method)
+        is_open = path in ("/health", "/health/live", "/health/ready", "/", "/console/*")
+        expected = (200, None) if is_open else (401, "Bearer")
         assert (response.status, response.headers["WWW-Authenticate"]) == expected, path
 
 
@@ -99,6 +99,15 @@ def test_a_page_cannot_read_under_a_name_that_may_be_rebound(make_stage):
     assert refusal(send(make_stage(), MODELS, headers)) == (403, "origin_not_allowed")
     assert send(make_stage(cors_origins=["http://other.example"]), MODELS, headers).status == 200
     assert send(make_stage(api_keys=[KEY]), MODELS, headers | bearer(KEY)).status == 200
+
+
+def test_with_a_key_the_servers_own_page_can_post_under_any_name(make_stage):
+    stage = make_stage(api_keys=[KEY])
+    page = BROWSER | {"Host": "box:1919", "Origin": "http://box:1919"}
+    assert refusal(send(stage, CHAT, page, "{")) == (401, "missing_api_key")
+    assert refusal(send(stage, CHAT, page | bearer(KEY), "{")) == (400, "invalid_json")
+    other = page | bearer(KEY) | {"Origin": UNLISTED}
+    assert refusal(send(stage, CHAT, other, "{")) == (403, "origin_not_allowed")
 
 
 def test_proxies_containers_and_the_servers_own_pages_get_through(stage):

@@ -65,13 +65,15 @@ def test_stats_derive_rates_and_speeds_from_the_counts(stage):
     counts = {"hits": 600, "fetches": 150, "computed_on_cpu": 50, "bytes_fetched": 1 << 40}
     counts |= {"discarded_steps": 2}
     experts = EXPERTS | counts | {"fetch_seconds": 0.25, "cpu_seconds": 0.5}
+    experts |= {"layer_hits": [450, 150], "layer_misses": [20, 180]}
     stage.ask(CHAT, {"messages": HELLO})
     stage.next_generate()
     assert settle(stage, experts=experts, running=3, preemptions=5) == {
         "requests": {"active": 1, "running": 3, "waiting": 77, "preemptions": 5},
         "experts": counts
         | {"strategy": "hybrid", "misses": 200, "hit_rate": 0.75, "cpu_share": 0.25}
-        | {"fetch_bytes_per_second": 4000, "cpu_bytes_per_second": 2000},
+        | {"fetch_bytes_per_second": 4000, "cpu_bytes_per_second": 2000}
+        | {"layers": [{"hits": 450, "misses": 20}, {"hits": 150, "misses": 180}]},
         "kv": {"used_pages": 40, "total_pages": 64, "page_size": 16},
         "swa": {"used_pages": 5, "total_pages": 12, "page_size": 16},
         "mamba": {"used_slots": 2, "total_slots": 7},
