@@ -19,7 +19,7 @@ cublasLtMatrixLayoutOpaque_t Transposed(cudaDataType type, int rows, int cols) {
   return layout;
 }
 
-cublasLtMatmulDescOpaque_t Describe(const BlasProduct& product) {
+cublasLtMatmulDescOpaque_t Describe([[maybe_unused]] const BlasProduct& product) {
   cublasLtMatmulDescOpaque_t description{};
   CheckBlas(cublasLtMatmulDescInit(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F));
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
