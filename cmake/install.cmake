@@ -12,10 +12,14 @@ install(FILES ${PROJECT_BINARY_DIR}/link/sluice DESTINATION bin)
 
 if(TARGET sluice_cuda)
   # Where it looks for cuBLASLt and NCCL, before the system's folders.
-  set_target_properties(sluice_cuda PROPERTIES INSTALL_RPATH "$ORIGIN;/usr/local/cuda/lib64")
-  if(NOT SLUICE_REDISTRIBUTABLE)
-    set_target_properties(sluice_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  if(SLUICE_REDISTRIBUTABLE)
+    set_target_properties(sluice_cuda PROPERTIES INSTALL_RPATH "$ORIGIN;/usr/local/cuda/lib64")
+  else()
+    set_target_properties(sluice_cuda PROPERTIES
+      INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
   endif()
+  # Otherwise CMake pads the built file's path with empty entries, which mean the current folder.
+  set_target_properties(sluice_cuda PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS sluice_cuda LIBRARY DESTINATION ${private_folder}/lib)
 else()
   # The module of an earlier build would be refused.
