@@ -11,16 +11,22 @@
 namespace sluice::frontend::openai {
 namespace {
 
-// Each choice carries its own copy of the prompt to the workers, so `n` multiplies the memory that
-// the limit on bodies is there to bound.
-void RequireBoundedCopies(const Call& call, size_t choices_per_prompt) {
+// Each choice carries its own copy of its prompt and of the schema to the workers, so `n` and a
+// list of prompts multiply the memory that the limit on bodies is there to bound.
+void RequireBoundedCopies(const Call& call, const GenerationRequest& request) {
   const uint64_t limit = call.service.options.max_body_bytes();
-  if (call.request.body.size() * choices_per_prompt <= limit) return;
-  throw ApiError(413, "body_too_large",
-                 fmt::format("the request's body, counted once for each of its {} choices, is "
-                             "larger than the limit of {} bytes: lower `n`",
-                             choices_per_prompt, limit),
-                 "n");
+  const auto require = [&](const char* what, size_t bytes, size_t copies, const char* way_out,
+                           const char* field) {
+    if (bytes * copies <= limit) return;
+    throw ApiError(413, "body_too_large",
+                   fmt::format("the request's {}, counted once for each of its {} choices, is "
+                               "larger than the limit of {} bytes: {}",
+                               what, copies, limit, way_out),
+                   field);
+  };
+  require("body", call.request.body.size(), request.choices_per_prompt, "lower `n`", "n");
+  require("schema", request.settings.reply_schema().json().size(), request.num_choices(),
+          "send fewer prompts at a time", "prompt");
 }
 
 std::unique_ptr<http::Work> Generate(const Call& call, Request (*parse)(const Field&),
@@ -30,7 +36,7 @@ std::unique_ptr<http::Work> Generate(const Call& call, Request (*parse)(const Fi
   const Field body(root);
   if (!body["model"].is_off()) RequireServedModel(service, body["model"].String());
   const Request request = parse(body);
-  RequireBoundedCopies(call, request.generation.choices_per_prompt);
+  RequireBoundedCopies(call, request.generation);
   return std::make_unique<Generation>(
       call, request.generation,
       std::make_unique<Reply>(shape, request, service.options.served_model_name(), call.responder));

@@ -265,3 +265,13 @@ def test_an_unknown_model_is_told_the_served_one(stage):
 def test_the_body_limit_counts_each_choice(stage):
     status, reply = stage.ask(COMPLETIONS, {"prompt": "a" * 100_000, "n": 11}).reply()
     assert (status, reply["error"]["param"]) == (413, "n")
+
+
+def test_the_body_limit_counts_a_schema_for_each_prompt(stage):
+    schema = {"type": "string", "description": "a" * 100_000}
+    body = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    refused = stage.ask(COMPLETIONS, body | {"prompt": ["a"] * 11})
+    assert stage.is_quiet()
+    status, reply = refused.reply()
+    assert (status, reply["error"]["param"]) == (413, "prompt")
+    assert generate_for(stage, COMPLETIONS, body | {"prompt": ["a"] * 10})["text"] == "a"
