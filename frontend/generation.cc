@@ -79,7 +79,8 @@ void Generation::Begin() {
 void Generation::Measure(size_t choice, const proto::Event& event) {
   if (choice % choices_per_prompt_ == 0) {
     record_.prompt_tokens += event.accepted().prompt_tokens();
-    record_.cached_tokens += event.finished().cached_tokens();
+    // For a request that never finishes. After a restart, a later Delta may have the count again.
+    if (!last_token_times_[choice]) record_.cached_tokens += event.delta().cached_tokens();
   }
   const int count = event.delta().token_ids_size();
   if (count == 0) return;
@@ -102,7 +103,9 @@ void Generation::Report(size_t choice, const proto::Event& event) {
   usage_.completion_tokens += event.finished().completion_tokens();
   usage_.reasoning_tokens += event.finished().reasoning_tokens();
   writer_->Add(choice, event);
-  if (event.has_finished() && ++num_finished_ == ids_.size()) writer_->End(usage_);
+  if (!event.has_finished() || ++num_finished_ < ids_.size()) return;
+  record_.cached_tokens = usage_.cached_tokens;
+  writer_->End(usage_);
 }
 
 void Generation::CancelChoices() {

@@ -18,6 +18,7 @@ class PendingRebuild final : public http::Work, public ResizeTable::Listener {
   PendingRebuild(const Call& call, const RebuildRequest& request)
       : resizes_(call.service.resizes),
         responder_(call.responder),
+        record_(call.record),
         number_(resizes_.Open(request.resize, *this)) {
     responder_.SetTimeout(std::chrono::ceil<std::chrono::milliseconds>(request.timeout),
                           [this, seconds = request.timeout.count()] { OnTimeout(seconds); });
@@ -32,24 +33,28 @@ class PendingRebuild final : public http::Work, public ResizeTable::Listener {
   }
 
   void OnRankDied() override {
-    responder_.Send(openai::ErrorResponse(
-        {503, "worker_unavailable",
-         "the scheduler died during the resize, and restarts with the sizes from the command "
-         "line: send it again once GET /health answers 200"}));
+    Fail({503, "worker_unavailable",
+          "the scheduler died during the resize, and restarts with the sizes from the command "
+          "line: send it again once GET /health answers 200"});
   }
 
  private:
   void OnTimeout(double seconds) {
     resizes_.Forget(number_);
-    responder_.Send(openai::ErrorResponse(
-        {504, "resize_timeout",
-         fmt::format("the scheduler has not confirmed the sizes within {:g} s. They still take "
-                     "effect once its steps under way have ended: see GET /v1/cache/status",
-                     seconds)}));
+    Fail({504, "resize_timeout",
+          fmt::format("the scheduler has not confirmed the sizes within {:g} s. They still take "
+                      "effect once its steps under way have ended: see GET /v1/cache/status",
+                      seconds)});
+  }
+
+  void Fail(const ApiError& error) {
+    record_.error = error.code();
+    responder_.Send(openai::ErrorResponse(error));
   }
 
   ResizeTable& resizes_;
   http::Responder& responder_;
+  monitoring::RequestRecord& record_;
   const uint64_t number_;
 };
 

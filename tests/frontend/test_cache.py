@@ -2,7 +2,7 @@
 
 import pytest
 
-from .stage import CHAT, HELLO, Stage, as_dict, wait_for
+from .stage import CHAT, HELLO, Stage, as_dict, read_metrics, wait_for
 
 STATS, STATUS, REBUILD = "/v1/stats", "/v1/cache/status", "/v1/cache/rebuild"
 JSON = "Content-Type: application/json"
@@ -231,6 +231,19 @@ def test_a_late_confirmation_does_not_answer_the_next_request(serving):
     for slots in [20, 30]:
         report(serving, resized=next_resize(serving).number, experts=EXPERTS | {"slots": slots})
     assert connection.reply()[1]["geometry"]["moe_cache_size"] == 30
+
+
+def test_the_metrics_count_a_resize_that_fails(serving):
+    assert error_of(rebuild(serving, {"moe_cache_size": 20, "timeout": 0.05}))[0] == 504
+    next_resize(serving)
+    connection = rebuild(serving, {"moe_cache_size": 20})
+    next_resize(serving)
+    report(serving, restarts={"scheduler0": 1})
+    assert error_of(connection)[0] == 503
+    assert read_metrics(serving.port).items() >= {
+        ('sluice_request_errors_total{code="resize_timeout"}', 1),
+        ('sluice_request_errors_total{code="worker_unavailable"}', 1),
+    }
 
 
 def test_a_client_may_leave_before_the_confirmation(serving):

@@ -100,6 +100,23 @@ def test_recent_requests_tell_how_each_ended(stage):
     ]
 
 
+def test_a_reply_that_is_cancelled_still_counts_its_cached_tokens_once(stage):
+    connection = stage.ask(CHAT, WHOLE)
+    first = stage.next_generate()
+    stage.emit(first, accepted(40), delta("a", token_ids=[1], cached_tokens=16))
+    stage.kill("scheduler0")
+    assert stage.next_cancel() == first.request_id
+    stage.announce()
+    stage.emit(stage.next_generate(), accepted(40), delta("b", token_ids=[2], cached_tokens=32))
+    wait_for(lambda: read_metrics(stage.port)["sluice_generated_tokens_total"] == 2)
+    connection.close()
+    stage.next_cancel()
+
+    (entry,) = recent(stage)["entries"]
+    assert (entry["error"], entry["cached_tokens"]) == ("disconnected", 16)
+    assert read_metrics(stage.port)["sluice_cached_tokens_total"] == 16
+
+
 def test_a_cursor_pages_through_the_last_512(stage):
     connection = stage.connect()
     for number in range(600):
