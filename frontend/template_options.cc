@@ -2,8 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace sluice::frontend {
+
+json::object TemplateTool(std::string_view name, std::string_view description,
+                          const Field& parameters) {
+  json::object function{{"name", name}, {"description", description}};
+  function["parameters"] = parameters
+                               ? parameters.Object()
+                               : json::object{{"type", "object"}, {"properties", json::object()}};
+  return {{"type", "function"}, {"function", std::move(function)}};
+}
 
 void ParseReasoningEffort(const Field& field, proto::Conversation& chat) {
   if (!field) return;

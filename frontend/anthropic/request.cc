@@ -10,9 +10,6 @@
 namespace sluice::frontend::anthropic {
 namespace {
 
-constexpr size_t kMaxTools = 4096;
-
-// In the form that chat templates take, which is OpenAI's.
 std::vector<proto::CallableTool> ParseTools(const Field& field, proto::Conversation& conversation) {
   std::vector<proto::CallableTool> callable;
   json::array tools;
@@ -20,13 +17,12 @@ std::vector<proto::CallableTool> ParseTools(const Field& field, proto::Conversat
     const Field schema = tool["input_schema"];
     // Anthropic's own tools are known by their type alone, and only to its models.
     if (!schema && tool["type"] && tool["type"].String() != "custom") continue;
-    json::object function{{"name", tool["name"].String()}};
-    if (tool["name"].is_off()) tool["name"].Invalid("is empty");
-    // Some templates fail on a tool with no description.
-    function["description"] = tool["description"] ? tool["description"].String() : "";
-    function["parameters"] = schema.Object();
-    callable.push_back(DescribeTool(tool["name"].String(), schema, tool["strict"].Bool()));
-    tools.emplace_back(json::object{{"type", "function"}, {"function", std::move(function)}});
+    const std::string name = tool["name"].String();
+    if (name.empty()) tool["name"].Invalid("is empty");
+    if (!schema) schema.Expected("an object");
+    const Field description = tool["description"];
+    tools.emplace_back(TemplateTool(name, description ? description.String() : "", schema));
+    callable.push_back(DescribeTool(name, schema, tool["strict"].Bool()));
   }
   if (!tools.empty()) conversation.set_tools_json(json::serialize(tools));
   return callable;

@@ -6,11 +6,10 @@
 #include <set>
 
 #include "frontend/constraints.h"
+#include "frontend/template_options.h"
 
 namespace sluice::frontend::openai {
 namespace {
-
-constexpr size_t kMaxTools = 4096;
 
 bool IsWord(const Field& field, std::string_view word) {
   return field.is_string() && field.String() == word;
@@ -39,19 +38,6 @@ ToolChoice ParseChoice(const Field& field, proto::Generate& settings) {
   return choice;
 }
 
-// Templates read the description and the parameters without asking whether there are any.
-json::object ParseFunction(const Field& function) {
-  const Field name = function["name"];
-  if (name.String().empty()) name.Invalid("is empty");
-  const Field description = function["description"];
-  const Field parameters = function["parameters"];
-  return {{"name", name.String()},
-          {"description", description ? description.String() : ""},
-          {"parameters", parameters
-                             ? parameters.Object()
-                             : json::object{{"type", "object"}, {"properties", json::object()}}}};
-}
-
 json::array ParseDefinitions(const Field& tools, std::vector<proto::CallableTool>& callable) {
   json::array definitions;
   std::set<std::string> names;
@@ -59,14 +45,15 @@ json::array ParseDefinitions(const Field& tools, std::vector<proto::CallableTool
     if (const Field type = tool["type"]; type && type.String() != "function") {
       type.Unsupported(fmt::format(R"(is "{}", but can only be "function")", type.String()));
     }
-    json::object function = ParseFunction(tool["function"]);
-    if (const Field name = tool["function"]["name"]; !names.insert(name.String()).second) {
-      name.Invalid("is also the name of an earlier tool");
-    }
-    const Field source = tool["function"];
-    callable.push_back(
-        DescribeTool(source["name"].String(), source["parameters"], source["strict"].Bool()));
-    definitions.emplace_back(json::object{{"type", "function"}, {"function", std::move(function)}});
+    const Field function = tool["function"];
+    const std::string name = function["name"].String();
+    if (name.empty()) function["name"].Invalid("is empty");
+    const Field description = function["description"];
+    const Field parameters = function["parameters"];
+    definitions.emplace_back(
+        TemplateTool(name, description ? description.String() : "", parameters));
+    if (!names.insert(name).second) function["name"].Invalid("is also the name of an earlier tool");
+    callable.push_back(DescribeTool(name, parameters, function["strict"].Bool()));
   }
   return definitions;
 }

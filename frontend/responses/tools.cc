@@ -3,15 +3,14 @@
 #include <fmt/core.h>
 
 #include <boost/json/serialize.hpp>
-#include <utility>
 
 #include "frontend/content.h"
 #include "frontend/responses/custom_input.h"
+#include "frontend/template_options.h"
 
 namespace sluice::frontend::responses {
 namespace {
 
-constexpr size_t kMaxTools = 4096;
 // A namespace's name is copied into each of its tools.
 constexpr size_t kMaxNameBytes = 256;
 constexpr std::string_view kSeparator = "__";
@@ -26,11 +25,6 @@ std::string ParseName(const Field& field) {
 
 std::string Description(const Field& tool) {
   return tool["description"] ? tool["description"].String() : "";
-}
-
-json::object Parameters(const Field& tool) {
-  if (const Field parameters = tool["parameters"]) return parameters.Object();
-  return {{"type", "object"}, {"properties", json::object()}};
 }
 
 json::object CustomParameters() {
@@ -94,14 +88,13 @@ bool ToolSet::AddTool(const Field& field, const std::string& space,
     field.Invalid(fmt::format("is past the limit of {} tools", kMaxTools));
   }
   entry.tool = tool;
-  json::object function{{"name", flat_name},
-                        {"description", description},
-                        {"parameters", tool.custom ? CustomParameters() : Parameters(field)}};
+  const json::value custom_parameters = tool.custom ? CustomParameters() : json::value();
+  functions_[entry.index] = TemplateTool(
+      flat_name, description, tool.custom ? Field(custom_parameters) : field["parameters"]);
   callable_.resize(functions_.size());
   proto::CallableTool& callable = callable_[entry.index] =
       DescribeTool(flat_name, field["parameters"], field["strict"].Bool());
-  if (tool.custom) callable.mutable_parameters()->set_json(json::serialize(CustomParameters()));
-  functions_[entry.index] = json::object{{"type", "function"}, {"function", std::move(function)}};
+  if (tool.custom) callable.mutable_parameters()->set_json(json::serialize(custom_parameters));
   return true;
 }
 
