@@ -131,14 +131,18 @@ class Stage(ExitStack):
             "idle_timeout_seconds": 60,
             "keep_alive_seconds": 60,
         }
-        self.frontend = self._start_worker(
-            "frontend", listener.fileno(), incarnation=incarnation, frontend=defaults | options
-        )
-        if model:
-            self._start_worker("tokenizer", model_directory=str(model), tokenizer=tokenizer)
-        else:
-            for index in range(num_tokenizers):
-                self._listen(f"tokenizer{index}")
+        try:
+            self.frontend = self._start_worker(
+                "frontend", listener.fileno(), incarnation=incarnation, frontend=defaults | options
+            )
+            if model:
+                self._start_worker("tokenizer", model_directory=str(model), tokenizer=tokenizer)
+            else:
+                for index in range(num_tokenizers):
+                    self._listen(f"tokenizer{index}")
+        except BaseException:
+            self.close()  # No `with` will, and open sockets would keep Python from exiting.
+            raise
 
     @functools.cached_property
     def client(self) -> openai.OpenAI:
