@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/json/basic_parser_impl.hpp>
 #include <boost/json/value_stack.hpp>
+#include <charconv>
 #include <cstdlib>
 
 #include "common/error.h"
@@ -67,9 +68,23 @@ void RewriteNonFinite(std::string& text) {
   }
 }
 
+// Whether the text ends with an escape from \uD800 to \uDBFF, and at most the next one's backslash.
+bool EndsInSurrogatePair(std::string_view text) {
+  constexpr size_t kEscapeSize = 6;
+  if (text.ends_with('\\')) text.remove_suffix(1);
+  if (text.size() < kEscapeSize) return false;
+  text.remove_prefix(text.size() - kEscapeSize);
+  unsigned code = 0;
+  std::from_chars(text.begin() + 2, text.end(), code, 16);
+  return text.starts_with("\\u") && code >= 0xD800 && code <= 0xDBFF;
+}
+
 // What stands where the parser stopped, as the end of a message.
 std::string DescribeStop(std::string_view before, std::string_view rest) {
   constexpr size_t kQuotedBytes = 20;
+  if (EndsInSurrogatePair(before)) {
+    return ": a string has half of a surrogate pair, as when it is cut inside an emoji";
+  }
   before = before.substr(0, before.find_last_not_of(" \t\r\n") + 1);
   if (before.ends_with(',') && (rest.starts_with('}') || rest.starts_with(']'))) {
     return ": remove the comma after the last item";

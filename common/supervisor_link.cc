@@ -2,6 +2,8 @@
 
 #include <condition_variable>
 
+#include "common/utf8.h"
+
 namespace sluice {
 
 SupervisorLink::SupervisorLink(const proto::WorkerLaunch& launch)
@@ -36,7 +38,8 @@ void SupervisorLink::ReportLoad(const proto::SchedulerLoad& load) {
 
 void SupervisorLink::ReportFatalError(const std::string& message) {
   proto::WorkerReport report = sender_;
-  report.set_fatal_error(message);
+  // It may quote a file, and a report with broken UTF-8 would be dropped as malformed.
+  report.set_fatal_error(ToValidUtf8(message));
   Send(report);
 }
 

@@ -5,6 +5,8 @@
 #include <csignal>
 
 #include "common/build_id.h"
+#include "common/error.h"
+#include "common/utf8.h"
 
 namespace sluice {
 namespace {
@@ -12,8 +14,20 @@ namespace {
 // No worker handles SIGTERM, so only one that a debugger holds outlasts this.
 constexpr std::chrono::seconds kDismissalPatience{5};
 
+// The worker could not parse a launch with any other text.
+void RequireUtf8(const proto::WorkerLaunch& launch) {
+  for (const std::string& name :
+       {launch.model_directory(), launch.run_directory(), launch.frontend().served_model_name()}) {
+    if (!IsValidUtf8(name)) throw Error("the name {} is not UTF-8: rename it", ToValidUtf8(name));
+  }
+  for (const std::string& key : launch.frontend().api_keys()) {
+    if (!IsValidUtf8(key)) throw Error("an API key is not UTF-8: choose another");
+  }
+}
+
 ChildProcess Start(const std::filesystem::path& executable, proto::WorkerLaunch launch,
                    const HangLimits& limits) {
+  RequireUtf8(launch);
   std::optional<int> shared_fd;
   if (launch.role() == proto::ROLE_FRONTEND) {
     shared_fd = launch.listen_fd();

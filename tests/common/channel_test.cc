@@ -85,5 +85,15 @@ TEST_F(Channel, AWorkersReportSaysWhoSentIt) {
   EXPECT_EQ(report.fatal_error(), "no vocabulary");
 }
 
+TEST_F(Channel, AFatalErrorThatQuotesBrokenUtf8StillArrives) {
+  Inbox<proto::WorkerReport> inbox(address);
+  proto::WorkerLaunch launch;
+  launch.set_run_directory(folder.path());
+  SupervisorLink link(launch);
+  link.ReportFatalError("no token `caf\xE9`");
+
+  EXPECT_EQ(inbox.Receive(kPatience).value().fatal_error(), "no token `caf\uFFFD`");
+}
+
 }  // namespace
 }  // namespace sluice

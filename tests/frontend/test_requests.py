@@ -256,6 +256,13 @@ def test_a_body_that_is_no_json_object_is_refused(stage, body, complaint):
     assert complaint in reply["error"]["message"]
 
 
+@pytest.mark.parametrize("rest", ["", " b", "\n"])
+def test_text_that_was_cut_inside_an_emoji_is_told_so(stage, rest):
+    status, reply = stage.ask(COMPLETIONS, {"prompt": "a\ud83d" + rest}).reply()
+    assert (status, reply["error"]["code"]) == (400, "invalid_json")
+    assert "half of a surrogate pair" in reply["error"]["message"]
+
+
 def test_an_unknown_model_is_told_the_served_one(stage):
     status, reply = stage.ask(CHAT, {"model": "gpt", "messages": HELLO}).reply()
     assert (status, reply["error"]["code"]) == (404, "model_not_found")

@@ -123,6 +123,13 @@ def test_a_worker_that_cannot_start_ends_the_server_with_its_message(
     assert_nothing_is_left(server, [], temporary)
 
 
+def test_a_folder_whose_name_is_not_utf8_is_named(start, model_copy, temporary):
+    folder = model_copy.rename(model_copy.with_name(os.fsdecode(b"mod\xe8le")))
+    server = start(model=folder)
+    assert "mod\ufffdle is not UTF-8: rename it" in failure_of(server)
+    assert_nothing_is_left(server, [], temporary)
+
+
 def test_a_replacement_that_cannot_start_ends_the_server(start, model_copy):
     server = start(model=model_copy)
     server.wait_until_healthy()
