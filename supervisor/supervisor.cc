@@ -18,6 +18,7 @@
 #include "supervisor/run_directory.h"
 #include "supervisor/service_manager.h"
 #include "supervisor/signal_queue.h"
+#include "supervisor/stand_in_tokenizer.h"
 #include "supervisor/status_feed.h"
 #include "supervisor/worker_group.h"
 
@@ -115,12 +116,15 @@ class Supervisor {
 
   void AddModelWorkers(const std::filesystem::path& folder) {
     proto::WorkerLaunch launch = CommonLaunch();
-    launch.set_model_directory(folder);
+    const bool needs_stand_in = options_.engine.dummy_weights() && !HasTokenizer(folder);
+    launch.set_model_directory(needs_stand_in ? WriteStandInTokenizer(folder, run_directory_.path())
+                                              : folder);
     launch.set_role(proto::ROLE_TOKENIZER);
     for (uint32_t index = 0; index < options_.num_tokenizers; ++index) {
       launch.set_index(index);
       groups_.emplace_back(executable_, std::vector{launch}, limits_);
     }
+    launch.set_model_directory(folder);
     if (followers_) followers_->SetModel(ModelDigest(folder));
     groups_.emplace_back(executable_, RankLaunches(launch, options_.gpus, options_.nodes), limits_,
                          followers_ ? &*followers_ : nullptr);

@@ -6,7 +6,7 @@ set -euo pipefail
 
 build_packages=(
   ca-certificates cmake g++ ninja-build pkgconf protobuf-compiler
-  cppzmq-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgloo-dev libgmock-dev
+  cppzmq-dev libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libgloo-dev libgmock-dev
   libgoogle-glog-dev libgtest-dev libpcre2-dev libprotobuf-dev libssl-dev libsystemd-dev
   libtomlplusplus-dev libutf8proc-dev libzmq3-dev prometheus-cpp-dev
 )

@@ -4,6 +4,7 @@
 
 #include <boost/json/serialize.hpp>
 
+#include "common/dummy_weights.h"
 #include "frontend/openai/reply.h"
 #include "frontend/openai/request.h"
 #include "frontend/openai/tokenize.h"
@@ -68,7 +69,7 @@ json::object Model(const Service& service) {
 
 void RequireServedModel(const Service& service, std::string_view name) {
   const std::string& served = service.options.served_model_name();
-  if (name == served) return;
+  if (name == served || fmt::format("{}{}", name, kDummyWeightsSuffix) == served) return;
   throw ApiError(404, "model_not_found",
                  fmt::format("the model `{}` does not exist: this server has `{}`", name, served),
                  "model");

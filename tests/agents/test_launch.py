@@ -121,7 +121,7 @@ def test_each_fault_is_named(launch, server):
             "status 404": launch("claude", "--url", f"{server.url}/api"),
             "no user, password": launch("claude", "--url", f"http://a:b@127.0.0.1:{server.port}"),
             "codex is not on the PATH": launch("codex", PATH="/nonexistent"),
-            "claude,codex,opencode": launch("cline"),
+            "claude, codex, opencode": launch("cline"),
         }
     for cause, result in results.items():
         assert result.returncode in (1, 2) and cause in result.stderr, result

@@ -23,15 +23,16 @@ class Server:
 
     def __init__(
         self,
-        model: str | Path,
+        model: str | Path | None,  # None if the flags name it.
         *flags: str | int | float,
         executable: Path = SLUICE,
         env: Mapping[str, str] | None = None,
     ) -> None:
         self._log = tempfile.NamedTemporaryFile("ab")  # noqa: SIM115
         self.started = time.monotonic()
+        named = [] if model is None else ["--model", str(model)]
         self.process = subprocess.Popen(
-            [executable, "serve", "--model", model, "--port", "0", *map(str, flags)],
+            [executable, "serve", *named, "--port", "0", *map(str, flags)],
             stdout=self._log,
             stderr=self._log,
             env={**os.environ, **(env or {})},

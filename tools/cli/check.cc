@@ -12,6 +12,8 @@
 #include "common/logging.h"
 #include "engine/experts/expert_pool.h"
 #include "engine/planned_model.h"
+#include "supervisor/run_directory.h"
+#include "supervisor/stand_in_tokenizer.h"
 #include "tokenizer_worker/admission.h"
 #include "tokenizer_worker/model_text.h"
 #include "tools/cli/commands.h"
@@ -27,11 +29,12 @@ constexpr uint32_t kUnlimited = std::numeric_limits<int32_t>::max();
 
 fs::path FindFolder(const CheckCommand& command) {
   if (command.download) return FetchModelShowingProgress(command.model);
-  if (auto folder = FindLocalModel(command.model.model, command.model.revision)) return *folder;
+  const ModelFlags& flags = command.model;
+  if (auto folder = FindLocalModel(flags.model, flags.revision, NeedsOf(flags))) return *folder;
   throw Error(
       "{} is not a folder here, and the hub cache has no whole copy of it at revision {}: "
-      "--download fetches it, weights included",
-      command.model.model, command.model.revision);
+      "--download fetches it, {}",
+      flags.model, flags.revision, flags.dummy_weights ? "without weights" : "weights included");
 }
 
 void PrintFact(std::string_view label, std::string_view text) {
@@ -156,11 +159,17 @@ int Run(const CheckCommand& command) {
   };
   uint32_t vocab_size = kUnlimited;
   attempt([&] {
-    const PlannedModel model(folder, ToEngineOptions(command.engine));
+    const PlannedModel model(folder, ToEngineOptions(command.engine, command.model));
     PrintPlan(model.plan(), model.backend(), command.engine);
     vocab_size = model.plan().limits.vocab_size();
   });
-  attempt([&] { CheckText(folder, vocab_size); });
+  attempt([&] {
+    if (!command.model.dummy_weights || HasTokenizer(folder)) return CheckText(folder, vocab_size);
+    const RunDirectory scratch;
+    PrintFact("tokenizer", "none: a built-in one with a token for each byte stands in");
+    CheckText(WriteStandInTokenizer(folder, scratch.path()), vocab_size);
+  });
+  if (command.model.dummy_weights) PrintFact("dummy weights", "random, so every reply is noise");
   if (!faults.empty()) throw Error("{}", fmt::join(faults, "\n"));
   std::cout << "No fault found.\n";
   return EXIT_SUCCESS;

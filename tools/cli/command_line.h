@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -11,6 +12,7 @@ namespace sluice {
 struct ModelFlags {
   std::string model = "HuggingFaceTB/SmolLM2-360M-Instruct";  // A folder or a Hugging Face id.
   std::string revision = "main";
+  bool dummy_weights = false;
 };
 
 struct DeviceFlags {
@@ -103,11 +105,57 @@ struct DoctorCommand {
   bool verbose = false;
 };
 
+struct PullCommand {
+  ModelFlags model;
+};
+
+// Which running server to talk to.
+struct ClientFlags {
+  std::string url = "http://127.0.0.1:1919";
+  bool has_url = false;  // It is not the default.
+  AccessFlags access;    // Only its keys.
+  std::string config_file;
+};
+
+struct ShellCommand {
+  ClientFlags client;
+  std::vector<std::string> serve_arguments;  // With any, the shell starts a server of its own.
+  std::string system_prompt;
+  uint32_t max_tokens = 0;  // 0 is until the context is full.
+  std::optional<double> temperature;
+};
+
+struct ControlCommand {
+  ClientFlags client;
+  std::string action;
+  std::string operand;  // The prompt of `generate`, or what `cache` does.
+  bool json = false;
+  uint32_t timeout_seconds = 10;
+  std::map<std::string, uint64_t> sizes;  // By their fields in /v1/cache/rebuild.
+  std::optional<double> moe_cache_rate;
+  bool automatic = false;
+  double wait_seconds = 300;
+  uint64_t since = 0;
+  uint32_t limit = 512;
+  uint32_t max_tokens = 16;
+  bool ignore_eos = false;
+
+  bool resizes() const { return !sizes.empty() || moe_cache_rate || automatic; }
+};
+
+struct BenchCommand {
+  ClientFlags client;
+  std::vector<std::string> cases;  // Empty stands for all.
+  std::string model;               // Empty stands for the first that the server lists.
+  uint32_t runs = 3;
+  uint32_t timeout_seconds = 600;
+  bool json = false;
+};
+
 struct LaunchCommand {
   std::string agent;
   std::vector<std::string> agent_arguments;
-  std::string url = "http://127.0.0.1:1919";
-  AccessFlags access;  // Only its keys.
+  ClientFlags client;
   bool dry_run = false;
 };
 
@@ -123,8 +171,9 @@ struct ExitCommand {
   int status = 0;
 };
 
-using Command = std::variant<ServeCommand, CheckCommand, ProfileCommand, DoctorCommand,
-                             LaunchCommand, WorkerCommand, ExitCommand>;
+using Command = std::variant<ServeCommand, CheckCommand, ProfileCommand, DoctorCommand, PullCommand,
+                             ShellCommand, ControlCommand, BenchCommand, LaunchCommand,
+                             WorkerCommand, ExitCommand>;
 
 Command ParseCommandLine(int argc, const char* const* argv);
 

@@ -1,8 +1,8 @@
 #include "tools/cli/flag_values.h"
 
 #include <cctype>
+#include <cmath>
 #include <map>
-#include <numeric>
 #include <sstream>
 
 #include "common/error.h"
@@ -14,13 +14,42 @@ constexpr uint32_t kMaxGpu = 1023;
 
 }  // namespace
 
+std::vector<std::string> Split(std::string_view text, char separator) {
+  std::vector<std::string> parts(1);
+  for (const char letter : text) {
+    if (letter == separator) {
+      parts.emplace_back();
+    } else {
+      parts.back() += letter;
+    }
+  }
+  return parts;
+}
+
+uint64_t ParseCount(std::string_view text, uint64_t low, uint64_t lower_case_k) {
+  const size_t unit = text.empty() ? std::string::npos : std::string_view("kKmM").find(text.back());
+  uint64_t count = 0;
+  bool valid = ParseNumber(text, count);
+  if (double number = 0; unit != std::string::npos &&
+                         ParseNumber(text.substr(0, text.size() - 1), number) && number >= 0 &&
+                         number <= kMaxCount) {
+    count = std::llround(number * std::pow(unit % 2 == 0 ? lower_case_k : 1024, unit < 2 ? 1 : 2));
+    valid = true;
+  }
+  if (!valid || count < low || count > kMaxCount) {
+    throw Error("must be a whole number from {} to {}, such as 4096 or 32K, not '{}'", low,
+                kMaxCount, text);
+  }
+  return count;
+}
+
 std::vector<uint32_t> ParseGpus(const std::string& text) {
   std::vector<uint32_t> gpus;
   std::istringstream parts(text + ",");
   for (std::string part; std::getline(parts >> std::ws, part, ',');) {
     if (!ParseNumber(part, gpus.emplace_back()) || gpus.back() > kMaxGpu) {
-      throw Error("--gpu: must be a whole number from 0 to {}, or a list such as 0,1, not '{}'",
-                  kMaxGpu, text);
+      throw Error("must be a whole number from 0 to {}, or a list such as 0,1, not '{}'", kMaxGpu,
+                  text);
     }
   }
   return gpus;
@@ -31,8 +60,7 @@ bool IsFp8(const std::string& kv_cache_dtype) {
       {"auto", false}, {"bf16", false}, {"bfloat16", false}, {"fp8", true}, {"fp8_e4m3", true}};
   const auto found = spellings.find(kv_cache_dtype);
   if (found == spellings.end()) {
-    throw Error("--kv-cache-dtype: must be auto, bf16 or fp8 (which is E4M3), not '{}'",
-                kv_cache_dtype);
+    throw Error("must be auto, bf16 or fp8 (which is E4M3), not '{}'", kv_cache_dtype);
   }
   return found->second;
 }
@@ -45,9 +73,7 @@ void ParseNodeAddress(const std::string& text, NodeFlags& flags) {
   if (colon == std::string::npos || host.empty() ||
       host.find_first_of(bracketed ? "[]/* " : "[]/* :") != std::string::npos ||
       !ParseNumber(text.substr(colon + 1), flags.port) || flags.port == 0 || flags.port == 65535) {
-    throw Error(
-        "--dist-init-addr: must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65534, not '{}'",
-        text);
+    throw Error("must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65534, not '{}'", text);
   }
   flags.host = host;
 }
@@ -63,9 +89,7 @@ std::string ParseOrigin(const std::string& text) {
   const size_t scheme_size = origin.find("://");
   if (scheme_size == 0 || scheme_size == std::string::npos || origin.ends_with("://") ||
       origin.find_first_of("/*?#@ \"", scheme_size + 3) != std::string::npos) {
-    throw Error(
-        "--cors-origins: must be * or origins such as https://chat.example.com:8443, not '{}'",
-        text);
+    throw Error("must be * or origins such as https://chat.example.com:8443, not '{}'", text);
   }
   if ((origin.starts_with("http:") && origin.ends_with(":80")) ||
       (origin.starts_with("https:") && origin.ends_with(":443"))) {
@@ -85,39 +109,9 @@ ProfileCommand::Step ParseStep(std::string_view text) {
   if (by == std::string_view::npos || !parse(shape.substr(0, by), 1, step.sequences) ||
       !parse(shape.substr(by + 1), 1, step.tokens) ||
       (at != std::string_view::npos && !parse(text.substr(at + 1), 0, step.context))) {
-    throw Error("--step: must be SEQUENCESxTOKENS[@CONTEXT], such as 8x1@4096, not '{}'", text);
+    throw Error("must be SEQUENCESxTOKENS[@CONTEXT], such as 8x1@4096, not '{}'", text);
   }
   return step;
-}
-
-void PlaceRanks(const ParallelFlags& parallel, std::vector<uint32_t>& gpus) {
-  if (parallel.size % parallel.num_nodes != 0) {
-    throw Error("--tp-size {} is not a multiple of --nnodes {}", parallel.size, parallel.num_nodes);
-  }
-  const uint32_t ranks = parallel.size / parallel.num_nodes;
-  if (gpus.empty()) {
-    gpus.resize(ranks);
-    std::iota(gpus.begin(), gpus.end(), 0);
-  } else if (gpus.size() != ranks) {
-    throw Error("--gpu names {} GPU{}, but --tp-size {} gives this host {} rank{}", gpus.size(),
-                gpus.size() == 1 ? "" : "s", parallel.size, ranks, ranks == 1 ? "" : "s");
-  }
-}
-
-void CheckNodes(uint32_t num_nodes, const NodeFlags& flags) {
-  if (flags.rank >= num_nodes) {
-    throw Error("--node-rank {} must be less than --nnodes {}", flags.rank, num_nodes);
-  }
-  if (num_nodes > 1 && flags.host.empty()) {
-    throw Error("--nnodes {} needs --dist-init-addr", num_nodes);
-  }
-}
-
-void TakeOneGpu(std::string_view command, std::vector<uint32_t>& gpus) {
-  if (gpus.size() > 1) {
-    throw Error("--gpu: sluice {} takes one GPU at a time", command);
-  }
-  gpus.resize(1);
 }
 
 }  // namespace sluice

@@ -1,5 +1,5 @@
-// Values of flags that have a syntax of their own, or that must agree with others. Each function
-// throws an Error that names the flag.
+// Values of flags that have a syntax of their own. Each function throws an Error whose message
+// can follow the flag's name.
 #pragma once
 
 #include <charconv>
@@ -21,17 +21,14 @@ bool ParseNumber(std::string_view text, Number& number) {
   return error == std::errc() && stop == text.data() + text.size();
 }
 
+std::vector<std::string> Split(std::string_view text, char separator);
+// K is 1024 and M its square. The peers differ on k and m: vLLM counts 1000, and FreeToken 1024.
+uint64_t ParseCount(std::string_view text, uint64_t low, uint64_t lower_case_k);
 std::vector<uint32_t> ParseGpus(const std::string& text);
 bool IsFp8(const std::string& kv_cache_dtype);
 void ParseNodeAddress(const std::string& text, NodeFlags& flags);
 // The origin as browsers spell it: in lower case, and without its scheme's own port.
 std::string ParseOrigin(const std::string& text);
 ProfileCommand::Step ParseStep(std::string_view text);
-
-// These leave `gpus` with one for each rank of this host.
-void PlaceRanks(const ParallelFlags& parallel, std::vector<uint32_t>& gpus);
-void TakeOneGpu(std::string_view command, std::vector<uint32_t>& gpus);
-
-void CheckNodes(uint32_t num_nodes, const NodeFlags& flags);
 
 }  // namespace sluice

@@ -16,8 +16,9 @@ proto::MoeStrategy ToMoeStrategy(std::string_view name) {
 
 }  // namespace
 
-proto::EngineOptions ToEngineOptions(const EngineFlags& flags) {
+proto::EngineOptions ToEngineOptions(const EngineFlags& flags, const ModelFlags& model) {
   proto::EngineOptions options;
+  options.set_dummy_weights(model.dummy_weights);
   options.set_device(flags.device.kind);
   options.mutable_parallel()->set_size(flags.parallel.size);
   options.mutable_parallel()->set_expert_parallel(flags.parallel.expert_parallel);
@@ -39,6 +40,10 @@ proto::EngineOptions ToEngineOptions(const EngineFlags& flags) {
   return OptionsOfRank(options, flags.device.gpus, 0);
 }
 
+ModelNeeds NeedsOf(const ModelFlags& flags) {
+  return flags.dummy_weights ? ModelNeeds::kNoWeights : ModelNeeds::kEverything;
+}
+
 std::filesystem::path FetchModel(const ModelFlags& flags,
                                  const std::function<void(const proto::Progress&)>& report,
                                  const std::stop_token& stop) {
@@ -49,7 +54,7 @@ std::filesystem::path FetchModel(const ModelFlags& flags,
     progress.set_total(total);
     report(progress);
   };
-  return LocateModel(flags.model, flags.revision, on_progress, stop);
+  return LocateModel(flags.model, flags.revision, NeedsOf(flags), on_progress, stop);
 }
 
 std::filesystem::path FetchModelShowingProgress(const ModelFlags& flags) {

@@ -7,11 +7,14 @@
 
 #include "proto/control.pb.h"
 #include "tools/cli/command_line.h"
+#include "tools/hub/model_files.h"
 
 namespace sluice {
 
 // Those of this host's first rank.
-proto::EngineOptions ToEngineOptions(const EngineFlags& flags);
+proto::EngineOptions ToEngineOptions(const EngineFlags& flags, const ModelFlags& model);
+
+ModelNeeds NeedsOf(const ModelFlags& flags);
 
 // The model's folder, downloaded if need be. See LocateModel.
 std::filesystem::path FetchModel(const ModelFlags& flags,

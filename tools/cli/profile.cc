@@ -28,7 +28,7 @@ std::vector<ProfiledStep> UsualSteps(const proto::ModelLimits& limits) {
 int Run(const ProfileCommand& command) {
   StartLogging("sluice");
   const std::filesystem::path folder = FetchModelShowingProgress(command.model);
-  PlannedModel planned(folder, ToEngineOptions(command.engine));
+  PlannedModel planned(folder, ToEngineOptions(command.engine, command.model));
   std::vector<ProfiledStep> steps;
   steps.reserve(command.steps.size());
   for (const auto& [sequences, tokens, context] : command.steps)

@@ -4,46 +4,22 @@
 #include <cstdlib>
 #include <functional>
 
-#include "common/error.h"
+#include "common/dummy_weights.h"
 #include "common/logging.h"
-#include "common/text_file.h"
 #include "supervisor/supervisor.h"
-#include "tools/cli/api_keys.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
+#include "tools/cli/secrets.h"
 
 namespace sluice {
 namespace {
 
-constexpr const char* kSecretVariable = "SLUICE_DIST_SECRET";
-// Whoever overhears a handshake can try guesses at leisure.
-constexpr size_t kMinSecretSize = 16;
-
-// The variable is removed, so that no worker inherits it. No error quotes the secret.
-std::string TakeSecret(const ServeCommand& command) {
-  const char* variable = std::getenv(kSecretVariable);
-  std::string secret = variable != nullptr ? variable : "";
-  unsetenv(kSecretVariable);
-  if (command.engine.parallel.num_nodes == 1) return "";
-  const std::string& file = command.node.secret_file;
-  if (file.empty() && variable == nullptr) {
-    throw Error("several hosts need a shared secret: set {} or --dist-secret-file",
-                kSecretVariable);
-  }
-  if (!file.empty()) secret = ReadTextFile(file);
-  constexpr const char* kSpace = " \t\r\n";
-  secret.erase(secret.find_last_not_of(kSpace) + 1).erase(0, secret.find_first_not_of(kSpace));
-  if (secret.size() < kMinSecretSize) {
-    throw Error("the secret in {} has fewer than {} characters: `openssl rand -hex 32` makes one",
-                file.empty() ? kSecretVariable : file, kMinSecretSize);
-  }
-  return secret;
-}
-
 proto::FrontendOptions ToFrontendOptions(const ServeCommand& command) {
   proto::FrontendOptions options;
-  options.set_served_model_name(command.served_model_name.empty() ? command.model.model
-                                                                  : command.served_model_name);
+  std::string name =
+      command.served_model_name.empty() ? command.model.model : command.served_model_name;
+  if (command.model.dummy_weights) name += kDummyWeightsSuffix;
+  options.set_served_model_name(name);
   options.set_max_body_bytes(command.max_body_bytes);
   options.set_max_open_requests(command.max_open_requests);
   options.set_idle_timeout_seconds(command.idle_timeout_seconds);
@@ -73,6 +49,9 @@ void RaiseOpenFileLimit() {
 int Run(const ServeCommand& command) {
   StartLogging("sluice", command.log_format == "json" ? LogFormat::kJson : LogFormat::kText);
   for (const std::string& warning : command.warnings) LOG(WARNING) << warning;
+  if (command.model.dummy_weights) {
+    LOG(WARNING) << "--dummy-weight: the weights are random, so every reply is noise";
+  }
   RaiseOpenFileLimit();
   const SupervisorOptions options = {
       .host = command.host,
@@ -82,7 +61,7 @@ int Run(const ServeCommand& command) {
       .hang_timeout_seconds = command.hang_timeout_seconds,
       .frontend = ToFrontendOptions(command),
       .tokenizer = ToTokenizerOptions(command),
-      .engine = ToEngineOptions(command.engine),
+      .engine = ToEngineOptions(command.engine, command.model),
       .gpus = command.engine.device.gpus,
       .nodes = {.count = command.engine.parallel.num_nodes,
                 .rank = command.node.rank,

@@ -13,6 +13,7 @@
 
 #include "common/error.h"
 #include "common/text_file.h"
+#include "tools/cli/spelling.h"
 
 namespace sluice {
 namespace {
@@ -46,36 +47,11 @@ const KnownFlag* Find(const std::vector<KnownFlag>& flags, const std::string& na
   return found != flags.end() ? &*found : nullptr;
 }
 
-// Letters added, dropped, changed or swapped.
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<std::vector<size_t>> cost(a.size() + 1, std::vector<size_t>(b.size() + 1));
-  for (size_t i = 0; i <= a.size(); ++i) {
-    for (size_t j = 0; j <= b.size(); ++j) {
-      cost[i][j] = i + j;
-      if (i == 0 || j == 0) continue;
-      cost[i][j] = std::min({cost[i - 1][j] + 1, cost[i][j - 1] + 1,
-                             cost[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
-      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
-        cost[i][j] = std::min(cost[i][j], cost[i - 2][j - 2] + 1);
-      }
-    }
-  }
-  return cost[a.size()][b.size()];
-}
-
-// The nearest name, if it is near enough to have been meant.
 std::optional<std::string> Suggest(const std::vector<KnownFlag>& flags, const std::string& name) {
-  std::optional<std::string> best;
-  size_t best_distance = name.size() / 3 + 1;
-  for (const KnownFlag& flag : flags) {
-    for (const std::string& candidate : flag.names) {
-      const size_t distance = EditDistance(name, candidate);
-      if (distance >= best_distance) continue;
-      best = candidate;
-      best_distance = distance;
-    }
-  }
-  return best;
+  std::vector<std::string> names;
+  for (const KnownFlag& flag : flags)
+    names.insert(names.end(), flag.names.begin(), flag.names.end());
+  return Nearest(name, names);
 }
 
 void Add(std::vector<Setting>& settings, Setting setting) {

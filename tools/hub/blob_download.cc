@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "common/file_descriptor.h"
+#include "tools/http/retry.h"
 #include "tools/hub/checksum.h"
-#include "tools/hub/retry.h"
 
 namespace sluice {
 namespace {

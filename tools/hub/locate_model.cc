@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
+#include "tools/http/retry.h"
 #include "tools/hub/blob_download.h"
 #include "tools/hub/model_files.h"
 #include "tools/hub/names.h"
-#include "tools/hub/retry.h"
 
 namespace sluice {
 namespace {
@@ -32,14 +32,16 @@ class SnapshotDownload {
         remote_(settings, id, stop),
         cache_(settings.cache, id) {}
 
-  fs::path Run(const std::string& revision, bool has_cached_copy) {
+  fs::path Run(const std::string& revision, ModelNeeds needs, bool has_cached_copy) {
     const Listing listing = has_cached_copy
                                 ? remote_.List(revision, kUpdateCheckLimit)
                                 : Retry(stop_, [&] { return remote_.List(revision, kNoLimit); });
     fs::path snapshot = cache_.Snapshot(listing.commit);
     // The weights come last, so a snapshot that has them has everything.
-    Fetch(listing.commit, SelectSmallFiles(id_, listing.files), "configuration");
-    Fetch(listing.commit, SelectWeightFiles(listing.files, snapshot), "weights");
+    Fetch(listing.commit, SelectSmallFiles(id_, listing.files, needs), "configuration");
+    if (needs == ModelNeeds::kEverything) {
+      Fetch(listing.commit, SelectWeightFiles(listing.files, snapshot), "weights");
+    }
     // Until now the revision has led to the previous snapshot, which still works.
     cache_.RecordCommit(revision, listing.commit);
     return snapshot;
@@ -95,20 +97,25 @@ class SnapshotDownload {
 };
 
 std::optional<fs::path> FindInCache(const HubSettings& settings, const std::string& id,
-                                    const std::string& revision) {
+                                    const std::string& revision, ModelNeeds needs) {
   if (!IsContainedPath(revision)) {
     throw Error("--revision '{}' is not the name of a branch, tag or commit", revision);
   }
   const CachedRepository cache(settings.cache, id);
   const std::optional<std::string> commit = cache.FindCommit(revision);
-  if (!commit || !IsComplete(cache.Snapshot(*commit))) return std::nullopt;
+  if (!commit || !IsComplete(cache.Snapshot(*commit), needs)) return std::nullopt;
   return cache.Snapshot(*commit);
 }
 
-fs::path LocateOnHub(const std::string& id, const std::string& revision,
+fs::path LocateOnHub(const std::string& id, const std::string& revision, ModelNeeds needs,
                      const DownloadProgress& on_progress, const std::stop_token& stop) {
   const HubSettings settings = ReadHubSettings();
-  const std::optional<fs::path> cached = FindInCache(settings, id, revision);
+  const std::optional<fs::path> cached = FindInCache(settings, id, revision, needs);
+  // An update with no weights would lead the revision away from a copy that has them.
+  if (cached && needs == ModelNeeds::kNoWeights &&
+      FindInCache(settings, id, revision, ModelNeeds::kEverything)) {
+    return *cached;
+  }
   if (settings.offline) {
     if (cached) return *cached;
     throw Error(
@@ -117,7 +124,8 @@ fs::path LocateOnHub(const std::string& id, const std::string& revision,
         id, settings.cache.string(), revision);
   }
   try {
-    return SnapshotDownload(settings, id, on_progress, stop).Run(revision, cached.has_value());
+    return SnapshotDownload(settings, id, on_progress, stop)
+        .Run(revision, needs, cached.has_value());
   } catch (const Error& error) {
     if (cached) {
       LOG(WARNING) << "Using the cached copy of " << id << ", as " << error.what();
@@ -136,6 +144,10 @@ bool IsFolder(const std::string& model) {
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
   if (fs::is_directory(status)) return true;
+  if (model.ends_with(".gguf")) {
+    throw Error("{} is GGUF, and Sluice reads safetensors: name the original folder or hub id",
+                model);
+  }
   if (fs::exists(status)) {
     throw Error("{} is a file: --model takes the folder that holds config.json and the safetensors",
                 model);
@@ -149,14 +161,16 @@ bool IsFolder(const std::string& model) {
 
 }  // namespace
 
-fs::path LocateModel(const std::string& model, const std::string& revision,
+fs::path LocateModel(const std::string& model, const std::string& revision, ModelNeeds needs,
                      const DownloadProgress& on_progress, const std::stop_token& stop) {
-  return IsFolder(model) ? fs::absolute(model) : LocateOnHub(model, revision, on_progress, stop);
+  return IsFolder(model) ? fs::absolute(model)
+                         : LocateOnHub(model, revision, needs, on_progress, stop);
 }
 
-std::optional<fs::path> FindLocalModel(const std::string& model, const std::string& revision) {
+std::optional<fs::path> FindLocalModel(const std::string& model, const std::string& revision,
+                                       ModelNeeds needs) {
   if (IsFolder(model)) return fs::absolute(model);
-  return FindInCache(ReadHubSettings(), model, revision);
+  return FindInCache(ReadHubSettings(), model, revision, needs);
 }
 
 }  // namespace sluice

@@ -7,6 +7,8 @@
 #include <stop_token>
 #include <string>
 
+#include "tools/hub/model_files.h"
+
 namespace sluice {
 
 using DownloadProgress =
@@ -16,10 +18,11 @@ using DownloadProgress =
 // cache lacks is downloaded first, as the HF_ variables direct. Throws an Error on failure, and
 // soon after a stop is requested; a later call takes up the download where it ended.
 std::filesystem::path LocateModel(const std::string& model, const std::string& revision,
-                                  const DownloadProgress& on_progress, const std::stop_token& stop);
+                                  ModelNeeds needs, const DownloadProgress& on_progress,
+                                  const std::stop_token& stop);
 
 // The same without any request. Nothing for an id of which the cache has no whole copy.
 std::optional<std::filesystem::path> FindLocalModel(const std::string& model,
-                                                    const std::string& revision);
+                                                    const std::string& revision, ModelNeeds needs);
 
 }  // namespace sluice

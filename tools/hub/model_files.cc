@@ -14,7 +14,8 @@ namespace fs = std::filesystem;
 
 constexpr const char* kWeights = "model.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
-constexpr std::array kRequired = {"config.json", "tokenizer.json"};
+constexpr const char* kConfig = "config.json";
+constexpr std::array kRequired = {kConfig, "tokenizer.json"};
 constexpr std::array kOptional = {"generation_config.json", "hf_quant_config.json",
                                   "tokenizer_config.json",  "special_tokens_map.json",
                                   "added_tokens.json",      "chat_template.jinja",
@@ -44,9 +45,10 @@ std::vector<std::string> ShardsOf(const fs::path& path) {
 
 }  // namespace
 
-std::vector<std::string> SelectSmallFiles(const std::string& id,
-                                          const std::set<std::string>& files) {
-  if (!files.contains(kWeights) && !files.contains(kIndex)) {
+std::vector<std::string> SelectSmallFiles(const std::string& id, const std::set<std::string>& files,
+                                          ModelNeeds needs) {
+  const bool with_weights = needs == ModelNeeds::kEverything;
+  if (with_weights && !files.contains(kWeights) && !files.contains(kIndex)) {
     throw Error(
         "{} has neither {} nor {}: Sluice reads safetensors, not GGUF, ONNX or PyTorch files, so "
         "look for the model's original repository",
@@ -54,14 +56,17 @@ std::vector<std::string> SelectSmallFiles(const std::string& id,
   }
   std::vector<std::string> selected;
   for (const char* name : kRequired) {
-    if (!files.contains(name)) throw Error("{} has no {}, which Sluice needs", id, name);
-    selected.emplace_back(name);
+    if (files.contains(name)) {
+      selected.emplace_back(name);
+    } else if (with_weights || name == std::string_view(kConfig)) {
+      throw Error("{} has no {}, which Sluice needs", id, name);
+    }
   }
   for (const std::string& name : files) {
     if (std::ranges::count(kOptional, name) > 0 || IsNamedTemplate(name)) selected.push_back(name);
   }
   // As in transformers, a single file wins over an index, which is then often a stale one.
-  if (!files.contains(kWeights)) selected.emplace_back(kIndex);
+  if (with_weights && !files.contains(kWeights)) selected.emplace_back(kIndex);
   return selected;
 }
 
@@ -71,8 +76,9 @@ std::vector<std::string> SelectWeightFiles(const std::set<std::string>& files,
   return ShardsOf(snapshot / kIndex);
 }
 
-bool IsComplete(const fs::path& snapshot) {
+bool IsComplete(const fs::path& snapshot, ModelNeeds needs) {
   const auto is_present = [&](const std::string& name) { return fs::exists(snapshot / name); };
+  if (needs == ModelNeeds::kNoWeights) return is_present(kConfig);
   if (!std::ranges::all_of(kRequired, is_present)) return false;
   if (is_present(kWeights)) return true;
   return is_present(kIndex) && std::ranges::all_of(ShardsOf(snapshot / kIndex), is_present);

@@ -4,9 +4,9 @@
 #include <optional>
 #include <utility>
 
-#include "common/json.h"
+#include "tools/http/json_answer.h"
+#include "tools/http/retry.h"
 #include "tools/hub/names.h"
-#include "tools/hub/retry.h"
 
 namespace sluice {
 namespace {
@@ -26,24 +26,15 @@ std::string BareEtag(std::string etag) {
   return etag;
 }
 
-const json::value* Member(const json::value& value, const char* key) {
-  return value.is_object() ? value.get_object().if_contains(key) : nullptr;
-}
-
-std::string StringMember(const json::value& value, const char* key) {
-  const json::value* member = Member(value, key);
-  return member != nullptr && member->is_string() ? std::string(member->get_string()) : "";
-}
-
 Listing ParseListing(std::string_view body, const std::string& url) {
   const json::value model = ParseJson(body, "the answer from " + url);
-  Listing listing{.commit = StringMember(model, "sha")};
-  const json::value* siblings = Member(model, "siblings");
-  if (!IsSha1(listing.commit) || siblings == nullptr || !siblings->is_array()) {
+  Listing listing{.commit = TextAt(model, "/sha")};
+  const json::array* siblings = At(model, "/siblings").if_array();
+  if (!IsSha1(listing.commit) || siblings == nullptr) {
     throw Error("the answer from {} names no commit and files: check HF_ENDPOINT", url);
   }
-  for (const json::value& sibling : siblings->get_array()) {
-    listing.files.insert(StringMember(sibling, "rfilename"));
+  for (const json::value& sibling : *siblings) {
+    listing.files.insert(TextAt(sibling, "/rfilename"));
   }
   return listing;
 }
@@ -63,11 +54,11 @@ uint64_t BodyOffset(const HttpResponse& response, const std::string& name) {
 
 RemoteRepository::RemoteRepository(const HubSettings& settings, std::string id,
                                    std::stop_token stop)
-    : settings_(settings), id_(std::move(id)), client_(settings, std::move(stop)) {}
+    : settings_(settings), id_(std::move(id)), client_(settings.endpoint, std::move(stop)) {}
 
 Listing RemoteRepository::List(const std::string& revision, std::chrono::seconds time_limit) {
   const std::string url =
-      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, id_, EscapeUrl(revision));
+      fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint.url, id_, EscapeUrl(revision));
   std::string body;
   const auto collect = [&](const HttpResponse&, std::string_view bytes) {
     body += bytes;
@@ -106,8 +97,8 @@ RemoteFile RemoteRepository::Describe(const std::string& commit, const std::stri
   etag = BareEtag(etag.empty() ? response.Header("etag") : etag);
   if (!size) size = LeadingNumber(response.Header("content-length"));
   if (!size || !IsContainedPath(etag) || etag.find('/') != std::string::npos) {
-    throw Error("{} gives no usable size and ETag for {}: check HF_ENDPOINT", settings_.endpoint,
-                name);
+    throw Error("{} gives no usable size and ETag for {}: check HF_ENDPOINT",
+                settings_.endpoint.url, name);
   }
   return {.commit = commit, .name = name, .etag = etag, .size = *size};
 }
@@ -129,16 +120,17 @@ void RemoteRepository::Read(const RemoteFile& file, uint64_t first_byte,
 }
 
 std::string RemoteRepository::FileUrl(const std::string& commit, const std::string& name) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, commit, EscapeUrl(name, "/"));
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint.url, id_, commit,
+                     EscapeUrl(name, "/"));
 }
 
 void RemoteRepository::RefuseFailure(const HttpResponse& response, const std::string& revision,
                                      const std::string& file) const {
   const int status = response.status;
   if (status / 100 == 2) return;
-  const std::string& hub = settings_.endpoint;
+  const std::string& hub = settings_.endpoint.url;
   const std::string code = response.Header("x-error-code");
-  const char* token_advice = settings_.token.empty()
+  const char* token_advice = settings_.endpoint.token.empty()
                                  ? "set HF_TOKEN to a token that may read it"
                                  : "check that your token (HF_TOKEN) is valid and may read it";
   if (status == 408 || status == 429 || status >= 500) {

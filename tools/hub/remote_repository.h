@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "tools/hub/http_client.h"
+#include "tools/http/http_client.h"
 #include "tools/hub/settings.h"
 
 namespace sluice {

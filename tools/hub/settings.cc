@@ -7,7 +7,6 @@
 #include <cctype>
 #include <cmath>
 #include <cstdlib>
-#include <initializer_list>
 
 #include "common/error.h"
 #include "common/text_file.h"
@@ -16,15 +15,6 @@ namespace sluice {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The first of the variables that is set and not empty.
-std::string Variable(std::initializer_list<const char*> names, std::string fallback = "") {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
-  }
-  return fallback;
-}
 
 fs::path ExpandHome(const std::string& path) {
   if (!path.starts_with("~/")) return fs::absolute(path);
@@ -72,10 +62,8 @@ HubSettings ReadHubSettings() {
   const fs::path home =
       ExpandHome(Variable({"HF_HOME"}, Variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface"));
   return {
-      .endpoint = ReadEndpoint(),
+      .endpoint = {.url = ReadEndpoint(), .token = ReadToken(home), .ca_bundle = ReadCaBundle()},
       .cache = ExpandHome(Variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub")),
-      .token = ReadToken(home),
-      .ca_bundle = Variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
       .offline = IsTrue(Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})),
       .metadata_timeout = ReadTimeout("HF_HUB_ETAG_TIMEOUT", "10"),
       .download_timeout = ReadTimeout("HF_HUB_DOWNLOAD_TIMEOUT", "30"),

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "tools/http/endpoint.h"
+
 namespace sluice::launch {
 
 // What an agent must know of a running server.
@@ -14,7 +16,6 @@ struct Server {
 };
 
 // Asks /v1/models. Throws an Error if no server with a loaded model answers, or it refuses the key.
-// A loopback host is added to this process's no_proxy, since no proxy could reach it.
-Server FindServer(const std::string& url, const std::string& api_key);
+Server FindServer(const Endpoint& endpoint);
 
 }  // namespace sluice::launch

@@ -1,6 +1,7 @@
-#include "tools/hub/http_client.h"
+#include "tools/http/http_client.h"
 
 #include <curl/curl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -8,13 +9,14 @@
 #include <exception>
 
 #include "common/build_id.h"
-#include "tools/hub/retry.h"
+#include "tools/http/retry.h"
 
 namespace sluice {
 namespace {
 
 constexpr int kMaxRedirects = 10;
 constexpr std::chrono::seconds kConnectTimeout{10};
+constexpr size_t kMaxErrorBytes = 1 << 20;
 constexpr long kReceiveBufferBytes = 512 << 10;
 
 template <auto Release>
@@ -41,21 +43,46 @@ std::string Origin(const std::string& url) {
                      part(CURLUPART_PORT));
 }
 
+// Null if libcurl's default will do. The tarball's libcurl knows only where Debian keeps them.
+const char* SystemCertificates(CURL* handle) {
+  const char* built_in = nullptr;
+  curl_easy_getinfo(handle, CURLINFO_CAINFO, &built_in);
+  if (built_in == nullptr || access(built_in, R_OK) == 0) return nullptr;
+  for (const char* path : {
+           "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora, RHEL
+           "/etc/pki/tls/certs/ca-bundle.crt",
+           "/etc/ssl/ca-bundle.pem",  // SUSE
+           "/etc/ssl/cert.pem",
+       }) {
+    if (access(path, R_OK) == 0) return path;
+  }
+  return nullptr;
+}
+
 // One request and its response, with no redirect followed.
 class Transfer {
  public:
   Transfer(CURLM* pool, const HttpRequest& request, const std::string& url,
-           const HubSettings& settings)
+           const Endpoint& endpoint)
       : pool_(pool), request_(request), origin_(Origin(url)) {
     Set(CURLOPT_URL, url.c_str());
     Set(CURLOPT_PROTOCOLS_STR, "http,https");
     Set(CURLOPT_NOBODY, request.on_body ? 0L : 1L);
+    if (!request.json_body.empty()) {
+      // With no Expect, libcurl sends a large body at once and does not wait for a 100.
+      headers_.reset(curl_slist_append(nullptr, "Content-Type: application/json"));
+      curl_slist_append(headers_.get(), "Expect:");
+      Set(CURLOPT_HTTPHEADER, headers_.get());
+      Set(CURLOPT_POSTFIELDS, request.json_body.c_str());
+    }
     Set(CURLOPT_USERAGENT, fmt::format("sluice/{}", BuildId()).c_str());
     if (request.first_byte > 0) Set(CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
-    if (!settings.ca_bundle.empty()) Set(CURLOPT_CAINFO, settings.ca_bundle.c_str());
-    if (!settings.token.empty() && origin_ == Origin(settings.endpoint)) {
+    const char* certificates =
+        endpoint.ca_bundle.empty() ? SystemCertificates(easy_.get()) : endpoint.ca_bundle.c_str();
+    if (certificates != nullptr) Set(CURLOPT_CAINFO, certificates);
+    if (!endpoint.token.empty() && origin_ == Origin(endpoint.url)) {
       Set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      Set(CURLOPT_XOAUTH2_BEARER, settings.token.c_str());
+      Set(CURLOPT_XOAUTH2_BEARER, endpoint.token.c_str());
     }
     Set(CURLOPT_ACCEPT_ENCODING, "identity");  // Sizes and ranges must be those of the file.
     Set(CURLOPT_CONNECTTIMEOUT, std::min(kConnectTimeout, request.silence_timeout).count());
@@ -96,7 +123,11 @@ class Transfer {
     auto& self = *static_cast<Transfer*>(context);
     try {
       if (self.response_.status == 0) self.ReadHead();
-      if (self.response_.status / 100 == 2) self.request_.on_body(self.response_, {data, size});
+      if (self.response_.status / 100 == 2) {
+        self.request_.on_body(self.response_, {data, size});
+      } else if (self.response_.error_body.size() < kMaxErrorBytes) {
+        self.response_.error_body.append(data, size);
+      }
       return size;
     } catch (...) {
       self.body_failure_ = std::current_exception();  // It must not unwind through C.
@@ -139,6 +170,7 @@ class Transfer {
   std::array<char, CURL_ERROR_SIZE> error_text_{};
   HttpResponse response_;
   std::exception_ptr body_failure_;
+  Owned<curl_slist, curl_slist_free_all> headers_;
   Owned<CURL, curl_easy_cleanup> easy_{curl_easy_init()};
 };
 
@@ -165,8 +197,8 @@ struct HttpClient::Connections {
   Owned<CURLM, curl_multi_cleanup> pool{curl_multi_init()};
 };
 
-HttpClient::HttpClient(const HubSettings& settings, std::stop_token stop)
-    : settings_(settings), stop_(std::move(stop)) {
+HttpClient::HttpClient(Endpoint endpoint, std::stop_token stop)
+    : endpoint_(std::move(endpoint)), stop_(std::move(stop)) {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
   if (started != CURLE_OK) throw Error("libcurl cannot start: {}", curl_easy_strerror(started));
   connections_ = std::make_unique<Connections>();
@@ -177,7 +209,7 @@ HttpClient::~HttpClient() = default;
 HttpResponse HttpClient::Send(const HttpRequest& request) {
   std::string url = request.url;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    HttpResponse response = Transfer(connections_->pool.get(), request, url, settings_).Run(stop_);
+    HttpResponse response = Transfer(connections_->pool.get(), request, url, endpoint_).Run(stop_);
     if (response.redirect_url.empty()) return response;
     if (request.on_redirect && !request.on_redirect(response)) return response;
     url = response.redirect_url;

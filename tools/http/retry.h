@@ -15,9 +15,9 @@ class TransientError : public Error {
 };
 
 // Not an Error, so that nothing takes it for a failure to recover from.
-class DownloadStopped : public std::runtime_error {
+class Stopped : public std::runtime_error {
  public:
-  DownloadStopped() : std::runtime_error("the download was stopped") {}
+  Stopped() : std::runtime_error("the transfer was stopped") {}
 };
 
 void ThrowIfStopped(const std::stop_token& stop);

@@ -9,13 +9,14 @@
 #include <string>
 #include <string_view>
 
-#include "tools/hub/settings.h"
+#include "tools/http/endpoint.h"
 
 namespace sluice {
 
 struct HttpResponse {
   int status = 0;
   std::map<std::string, std::string> headers;  // Names are in lower case.
+  std::string error_body;                      // The start of the body, unless the status is 2xx.
   std::string redirect_url;                    // Absolute. Empty unless this is a redirect.
 
   // Empty if it is absent.
@@ -24,6 +25,7 @@ struct HttpResponse {
 
 struct HttpRequest {
   std::string url;
+  std::string json_body;  // Makes the request a POST.
   uint64_t first_byte = 0;
   std::chrono::seconds silence_timeout;
   std::chrono::seconds total_timeout{0};  // 0 for none.
@@ -40,16 +42,16 @@ std::string EscapeUrl(std::string_view text, std::string_view keep = "");
 // own scheme, host and port, wherever redirects lead.
 class HttpClient {
  public:
-  HttpClient(const HubSettings& settings, std::stop_token stop);
+  HttpClient(Endpoint endpoint, std::stop_token stop);
   ~HttpClient();
 
   // Returns the response, whatever its status. Throws a TransientError if the network fails, and
-  // DownloadStopped as soon as a stop is requested.
+  // Stopped as soon as a stop is requested.
   HttpResponse Send(const HttpRequest& request);
 
  private:
   struct Connections;
-  const HubSettings& settings_;
+  const Endpoint endpoint_;
   std::stop_token stop_;
   std::unique_ptr<Connections> connections_;
 };

@@ -1,4 +1,4 @@
-#include "tools/hub/retry.h"
+#include "tools/http/retry.h"
 
 #include <glog/logging.h>
 
@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kFirstWait{250};
 }  // namespace
 
 void ThrowIfStopped(const std::stop_token& stop) {
-  if (stop.stop_requested()) throw DownloadStopped();
+  if (stop.stop_requested()) throw Stopped();
 }
 
 void SleepUnlessStopped(std::chrono::milliseconds time, const std::stop_token& stop) {

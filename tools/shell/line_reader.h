@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace sluice::shell {
+
+// Reads standard input. On a terminal it prompts, edits and keeps a history, and Ctrl-C drops
+// what has been typed.
+class LineReader {
+ public:
+  LineReader();
+  ~LineReader();
+
+  bool is_terminal() const { return editor_ != nullptr; }
+
+  // A line, with those that a final backslash joins to it. Nothing at the end of the input.
+  std::optional<std::string> Read();
+
+ private:
+  class Editor;
+  std::unique_ptr<Editor> editor_;
+};
+
+}  // namespace sluice::shell
