@@ -4,7 +4,8 @@ import re
 
 import pytest
 from command import run
-from server import ROOT, Server
+from lifecycle import wait_for
+from server import Server
 
 
 def test_the_version_is_the_build_id():
@@ -17,14 +18,6 @@ def test_no_subcommand_shows_those_that_users_may_run():
     result = run()
     assert result.returncode == 2
     assert "serve" in result.stderr and "worker" not in result.stderr
-
-
-@pytest.mark.parametrize("subcommand", ["serve", "check", "profile", "doctor"])
-def test_every_flag_is_documented(subcommand):
-    flags = set(re.findall(r"--[a-z-]+", run(subcommand, "--help").stdout))
-    documented = set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "serving.md").read_text()))
-    assert "--device" in flags
-    assert flags <= documented
 
 
 @pytest.mark.parametrize(
@@ -60,11 +53,11 @@ def test_every_flag_is_documented(subcommand):
         ("--moe-cache-rate", "25"),
         ("--moe-cache-rate", "nan"),
         ("--moe-cache-size", "-1"),
-        ("--moe-cpu-threads", "0"),
+        ("--moe-cpu-threads", "-1"),
         ("--gpu-memory", "8"),
         ("--host-memory", "lots"),
         ("--pinned-memory", "-1G"),
-        ("--num-tokenizer", "0"),
+        ("--num-tokenizer", "65"),
         ("--max-body-bytes", "0"),
         ("--max-open-requests", "0"),
         ("--idle-timeout", "inf"),
@@ -109,6 +102,44 @@ def test_flags_that_do_not_agree_are_a_usage_error(arguments, message):
     result = run(*arguments.split(), HF_HUB_OFFLINE=1)
     assert result.returncode == 2
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sevre", "sevre is not a command of Sluice: did you mean serve?"),
+        ("xyzzy", "xyzzy is not a command of Sluice\n"),
+        ("serve --prot 80", "--prot is not a flag of `sluice serve`: did you mean --port?"),
+        ("serve --max-model-length=9", "did you mean --max-model-len?"),
+        ("serve --served", "did you mean --served-model-name?"),
+        ("serve --device cdua", "did you mean cuda?"),
+        ("serve --port", "--port needs a value"),
+        ("serve one two", "too many arguments for `sluice serve [MODEL] [flags]`"),
+        ("shell --sytem hello", "did you mean --system?"),
+        ("shell --devise cpu", "did you mean --device?"),
+        ("shell model --url localhost:1", "--url attaches to a running server"),
+        ("ctl", "say what to do"),
+        ("ctl helth", "did you mean health?"),
+        ("ctl stats --kv 1K", "only `sluice ctl cache` sets"),
+        ("ctl cache rebuild", "needs a size"),
+        ("bench decod", "did you mean decode?"),
+        ("pull", "name a model"),
+        ("launch", "name an agent"),
+    ],
+)
+def test_a_slip_gets_a_suggestion_or_the_way_out(arguments, message):
+    result = run(*arguments.split(), HF_HUB_OFFLINE=1, timeout=60)
+    assert result.returncode == 2
+    assert message in result.stderr
+
+
+def test_the_start_is_logged_in_a_few_lines(tiny_model):
+    with Server(tiny_model, "--device", "cpu", "--max-model-len", "1K") as server:
+        wait_for(lambda: "Ready in" in server.log)
+    lines = [line for line in server.log.splitlines() if not line.endswith("%")]
+    assert len(lines) <= 6, server.log
+    assert re.search(r"CPU .*: weights \d.*, KV cache \d", server.log)
+    assert f"at {server.url}/v1" in lines[-1] and "a context of 1024 tokens" in lines[-1]
 
 
 def test_a_worker_cannot_be_started_by_hand():

@@ -349,3 +349,29 @@ def test_check_asks_the_hub_nothing_unless_told_to_download(hub):
     hub.requests.clear()
     assert run("check", MODEL, *FLAGS).returncode == 0
     assert hub.requests == []
+
+
+def test_pull_fills_the_cache_and_prints_the_folder(hub, cache):
+    result = run("pull", MODEL)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == f"{cache}/models--acme--tiny/snapshots/{hub.commit}\n"
+    assert snapshot(cache) == hub.files
+    absent = run("pull", "acme/absent")
+    assert absent.returncode == 1 and "check the spelling" in absent.stderr
+
+
+def test_dummy_weights_download_none_and_leave_the_real_ones_for_later(hub, cache):
+    serve("--dummy-weight")
+    assert hub.downloads() == [] and "tokenizer.json" in snapshot(cache)
+    serve("--dummy-weight", HF_HUB_OFFLINE="1")
+    assert "no whole copy" in failure_of(start(HF_HUB_OFFLINE="1"))
+    serve()
+    assert snapshot(cache) == hub.files
+
+
+def test_dummy_weights_do_not_lead_the_revision_away_from_real_ones(hub, cache):
+    serve()
+    whole = dict(hub.files)
+    hub.files["config.json"] += b"\n"
+    serve("--dummy-weight")
+    assert snapshot(cache) == whole
