@@ -3,7 +3,11 @@
 import os
 import re
 import shutil
+import ssl
 import subprocess
+import threading
+import urllib.request
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -25,6 +29,8 @@ def assert_replies(prefix, model):
         body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4}
         status, reply = server.request("/v1/chat/completions", body)
         assert status == 200 and reply["usage"]["completion_tokens"] > 0
+        with urllib.request.urlopen(server.url) as page:
+            assert page.headers.get_content_type() == "text/html"
         program = Path(f"/proc/{server.process.pid}/exe").readlink()
     assert program.is_relative_to(prefix.resolve())
     assert (program.parent.parent / "lib/libsluice_cuda.so").exists() == HAS_MODULE
@@ -101,3 +107,47 @@ def test_the_tarball_has_a_licence_for_all_that_it_carries(unpacked):
     for name in [*packages.values(), "xgrammar", "dlpack", "picojson", "cli11", "cppzmq", "boost"]:
         text = (licenses / name).read_text(errors="replace")
         assert re.search("copyright|licen[cs]e", text, re.IGNORECASE), name
+
+
+class EmptyHub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.was_reached = True
+        self.send_error(404)
+
+    do_HEAD = do_GET
+
+
+@pytest.fixture
+def tls_hub(tmp_path):
+    """A hub whose certificate is tmp_path/hub.pem."""
+    request = "openssl req -x509 -newkey ed25519 -nodes -keyout hub.key -out hub.pem -subj /CN=hub"
+    output(*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", cwd=tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "hub.pem", tmp_path / "hub.key")
+    with HTTPServer(("127.0.0.1", 0), EmptyHub) as hub:
+        hub.socket = context.wrap_socket(hub.socket, server_side=True)
+        hub.was_reached = False
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        yield hub
+        hub.shutdown()
+
+
+@pytest.mark.parametrize(("name", "is_trusted"), [("ca-bundle.pem", True), ("other.pem", False)])
+def test_the_tarball_finds_the_certificates_where_suse_keeps_them(
+    unpacked, tls_hub, tmp_path, name, is_trusted
+):
+    private_mounts = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*private_mounts, "mount", "-t", "tmpfs", "none", "/etc/ssl"]).returncode:
+        pytest.skip("no right to make a mount namespace")
+    script = (
+        f'mount -t tmpfs none /etc/ssl && cp hub.pem /etc/ssl/{name} && "$0" serve a/b --port 0'
+    )
+    variables = {
+        "PATH": os.environ["PATH"],
+        "HF_HOME": str(tmp_path),
+        "HF_ENDPOINT": f"https://127.0.0.1:{tls_hub.server_port}",
+    }
+    command = [*private_mounts, "sh", "-c", script, unpacked / "bin/sluice"]
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert tls_hub.was_reached == is_trusted, done.stderr
+    assert ("cannot trust" in done.stderr) != is_trusted, done.stderr
