@@ -1,17 +1,22 @@
-# Everything comes from the distribution: tools/install_packages.sh names the packages.
+# All but XGrammar and CUDA come from the distribution: tools/install_packages.sh names them.
 find_package(Threads REQUIRED)
 find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
 find_package(Protobuf REQUIRED)
 find_package(fmt REQUIRED)
 find_package(glog REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(tomlplusplus REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_library(GLOO_LIBRARY gloo REQUIRED)
+# The package's own CMake files would also ask for its HTTP server and client.
+find_library(PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ZeroMQ REQUIRED IMPORTED_TARGET libzmq)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(Utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(Systemd REQUIRED IMPORTED_TARGET libsystemd)
+pkg_check_modules(Editline REQUIRED IMPORTED_TARGET libedit)
 if(SLUICE_TESTS)
   find_package(GTest REQUIRED)
 endif()

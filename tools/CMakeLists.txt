@@ -1,12 +1,10 @@
 sluice_library(sluice_http SOURCES http/*.cc PUBLIC sluice_common PRIVATE CURL::libcurl)
 sluice_library(sluice_hub SOURCES hub/*.cc PUBLIC sluice_http PRIVATE OpenSSL::Crypto)
 sluice_library(sluice_client SOURCES client/*.cc PUBLIC sluice_http)
-pkg_check_modules(Editline REQUIRED IMPORTED_TARGET libedit)
 sluice_library(sluice_shell SOURCES shell/*.cc
   PUBLIC sluice_client sluice_supervisor
   PRIVATE PkgConfig::Editline)
 sluice_library(sluice_launch SOURCES launch/*.cc PRIVATE sluice_client)
-find_package(tomlplusplus REQUIRED)
 sluice_library(sluice_command_line
   SOURCES cli/byte_size.cc cli/command_line.cc cli/*_commands.cc cli/flag_*.cc cli/peer_*.cc
           cli/settings.cc cli/spelling.cc
