@@ -15,15 +15,10 @@ from server import Server
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "cases", nargs="*", help=f"of {', '.join(serve_bench.CASES)} (default: all)"
-    )
+    serve_bench.add_cases(parser)
     parser.add_argument("--device", default="auto", choices=["auto", "cuda", "cpu"])
     add_model_options(parser, default_shapes="qwen3-4b")
-    options = parser.parse_args()
-    if unknown := set(options.cases) - set(serve_bench.CASES):
-        parser.error(f"unknown cases {sorted(unknown)}: choose from {list(serve_bench.CASES)}")
-    return options
+    return parser.parse_args()
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ synth_checkpoint.py. Every prompt is fresh, so only the agent case can hit a pre
 Prints one JSON object: each figure is the median of three runs after a warm-up.
 """
 
+import argparse
 import asyncio
 import json
 import random
@@ -99,6 +100,15 @@ CASES: dict[str, tuple[str, Callable[[aiohttp.ClientSession], Awaitable[float]]]
     "prefill": ("tok_s", prefill),
     "agent": ("ms", agent),
 }
+
+
+def add_cases(parser: argparse.ArgumentParser) -> None:
+    def case(name: str) -> str:
+        if name not in CASES:
+            raise argparse.ArgumentTypeError(f"unknown case {name}: choose from {list(CASES)}")
+        return name
+
+    parser.add_argument("cases", nargs="*", type=case, help=f"of {', '.join(CASES)} (default: all)")
 
 
 async def measure(port: int, names: list[str]) -> dict[str, float]:
