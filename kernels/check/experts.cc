@@ -310,6 +310,7 @@ void AddExpertsChecks(std::vector<KernelCheck>& checks) {
            .hidden = 128,
            .favourites = 12});
     }
+    add({.stored = format, .tokens = 1500, .experts = 40, .choices = 7, .hidden = 128});
     add({.stored = format, .tokens = 70, .experts = 1, .choices = 1});
     add({.stored = format,
          .tokens = 300,

@@ -188,8 +188,9 @@ void AddPairs(std::vector<KernelCheck>& checks, WeightFormat format) {
                                   outputs, small_outputs, cols),
                       [=](Trial& trial) { CheckPair(trial, large, small_outputs); }});
   };
-  for (const int tokens : {1, 8, 16, 40}) {
-    add(tokens, 136, 64, 2048);
+  for (const int tokens : {1, 8, 16, 40, 520}) {
+    add(tokens, 136, 64, tokens < 100 ? 2048 : 128);
+    if (tokens > 100) continue;
     // More tiles than a GPU has multiprocessors left.
     add(tokens, 4360, 96, 256);
   }

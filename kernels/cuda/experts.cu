@@ -13,6 +13,9 @@
 namespace sluice::cuda {
 namespace {
 
+constexpr int kMostSortBlocks = 48;
+constexpr int kAtOnce = 4;
+
 struct Buffers {
   Buffers(const ExpertsOp& op, Scratch& scratch) {
     const size_t choices = static_cast<size_t>(op.input.rows) * op.num_choices;
@@ -23,6 +26,7 @@ struct Buffers {
     sorted_choices = scratch.Take<int>(choices);
     tiles = scratch.Take<ExpertTile>(choices / SortedStream::kTokens + op.num_experts);
     num_tiles = scratch.Take<int>(1);
+    counts = scratch.Take<int>(kMostSortBlocks * kMaxExperts);
   }
 
   Bf16* inner;
@@ -32,57 +36,90 @@ struct Buffers {
   int* sorted_choices;
   ExpertTile* tiles;
   int* num_tiles;
+  int* counts;  // [block of the sort][expert]
 };
 
-// One block, with a thread for each expert. The order within an expert varies from run to run, but
-// no result depends on it.
+// Calls body(choice, expert) for the block's share of the choices, and synchronises it.
+template <class Body>
+__device__ void ForEachChoice(const ExpertsOp& op, Body body) {
+  const int num_choices = op.input.rows * op.num_choices;
+  const int share = CeilDiv(num_choices, gridDim.x);
+  const int end = min(static_cast<int>(blockIdx.x + 1) * share, num_choices);
+  for (int base = blockIdx.x * share + threadIdx.x; base < end; base += kAtOnce * kMaxExperts) {
+    int experts[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (base + i * kMaxExperts < end) experts[i] = op.choice(base + i * kMaxExperts).expert;
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (base + i * kMaxExperts < end) body(base + i * kMaxExperts, experts[i]);
+    }
+  }
+  __syncthreads();
+}
+
+// How often the block's share has the thread's expert.
+__device__ int CountOwnChoices(const ExpertsOp& op, int* counts) {
+  counts[threadIdx.x] = 0;
+  __syncthreads();
+  ForEachChoice(op, [&](int, int expert) { atomicAdd(&counts[expert], 1); });
+  return counts[threadIdx.x];
+}
+
+__global__ void __launch_bounds__(kMaxExperts) CountChoices(ExpertsOp op, Buffers buffers) {
+  __shared__ int counts[kMaxExperts];
+  BeginKernel();
+  buffers.counts[blockIdx.x * kMaxExperts + threadIdx.x] = CountOwnChoices(op, counts);
+}
+
+// A block has a thread for each expert. Several blocks take their counts from CountChoices. The
+// order within an expert varies from run to run, but no result depends on it.
 __global__ void __launch_bounds__(kMaxExperts)
     SortChoices(ExpertsOp op, Buffers buffers, int tile_tokens, int max_tiles) {
   using Scan = cub::BlockScan<int, kMaxExperts, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scans[2];
   __shared__ int next[kMaxExperts];
-  LetNextKernelStart();
-  next[threadIdx.x] = 0;
-  __syncthreads();
-  AwaitEarlierKernels();
+  BeginKernel();
   const std::byte* record = threadIdx.x < op.num_experts ? op.records[threadIdx.x] : nullptr;
-
-  const int num_choices = op.input.rows * op.num_choices;
-  const auto for_each_choice = [&](auto body) {
-    for (int base = threadIdx.x; base < num_choices; base += 8 * kMaxExperts) {
-      int experts[8];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (base + i * kMaxExperts < num_choices)
-          experts[i] = op.choice(base + i * kMaxExperts).expert;
-      }
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (base + i * kMaxExperts < num_choices) body(base + i * kMaxExperts, experts[i]);
-      }
+  int count = 0;
+  int in_earlier_blocks = 0;
+  if (gridDim.x == 1) {
+    count = CountOwnChoices(op, next);
+  } else {
+#pragma unroll 8
+    for (int block = 0; block < gridDim.x; ++block) {
+      if (block == blockIdx.x) in_earlier_blocks = count;
+      count += buffers.counts[block * kMaxExperts + threadIdx.x];
     }
-    __syncthreads();
-  };
-  for_each_choice([&](int, int expert) { atomicAdd(&next[expert], 1); });
-  const int count = next[threadIdx.x];
+  }
   const int computed = record != nullptr ? count : 0;
   int first;
   int tile;
   int num_tiles;
   Scan(scans[0]).ExclusiveSum(count, first);
   Scan(scans[1]).ExclusiveSum(CeilDiv(computed, tile_tokens), tile, num_tiles);
-  next[threadIdx.x] = first;
+  next[threadIdx.x] = first + in_earlier_blocks;
   __syncthreads();
-  for_each_choice([&](int choice, int expert) {
+  ForEachChoice(op, [&](int choice, int expert) {
     const int entry = atomicAdd(&next[expert], 1);
     buffers.sorted_tokens[entry] = choice / op.num_choices;
     buffers.sorted_choices[entry] = choice;
   });
+  if (blockIdx.x > 0) return;
   for (int done = 0; done < computed; done += tile_tokens) {
     buffers.tiles[tile++] = {record, first + done, min(tile_tokens, count - done)};
   }
   for (int i = num_tiles + threadIdx.x; i < max_tiles; i += kMaxExperts) buffers.tiles[i] = {};
   if (threadIdx.x == 0) *buffers.num_tiles = num_tiles;
+}
+
+void Sort(const Queue& queue, const ExpertsOp& op, const Buffers& buffers, int tile_tokens,
+          int max_tiles) {
+  const int blocks =
+      std::clamp(op.input.rows * op.num_choices / (2 * kMaxExperts), 1, kMostSortBlocks);
+  if (blocks > 1) Launch(queue, CountChoices, {blocks, kMaxExperts}, op, buffers);
+  Launch(queue, SortChoices, {blocks, kMaxExperts}, op, buffers, tile_tokens, max_tiles);
 }
 
 // A thread takes four columns of one token.
@@ -109,7 +146,7 @@ void RunTiled(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) {
   const int max_tiles = std::min(choices / shape.tokens + op.num_experts, choices);
   const void* input =
       PrepareTiledInput(queue, op.input, op.norm, op.gate_up.format, buffers.normed);
-  Launch(queue, SortChoices, {1, kMaxExperts}, op, buffers, shape.tokens, max_tiles);
+  Sort(queue, op, buffers, shape.tokens, max_tiles);
   Run(queue, TiledProduct{.weight = op.gate_up,
                           .shape = shape,
                           .num_tiles = max_tiles,
@@ -141,7 +178,7 @@ void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch) {
   const Buffers buffers(op, scratch);
   if (CanStream(op)) return RunStreamedExperts(queue, op, buffers.inner);
   if (CanStreamSorted(op)) {
-    Launch(queue, SortChoices, {1, kMaxExperts}, op, buffers, SortedStream::kTokens, 0);
+    Sort(queue, op, buffers, SortedStream::kTokens, 0);
     Run(queue, op,
         SortedStream{buffers.tiles, buffers.num_tiles, buffers.sorted_tokens,
                      buffers.sorted_choices, buffers.inner, buffers.outputs});

@@ -137,6 +137,22 @@ void RunWide(const Queue& queue, const LinearOp& op, const WideBuffers& buffers)
   }
 }
 
+// The products have one input, which is normed once.
+void RunWideInBf16(const Queue& queue, std::initializer_list<LinearOp> products, Scratch scratch) {
+  const LinearOp& first = *products.begin();
+  Activations input = first.input;
+  if (first.norm.scale != nullptr) {
+    input = {scratch.Take<Bf16>(NormedSize(first)), FloatType::kBF16, input.rows, input.cols};
+    RunNormalize(queue, first.input, first.norm, input.data);
+  }
+  for (LinearOp op : products) {
+    op.input = input;
+    op.norm = {};
+    Scratch rest = scratch;
+    RunWide(queue, op, WideBuffers(queue, op, rest));
+  }
+}
+
 }  // namespace
 
 // cuBLASLt wants whole blocks, and the scales of a row of blocks at a multiple of 16 bytes.
@@ -156,8 +172,7 @@ size_t ScratchBytes(const Queue& queue, const LinearOp& op) {
   return std::max(scratch.used(), TiledLinearScratchBytes(queue, Slice(op, 0, tiled)));
 }
 
-void Run(const Queue& queue, const LinearOp& whole, Scratch scratch) {
-  LinearOp op = whole;
+void Run(const Queue& queue, const LinearOp& op, Scratch scratch) {
   if (QuantisesInput(queue, op)) {
     const int rows = op.input.rows / 4 * 4;
     if (rows < op.input.rows) Run(queue, Slice(op, rows, op.input.rows - rows), scratch);
@@ -165,13 +180,7 @@ void Run(const Queue& queue, const LinearOp& whole, Scratch scratch) {
   }
   if (IsSkinny(op)) return RunSkinnyLinear(queue, op);
   if (!IsWide(queue, op)) return RunTiledLinear(queue, op, scratch);
-  if (op.norm.scale != nullptr) {
-    Bf16* normed = scratch.Take<Bf16>(NormedSize(op));
-    RunNormalize(queue, op.input, op.norm, normed);
-    op.input = {normed, FloatType::kBF16, op.input.rows, op.input.cols};
-    op.norm = {};
-  }
-  RunWide(queue, op, WideBuffers(queue, op, scratch));
+  RunWideInBf16(queue, {op}, scratch);
 }
 
 size_t ScratchBytes(const Queue& queue, const LinearPairOp& op) {
@@ -181,6 +190,11 @@ size_t ScratchBytes(const Queue& queue, const LinearPairOp& op) {
 void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch) {
   if (IsSkinny(op.large) && op.small.weight.format == WeightFormat::kBF16)
     return RunSkinnyLinear(queue, op.large, &op.small);
+  const auto is_wide_in_bf16 = [&](const LinearOp& one) {
+    return IsWide(queue, one) && !QuantisesInput(queue, one);
+  };
+  if (is_wide_in_bf16(op.large) && is_wide_in_bf16(op.small))
+    return RunWideInBf16(queue, {op.small, op.large}, scratch);
   Run(queue, op.small, scratch);
   Run(queue, op.large, scratch);
 }
