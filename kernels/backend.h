@@ -93,7 +93,7 @@ class Backend {
   }
 
   // Queues the ops that `ops` runs. A back end may record them at the first use of `key`, and from
-  // then on replay the recording without calling `ops`.
+  // then on replay the recording without calling `ops`. To record them, it may call `ops` twice.
   virtual void Replay(uint64_t key, const std::function<void()>& ops) = 0;
 };
 

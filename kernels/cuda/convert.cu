@@ -105,7 +105,7 @@ __global__ void Widen(Weight weight, Bf16* output) {
   if (row >= weight.rows) return;
   const PackedChunk chunk =
       PackedRow<Format>(weight, row).Load(weight, at % weight.cols / kLaneCols<Format>);
-  const float scale = Format::RowScale(weight, row);
+  const float scale = RowScale<Format>(weight, row);
   AwaitEarlierKernels();
 #pragma unroll
   for (int piece = 0; piece < Format::kPieces; ++piece) {

@@ -5,16 +5,21 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <optional>
 #include <string_view>
 #include <unordered_map>
 
 #include "common/error.h"
 #include "kernels/cuda/elastic_buffer.h"
+#include "kernels/cuda/lookahead.h"
 #include "kernels/cuda/nccl_collectives.h"
 #include "kernels/cuda/ops.h"
 
 namespace sluice::cuda {
 namespace {
+
+// What a block may have on gaming cards. The portable kernels are held to it on any GPU.
+constexpr size_t kLeastSharedBytes = 99 << 10;
 
 // Owns a CUDA handle.
 template <class Handle, auto kDestroy>
@@ -71,6 +76,7 @@ class CudaBackend final : public Backend {
       throw Error("cuBLASLt does not start");
     blas_.reset(queue_.blas);
     queue_.num_multiprocessors = properties_.multiProcessorCount;
+    queue_.max_shared_bytes = kLeastSharedBytes;
     if (std::getenv("SLUICE_PORTABLE_KERNELS") == nullptr) UseNewerInstructions();
     counters_ = Allocate(Queue::kNumCounters * sizeof(int));
     queue_.counters = reinterpret_cast<int*>(counters_.get());
@@ -160,6 +166,7 @@ class CudaBackend final : public Backend {
   }
 
   void Run(const Op& op, std::byte* scratch) override {
+    queue_.upcoming = lookahead_ ? lookahead_->Visit(op) : std::span<const std::byte>();
     std::visit([&](const auto& kind) { cuda::Run(queue_, kind, Scratch(scratch)); }, op);
   }
 
@@ -174,24 +181,33 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  using Recording = Owned<cudaGraph_t, cudaGraphDestroy>;
   using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
   void UseNewerInstructions() {
     const bool hopper = properties_.major == 9;
+    queue_.max_shared_bytes = properties_.sharedMemPerBlockOptin;
     queue_.dependent_launch = properties_.major >= 9;
     queue_.warpgroup_mma =
         hopper && std::string_view(SLUICE_CUDA_ARCHITECTURES).find("90a") != std::string_view::npos;
     queue_.block_fp8 = hopper && CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900;
   }
 
-  Graph Record(const std::function<void()>& ops) const {
+  Recording Capture(const std::function<void()>& ops) const {
     Check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeRelaxed), "recording a graph");
     ops();
     cudaGraph_t recorded = nullptr;
     Check(cudaStreamEndCapture(queue_.stream, &recorded), "recording a graph");
-    const Owned<cudaGraph_t, cudaGraphDestroy> owner(recorded);
+    return Recording(recorded);
+  }
+
+  Graph Record(const std::function<void()>& ops) {
+    if (queue_.dependent_launch) lookahead_.emplace(properties_.l2CacheSize);
+    Recording recording = Capture(ops);
+    if (lookahead_ && lookahead_->Rewind()) recording = Capture(ops);
+    lookahead_.reset();
     cudaGraphExec_t graph = nullptr;
-    Check(cudaGraphInstantiate(&graph, recorded, 0), "preparing a graph");
+    Check(cudaGraphInstantiate(&graph, recording.get(), 0), "preparing a graph");
     return Graph(graph);
   }
 
@@ -203,6 +219,7 @@ class CudaBackend final : public Backend {
   Event side_event_;
   Owned<cublasLtHandle_t, cublasLtDestroy> blas_;
   Buffer counters_;
+  std::optional<Lookahead> lookahead_;  // While a graph is recorded.
   std::unordered_map<uint64_t, Graph> graphs_;
 };
 

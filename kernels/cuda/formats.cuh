@@ -50,15 +50,15 @@ struct NaturalOrder {
 
 struct Bf16Format : NaturalOrder {
   static constexpr int kPieces = 1;
+  static constexpr float kUnit = 1;
 
   __device__ static uint4 Decode(const PackedChunk& chunk, int) { return chunk.data; }
-  __device__ static float RowScale(const Weight&, int) { return 1; }
 };
 
 struct Fp8Elements : NaturalOrder {
   static constexpr int kPieces = 2;
+  static constexpr float kUnit = 0x1p8F;
 
-  // Times 2^-8.
   __device__ static uint4 Widen(uint4 data, int piece, float scale) {
     const float factor = scale * 0x1p112F;
     return WidenE4M3(piece == 0 ? uint2{data.x, data.y} : uint2{data.z, data.w},
@@ -67,11 +67,10 @@ struct Fp8Elements : NaturalOrder {
 };
 
 struct Fp8Format : Fp8Elements {
+  static constexpr WeightFormat kWithRowScales = WeightFormat::kFp8;
+
   __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
     return Widen(chunk.data, piece, 1);
-  }
-  __device__ static float RowScale(const Weight& weight, int row) {
-    return 0x1p8F * __ldg(PartOf<float>(weight, RowScalesOffset(weight)) + row);
   }
 };
 
@@ -84,7 +83,6 @@ struct Fp8BlockFormat : Fp8Elements {
   __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
     return Widen(chunk.data, piece, __uint_as_float(chunk.scales));
   }
-  __device__ static float RowScale(const Weight&, int) { return 0x1p8F; }
 };
 
 // Nibbles four apart share a register, since one mask then picks both.
@@ -119,6 +117,9 @@ struct Fp4Elements : NibbleElements<ScaleType> {
 
 // The product with the block's scale has six significant bits, so it is exact.
 struct Nvfp4Format : Fp4Elements<uint16_t> {
+  static constexpr WeightFormat kWithRowScales = WeightFormat::kNvfp4;
+  static constexpr float kUnit = 0x1p8F;
+
   __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
     // Both scales at once, as in WidenE4M3.
     const uint32_t bits = __byte_perm(chunk.scales, 0, 0x4140) << 4 & 0x07F007F0;
@@ -128,22 +129,22 @@ struct Nvfp4Format : Fp4Elements<uint16_t> {
     const __nv_bfloat162 factor = piece < 2 ? __low2bfloat162(pair) : __high2bfloat162(pair);
     return Widen((&chunk.data.x)[piece], As<uint32_t>(&factor));
   }
-  __device__ static float RowScale(const Weight& weight, int row) {
-    return 0x1p8F * __ldg(PartOf<float>(weight, RowScalesOffset(weight)) + row);
-  }
 };
 
 // A scale above 2^27 becomes infinite, which fails the request.
 struct Mxfp4Format : Fp4Elements<uint8_t> {
+  static constexpr float kUnit = 0x1p26F;
+
   __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
     return Widen((&chunk.data.x)[piece], min(chunk.scales + 100, 255U) * 0x00800080);
   }
-  __device__ static float RowScale(const Weight&, int) { return 0x1p26F; }
 };
 
 // A nibble in the last bits of the BF16 128 adds its own value, so the difference is exact. The
 // scale and the product are rounded.
 struct Int4Format : NibbleElements<uint32_t> {
+  static constexpr float kUnit = 1;
+
   __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
     constexpr uint32_t kPairOf128 = 0x43004300;
     const uint32_t zeros = __byte_perm(chunk.scales, kPairOf128, 0x5050);
@@ -155,8 +156,22 @@ struct Int4Format : NibbleElements<uint32_t> {
     };
     return {pair(0), pair(1), pair(2), pair(3)};
   }
-  __device__ static float RowScale(const Weight&, int) { return 1; }
 };
+
+// A lone load, so that a thread need not wait for it until it multiplies by kUnit.
+template <class Format>
+__device__ float StoredRowScale(Weight weight, int row) {
+  if constexpr (requires { Format::kWithRowScales; }) {
+    weight.format = Format::kWithRowScales;  // So that the offset has no branches.
+    return LoadEarly(PartOf<float>(weight, RowScalesOffset(weight)) + row);
+  }
+  return 1;
+}
+
+template <class Format>
+__device__ float RowScale(const Weight& weight, int row) {
+  return Format::kUnit * StoredRowScale<Format>(weight, row);
+}
 
 template <class Format>
 constexpr int kLaneCols = 8 * Format::kPieces;
@@ -169,9 +184,10 @@ class PackedRow {
  public:
   PackedRow() = default;
   __device__ PackedRow(const Weight& weight, int row) {
-    const unsigned parts = weight.cols / kLaneCols<Format>;
+    const unsigned parts = static_cast<unsigned>(weight.cols) / kLaneCols<Format>;
     first_part_ = row * parts;
-    if constexpr (kScaled) first_scale_ = row / Format::kRowsPerScale * ScaleOf(weight, parts);
+    if constexpr (kScaled)
+      first_scale_ = static_cast<unsigned>(row) / Format::kRowsPerScale * ScaleOf(weight, parts);
   }
 
   __device__ const uint4* Part(const Weight& weight, unsigned part) const {
@@ -179,7 +195,8 @@ class PackedRow {
   }
   __device__ uint32_t LoadScale(const Weight& weight, unsigned part) const {
     if constexpr (kScaled) {
-      const size_t elements = static_cast<size_t>(weight.rows) * weight.cols;
+      const size_t elements =
+          size_t{static_cast<unsigned>(weight.rows)} * static_cast<unsigned>(weight.cols);
       return __ldg(
           PartOf<typename Format::Scale>(weight, PartBytes(2 * elements / Format::kPieces)) +
           (first_scale_ + ScaleOf(weight, part)));

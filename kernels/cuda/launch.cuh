@@ -57,6 +57,10 @@ struct Grid {
 template <class... Parameters, class... Arguments>
 void Launch(const Queue& queue, void (*kernel)(Parameters...), Grid grid, Arguments... arguments) {
   if (grid.shared_bytes > 24 << 10) {
+    cudaFuncAttributes needs{};
+    Check(cudaFuncGetAttributes(&needs, kernel), "reading what a kernel needs");
+    if (needs.sharedSizeBytes + grid.shared_bytes > queue.max_shared_bytes)
+      Check(cudaErrorLaunchOutOfResources, "reserving shared memory");
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                static_cast<int>(grid.shared_bytes)),
           "reserving shared memory");

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <span>
 
 struct cublasLtContext;
 
@@ -20,11 +21,13 @@ struct Queue {
   cudaEvent_t side_event = nullptr;
   cublasLtContext* blas = nullptr;
   int num_multiprocessors = 0;
+  size_t max_shared_bytes = 0;    // Of a block.
   bool dependent_launch = false;  // Whether a kernel may start before the one ahead of it ends.
   bool block_fp8 = false;         // Whether cuBLASLt multiplies block-scaled FP8.
   bool warpgroup_mma = false;     // Whether the GPU and this build have Hopper's wgmma.
   // For blocks to count their arrivals. They are 0 before a kernel, which leaves them so.
   int* counters = nullptr;
+  std::span<const std::byte> upcoming;  // For the op at hand to prefetch: see lookahead.h.
 };
 
 // Hands out the pieces of an op's scratch, or without one, measures them.

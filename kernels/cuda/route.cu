@@ -18,6 +18,23 @@ __device__ float FromKey(uint32_t key) {
   return __uint_as_float(key & 0x80000000 ? key & 0x7FFFFFFF : ~key);
 }
 
+struct Best {
+  uint32_t key;
+  int at;
+};
+
+// The first of the largest among kCount keys, found as a tree, whose steps overlap.
+template <int kFirst, int kCount>
+__device__ Best BestOf(const uint32_t* keys) {
+  if constexpr (kCount == 1) {
+    return {keys[kFirst], kFirst};
+  } else {
+    const Best left = BestOf<kFirst, kCount / 2>(keys);
+    const Best right = BestOf<kFirst + kCount / 2, kCount / 2>(keys);
+    return {max(left.key, right.key), right.key > left.key ? right.at : left.at};
+  }
+}
+
 template <int kPerLane>
 __global__ void Route(RouteOp op) {
   BeginKernel();
@@ -27,39 +44,38 @@ __global__ void Route(RouteOp op) {
       static_cast<const float*>(op.logits.data) + static_cast<size_t>(token) * op.logits.cols;
   const bool shared = op.logits.cols > op.num_experts;
   const float shared_logit = logits[op.logits.cols - 1];
+  const int first = Lane() * kPerLane;
   uint32_t keys[kPerLane];
 #pragma unroll
   for (int i = 0; i < kPerLane; ++i) {
-    const int expert = i * kWarpSize + Lane();
-    keys[i] = expert < op.num_experts ? ToKey(logits[expert]) : 0;
+    const uint32_t key = ToKey(logits[min(first + i, op.num_experts - 1)]);
+    keys[i] = first + i < op.num_experts ? key : 0;
   }
 
   // Lane i ends with choice i.
   ExpertChoice mine = {op.num_experts, 0};
-  float best = 0;
+  uint32_t my_key = 0;
+#pragma unroll 1
   for (int rank = 0; rank < op.top_k; ++rank) {
-    uint32_t key = 0;
-    int expert = 0;
+    const Best best = BestOf<0, kPerLane>(keys);
+    const uint32_t top = __reduce_max_sync(kAllLanes, best.key);
+    const int expert =
+        __reduce_min_sync(kAllLanes, best.key == top ? first + best.at : kMaxExperts);
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
-      if (keys[i] > key) key = keys[i], expert = i * kWarpSize + Lane();
+      if (first + i == expert) keys[i] = 0;
     }
-    const uint32_t top = __reduce_max_sync(kAllLanes, key);
-    expert = __reduce_min_sync(kAllLanes, key == top ? expert : kMaxExperts);
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) {
-      if (i * kWarpSize + Lane() == expert) keys[i] = 0;
-    }
-    if (rank == 0) best = FromKey(top);
-    if (Lane() == rank) mine = {expert, __expf(FromKey(top) - best)};
+    if (Lane() == rank) mine.expert = expert, my_key = top;
   }
+  const float best = FromKey(__shfl_sync(kAllLanes, my_key, 0));
+  if (Lane() < op.top_k) mine.weight = __expf(FromKey(my_key) - best);
   float total = mine.weight;
+  if (!op.normalize) {
 #pragma unroll
-  for (const uint32_t key : keys) {
-    if (!op.normalize && key != 0) total += __expf(FromKey(key) - best);
+    for (const uint32_t key : keys) total += key != 0 ? __expf(FromKey(key) - best) : 0;
   }
   total = WarpSum(total);
-  mine.weight = Lane() < op.top_k ? mine.weight / total : Sigmoid(shared_logit);
+  mine.weight = Lane() < op.top_k ? __fdividef(mine.weight, total) : Sigmoid(shared_logit);
   const int num_choices = op.top_k + shared;
   if (Lane() < num_choices) op.choices[token * num_choices + Lane()] = mine;
 }
@@ -67,7 +83,12 @@ __global__ void Route(RouteOp op) {
 }  // namespace
 
 void Run(const Queue& queue, const RouteOp& op, Scratch) {
-  Launch(queue, op.num_experts <= 8 * kWarpSize ? Route<8> : Route<kMaxExperts / kWarpSize>,
+  const int per_lane = CeilDiv(op.num_experts, kWarpSize);
+  Launch(queue,
+         per_lane <= 4    ? Route<4>
+         : per_lane <= 8  ? Route<8>
+         : per_lane <= 16 ? Route<16>
+                          : Route<kMaxExperts / kWarpSize>,
          {CeilDiv(op.logits.rows, kWarps), kWarps * kWarpSize}, op);
 }
 

@@ -10,57 +10,38 @@ namespace {
 constexpr int kMaxTokens = 16;
 constexpr int kSmallTiles = 2;  // For each block of the smaller product of a pair.
 
-__host__ __device__ int TilesOf(const LinearOp& op) { return CeilDiv(op.weight.rows, kTileRows); }
-
-template <class Format, int kTokenTiles>
-__device__ void MultiplyRange(const LinearOp& op, TileRange range) {
+template <class Format, int kTokens>
+__device__ void MultiplyShare(const LinearOp& op, TileShares shares, int block) {
   extern __shared__ uint4 shared[];
-  const int tokens = op.input.rows;
+  const int tokens = kTokens == 1 ? 1 : op.input.rows;
   const int cols = op.weight.cols;
-  const bool gated = op.result == LinearOp::Result::kGated;
-  const auto tiles = [&](int i) { return StreamedTile{op.weight, range.first + i, gated, 0}; };
-  float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(tokens, cols) / 4;
-  TileStream<Format, kTokenTiles, decltype(tiles)> stream(tiles, range.size, cols, tokens,
-                                                          partials);
-  stream.Begin();
+  const TileRange range{op.weight, block * shares.size, shares.SizeOf(block),
+                        op.result == LinearOp::Result::kGated};
+  StagedInputs inputs(shared, tokens, cols);
+  RangeProduct<Format, kTokens> product(range, op.bias, tokens, inputs.end());
   if (op.norm.scale != nullptr && blockIdx.x == 0) PrefetchFloats(op.norm.scale, cols);
-  if (op.bias != nullptr && blockIdx.x == 0) PrefetchFloats(op.bias, op.weight.rows);
   AwaitEarlierKernels();
   LetNextKernelStart();
-  StagedInputs inputs(shared, tokens, cols);
-  inputs.Fill<Format>(op.input.data, op.norm);
+  inputs.Fill<Format, kTokens == 1>(op.input.data, op.norm);
   __syncthreads();
-  stream.Multiply(inputs);
-
-  const int shift = gated ? 3 : 4;  // The outputs of a tile, as a power of two.
-  for (int i = threadIdx.x; i < (range.size << shift) * tokens; i += kStreamThreads) {
-    const int token = i / (range.size << shift);
-    const int output = i - token * (range.size << shift);
-    const int tile = output >> shift;
-    const int col = (range.first << shift) + output;
-    if (col >= op.output.cols) continue;
-    const float inverse = op.norm.scale != nullptr ? inputs.InverseRms(token, op.norm) : 1;
-    const auto result = [&](int row) {
-      const float bias =
-          op.bias != nullptr ? op.bias[RowOfTile(op.weight, range.first + tile, row, gated)] : 0;
-      return stream.Sum(tile, token, row) * inverse + bias;
-    };
-    const int row = output - (tile << shift);
-    WriteResult(op, token, col, gated ? Silu(result(row)) * result(row + 8) : result(row));
-  }
+  product.Finish(inputs, op.norm, [&](int token, int col, float y, float up) {
+    WriteResult(op, token, col, range.gated ? Silu(y) * up : y);
+  });
 }
 
-template <class Format, int kTokenTiles>
+template <class Format, int kTokens>
 __global__ void __launch_bounds__(kStreamThreads, 1)
-    SkinnyLinear(const __grid_constant__ LinearPairOp op, int small_blocks) {
+    SkinnyLinear(const __grid_constant__ LinearPairOp op, TileShares large, TileShares small,
+                 int small_blocks) {
   const int block = blockIdx.x;
-  if (block < small_blocks) {
-    MultiplyRange<Bf16Format, kTokenTiles>(op.small, {TilesOf(op.small), block, small_blocks});
+  if (block >= small_blocks) {
+    MultiplyShare<Format, kTokens>(op.large, large, block - small_blocks);
   } else {
-    const int blocks = gridDim.x - small_blocks;
-    MultiplyRange<Format, kTokenTiles>(op.large, {TilesOf(op.large), block - small_blocks, blocks});
+    MultiplyShare<Bf16Format, kTokens>(op.small, small, block);
   }
 }
+
+int TilesOf(const LinearOp& op) { return CeilDiv(op.weight.rows, kTileRows); }
 
 }  // namespace
 
@@ -71,16 +52,20 @@ bool IsSkinny(const LinearOp& op) {
 
 void RunSkinnyLinear(const Queue& queue, const LinearOp& op, const LinearOp* beside) {
   const int tokens = op.input.rows;
-  const int small_blocks = beside != nullptr ? CeilDiv(TilesOf(*beside), kSmallTiles) : 0;
+  const TileShares small{beside != nullptr ? TilesOf(*beside) : 0, kSmallTiles};
   const int processors = queue.num_multiprocessors;
-  const int wanted = std::max(processors - small_blocks, CeilDiv(processors, 2));
-  const int blocks = BlocksFor(TilesOf(op), wanted, tokens);
-  const Grid grid{small_blocks + blocks, kStreamThreads,
+  const int wanted = std::max(processors - small.blocks(), CeilDiv(processors, 2));
+  const auto large = TileShares::Of(TilesOf(op), wanted, tokens);
+  const Grid grid{small.blocks() + large.blocks(), kStreamThreads,
                   StagedInputs::Bytes(tokens, op.input.cols) +
-                      PartialBytes(std::max(CeilDiv(TilesOf(op), blocks), kSmallTiles), tokens)};
+                      PartialBytes(std::max(large.size, small.size), tokens)};
   WithFormat(op.weight.format, [&]<class Format>(Format) {
-    Launch(queue, tokens <= 8 ? SkinnyLinear<Format, 1> : SkinnyLinear<Format, 2>, grid,
-           LinearPairOp{op, beside != nullptr ? *beside : LinearOp{}}, small_blocks);
+    Launch(queue,
+           tokens == 1   ? SkinnyLinear<Format, 1>
+           : tokens <= 8 ? SkinnyLinear<Format, 8>
+                         : SkinnyLinear<Format, kMaxTokens>,
+           grid, LinearPairOp{op, beside != nullptr ? *beside : LinearOp{}}, large, small,
+           small.blocks());
   });
 }
 

@@ -12,133 +12,196 @@ constexpr int kMaxTokens = 4;
 // With more choices for each expert than this, the tiled product is faster.
 constexpr double kMaxSortedChoices = 0.67;
 
+// The op's offsets into a record, which take too long to work out in a kernel.
+struct RecordLayout {
+  explicit RecordLayout(const ExpertsOp& op)
+      : down(op.down_offset()),
+        gate_up_biases(op.biased ? op.gate_up_bias_offset() : 0),
+        down_biases(op.biased ? op.down_bias_offset() : 0),
+        bytes(op.record_bytes()) {}
+
+  size_t down;
+  size_t gate_up_biases;  // 0 for none.
+  size_t down_biases;
+  size_t bytes;
+};
+
+// The blocks of a kernel prefetch the same part of equal slices of Queue::upcoming, so that every
+// block which later streams it gains alike.
+struct UpcomingPart {
+  // From and to so many thirds of each slice.
+  UpcomingPart(std::span<const std::byte> weight, int blocks, int from, int to) {
+    constexpr size_t kAlignment = 256;
+    const size_t third = weight.size() / (3 * blocks * kAlignment) * kAlignment;
+    data = weight.data() + from * third;
+    stride = 3 * third;
+    bytes = (to - from) * third;
+  }
+
+  __device__ void Prefetch(unsigned block) const {
+    if (threadIdx.x == kStreamThreads - 1 && bytes > 0) PrefetchRange(data + block * stride, bytes);
+  }
+
+  const std::byte* data;
+  uint32_t stride;
+  uint32_t bytes;
+};
+
 __device__ const float* BiasesOf(const std::byte* record, size_t offset) {
-  return reinterpret_cast<const float*>(record + offset);
+  return offset != 0 ? reinterpret_cast<const float*>(record + offset) : nullptr;
 }
 
-// A block takes some tiles of one choice.
+__device__ const std::byte* RecordOf(const ExpertsOp& op, const ExpertChoice& choice) {
+  return reinterpret_cast<const std::byte*>(
+      __ldcg(reinterpret_cast<const uint64_t*>(op.records) + __ldcg(&choice.expert)));
+}
+
+// A block takes some tiles of choice y of token z. If they are few, memory would idle until the
+// next kernel starts, so it also brings `ahead` bytes of the down projection into L2.
 template <class Format>
 __global__ void __launch_bounds__(kStreamThreads, 1)
-    StreamGateUp(const __grid_constant__ ExpertsOp op, Bf16* inner) {
+    StreamGateUp(const __grid_constant__ ExpertsOp op, RecordLayout layout, TileShares shares,
+                 uint32_t ahead, UpcomingPart upcoming, Bf16* inner) {
   extern __shared__ uint4 shared[];
+  __shared__ const std::byte* found;
   const int cols = op.input.cols;
   if (blockIdx.x == 0) {
     PrefetchFloats(op.norm.scale, cols);
     PrefetchFloats(reinterpret_cast<const float*>(op.records), 2 * op.num_experts);
   }
-  const TileRange range(op.gate_up.rows / kTileRows, blockIdx.x, gridDim.x);
-  const ExpertChoice* choice = &op.choice(blockIdx.y);
-  const float* x = static_cast<const float*>(op.input.data) + blockIdx.y / op.num_choices * cols;
-  const std::byte* record = nullptr;
-  const auto tiles = [&](int i) {
-    return StreamedTile{op.gate_up.At(record), range.first + i, true, 0};
-  };
-  float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(1, cols) / 4;
-  TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size, cols, 1, partials);
+  const bool is_last = threadIdx.x == kStreamThreads - 1;
+  StagedInputs inputs(shared, 1, cols);
   AwaitEarlierKernels();
   LetNextKernelStart();
 
   // The inputs come first, as they would otherwise queue behind the weights.
-  const int expert = __ldcg(&choice->expert);
-  StagedInputs inputs(shared, 1, cols);
-  inputs.Fill<Format>(x, op.norm);
-  record = op.records[expert];
-  if (record == nullptr) return;
-  stream.Begin();
-  const float* biases = BiasesOf(record, op.gate_up_bias_offset());
-  if (op.biased && blockIdx.x == 0) PrefetchFloats(biases, op.gate_up.rows + op.down.rows);
+  if (is_last) found = RecordOf(op, op.choices[blockIdx.z * op.choice_stride + blockIdx.y]);
+  inputs.Fill<Format, true>(TokenRow<float>(op.input, blockIdx.z), op.norm);
   __syncthreads();
-  stream.Multiply(inputs);
-
-  for (int i = threadIdx.x; i < 8 * range.size; i += kStreamThreads) {
-    const int col = 8 * range.first + i;
-    const float2 bias = op.biased ? float2{biases[col], biases[op.down.cols + col]} : float2{};
-    const float inverse = inputs.InverseRms(0, op.norm);
-    inner[blockIdx.y * op.down.cols + col] =
-        Activate(stream.Sum(i / 8, 0, i % 8) * inverse + bias.x,
-                 stream.Sum(i / 8, 0, i % 8 + 8) * inverse + bias.y, op.limit);
+  const std::byte* record = found;
+  if (record == nullptr) return;
+  const TileRange range{op.gate_up.At(record), static_cast<int>(blockIdx.x) * shares.size,
+                        shares.SizeOf(blockIdx.x), true};
+  RangeProduct<Format, 1, 6> product(range, BiasesOf(record, layout.gate_up_biases), 1,
+                                     inputs.end());
+  if (const size_t from = layout.down + blockIdx.x * size_t{ahead};
+      is_last && product.is_short() && from < layout.bytes) {
+    PrefetchRange(record + from, min(size_t{ahead}, layout.bytes - from));
   }
+  inner += (blockIdx.z * op.num_choices + blockIdx.y) * op.down.cols;
+  product.Finish(inputs, op.norm, [&](int, int col, float gate, float up) {
+    inner[col] = Activate(gate, up, op.limit);
+  });
+  upcoming.Prefetch(blockIdx.y * gridDim.x + blockIdx.x);
 }
+
+// The same tiles of each choice's down projection, with the choices innermost.
+struct DownTiles {
+  static constexpr bool kMayBeAbsent = true;
+
+  __device__ void Seek(int tile) {
+    choice = InputRowOf(tile);
+    upper = first_row + tile / by_choices * kTileRows + Lane() / 4;
+  }
+  __device__ void Advance(bool next) {
+    choice += next;
+    if (choice == op.num_choices) choice = 0, upper += kTileRows;
+  }
+  __device__ Weight weight() const { return op.down.At(weights[choice]); }
+  __device__ int row(int i) const { return min(upper + 8 * i, op.down.rows - 1); }
+  __device__ int InputRowOf(int tile) const { return tile - tile / by_choices * op.num_choices; }
+
+  const ExpertsOp& op;
+  const std::byte* const* weights;
+  int first_row;
+  Divisor by_choices{op.num_choices};
+  int choice;
+  int upper;
+};
 
 // A block takes the same tiles of each choice of one token.
 template <class Format>
 __global__ void __launch_bounds__(kStreamThreads, 1)
-    StreamDown(const __grid_constant__ ExpertsOp op, const Bf16* inner) {
+    StreamDown(const __grid_constant__ ExpertsOp op, RecordLayout layout, TileShares shares,
+               UpcomingPart upcoming, const Bf16* inner) {
   extern __shared__ uint4 shared[];
-  __shared__ const std::byte* records[kMaxChoices];
-  __shared__ float shares[kMaxChoices];
+  __shared__ const std::byte* weights[kMaxChoices];
+  // At the end, half a warp takes a row, with a lane for each choice.
+  static_assert(kMaxChoices == kTileRows);
   const int choices = op.num_choices;
-  const int cols = op.down.cols;
-  if (threadIdx.x < choices) {
-    const ExpertChoice& choice = op.choices[blockIdx.y * op.choice_stride + threadIdx.x];
-    shares[threadIdx.x] = __ldcg(&choice.weight);
-    records[threadIdx.x] = reinterpret_cast<const std::byte*>(
-        __ldcg(reinterpret_cast<const uint64_t*>(op.records) + __ldcg(&choice.expert)));
+  const int choice = threadIdx.x % kMaxChoices;
+  const ExpertChoice& chosen = op.choices[blockIdx.y * op.choice_stride + min(choice, choices - 1)];
+  const float share = __ldcg(&chosen.weight);
+  if (threadIdx.x < kMaxChoices) {
+    const std::byte* record = RecordOf(op, chosen);
+    weights[choice] = record != nullptr && choice < choices ? record + layout.down : nullptr;
   }
+  const int size = shares.SizeOf(blockIdx.x);
+  const DownTiles tiles{op, weights, static_cast<int>(blockIdx.x) * shares.size * kTileRows};
+  StagedInputs inputs(shared, choices, op.down.cols);
+  TileStream<Format, 1, 4, DownTiles> stream(tiles, size * choices, op.down.cols, 1, inputs.end());
   __syncthreads();
-  const TileRange range(CeilDiv(op.down.rows, kTileRows), blockIdx.x, gridDim.x);
-  const auto tiles = [&](int i) {
-    const std::byte* record = records[i % choices];
-    return StreamedTile{op.down.At(record != nullptr ? record + op.down_offset() : nullptr),
-                        range.first + i / choices, false, i % choices};
-  };
-  float* partials = reinterpret_cast<float*>(shared) + StagedInputs::Bytes(choices, cols) / 4;
-  TileStream<Format, 1, decltype(tiles)> stream(tiles, range.size * choices, cols, 1, partials);
   stream.Begin();
+  const std::byte* weight = weights[choice];
+  const int rows = min(size * kTileRows, op.down.rows - tiles.first_row);
+  RowTerms<Format> terms{};
+  typename decltype(stream)::Parts parts{};
+  const auto prepare = [&](unsigned i) {
+    if (weight == nullptr || i >= rows) return;
+    terms =
+        RowTerms<Format>::Of(op.down.At(weight), BiasesOf(weight - layout.down, layout.down_biases),
+                             tiles.first_row + i);
+    parts = stream.PartsOf(i / kTileRows * choices + choice, 0, i % kTileRows);
+  };
+  int i = threadIdx.x / kMaxChoices;
+  prepare(i);
   AwaitEarlierKernels();
   LetNextKernelStart();
-  StagedInputs inputs(shared, choices, cols);
-  inputs.Fill<Format>(inner + blockIdx.y * choices * cols, {});
+  inputs.Fill<Format>(inner + blockIdx.y * choices * op.down.cols, {});
   __syncthreads();
+  upcoming.Prefetch(blockIdx.x);
   stream.Multiply(inputs);
 
-  // Half a warp takes a row, with a lane for each choice.
-  static_assert(kMaxChoices == 16);
-  const int choice = threadIdx.x % kMaxChoices;
-  const std::byte* record = choice < choices ? records[choice] : nullptr;
-  for (int i = threadIdx.x / kMaxChoices; i < range.size * kTileRows;
-       i += kStreamThreads / kMaxChoices) {
-    const int row = range.first * kTileRows + i;
-    float y = 0;
-    if (record != nullptr && row < op.down.rows) {
-      const float bias = op.biased ? BiasesOf(record, op.down_bias_offset())[row] : 0;
-      y = shares[choice] * (stream.Sum(i / kTileRows * choices + choice, 0, i % kTileRows) + bias);
-    }
-    y = WarpSum<kMaxChoices>(y);
-    if (choice == 0 && row < op.down.rows)
-      atomicAdd(static_cast<float*>(op.output.data) + blockIdx.y * op.down.rows + row, y);
+  float* output = TokenRow<float>(op.output, blockIdx.y) + tiles.first_row;
+#pragma unroll 1
+  while (i < size * kTileRows) {
+    const float y =
+        WarpSum<kMaxChoices>(weight != nullptr ? share * terms.Apply(stream.Sum(parts)) : 0);
+    if (choice == 0 && i < rows) atomicAdd(output + i, y);
+    prepare(i += kHalfWarps);
   }
 }
 
 // The blocks share the weight's tiles for all tiles of tokens, laid end to end.
 template <class Format>
 __global__ void __launch_bounds__(kStreamThreads, 1)
-    StreamSorted(const __grid_constant__ ExpertsOp op, SortedStream sorted, bool gated) {
+    StreamSorted(const __grid_constant__ ExpertsOp op, RecordLayout layout, SortedStream sorted,
+                 bool gated) {
   extern __shared__ uint4 shared[];
   __shared__ int input_rows[SortedStream::kTokens];
   __shared__ int output_rows[SortedStream::kTokens];
-  Weight weight = gated ? op.gate_up : op.down;
+  const Weight weight = gated ? op.gate_up : op.down;
+  const RmsNorm norm = gated ? op.norm : RmsNorm{};
   const int weight_tiles = CeilDiv(weight.rows, kTileRows);
-  const int shift = gated ? 3 : 4;  // The outputs of a tile, as a power of two.
-  const int output_cols = gated ? op.down.cols : op.down.rows;
+  const size_t output_cols = gated ? op.down.cols : op.down.rows;
   Bf16* output = static_cast<Bf16*>(gated ? sorted.inner : sorted.outputs);
-  float* partials = reinterpret_cast<float*>(shared) +
-                    StagedInputs::Bytes(SortedStream::kTokens, weight.cols) / 4;
+  float* partials = StagedInputs(shared, SortedStream::kTokens, weight.cols).end();
   if (gated && blockIdx.x == 0) PrefetchFloats(op.norm.scale, weight.cols);
   AwaitEarlierKernels();
   LetNextKernelStart();
 
-  const TileRange range(*sorted.num_tiles * weight_tiles, blockIdx.x, gridDim.x);
-  for (int at = range.first, size = 0; at < range.first + range.size; at += size) {
+  const unsigned total = *sorted.num_tiles * weight_tiles;
+  const int end = total * (blockIdx.x + 1) / gridDim.x;
+  for (int at = total * blockIdx.x / gridDim.x, size = 0; at < end; at += size) {
     const ExpertTile expert = sorted.tiles[at / weight_tiles];
     const int first = at % weight_tiles;
-    size = min(min(weight_tiles - first, range.first + range.size - at), MostTiles(expert.count));
+    size = min(min(weight_tiles - first, end - at), MostTiles(expert.count));
     const int entry = expert.first + min(static_cast<int>(threadIdx.x), expert.count - 1);
     const int other_row = (gated ? sorted.tokens : sorted.choices)[entry];
-    weight.data = expert.record + (gated ? 0 : op.down_offset());
-    const auto tiles = [&](int i) { return StreamedTile{weight, first + i, gated, 0}; };
-    TileStream<Format, 1, decltype(tiles)> stream(tiles, size, weight.cols, expert.count, partials);
-    stream.Begin();
+    const TileRange range{weight.At(expert.record + (gated ? 0 : layout.down)), first, size, gated};
+    RangeProduct<Format, SortedStream::kTokens> product(
+        range, BiasesOf(expert.record, gated ? layout.gate_up_biases : layout.down_biases),
+        expert.count, partials);
     __syncthreads();
     if (threadIdx.x < expert.count) {
       input_rows[threadIdx.x] = gated ? other_row : entry;
@@ -146,28 +209,11 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
     }
     __syncthreads();
     StagedInputs inputs(shared, expert.count, weight.cols);
-    inputs.Fill<Format>(gated ? op.input.data : sorted.inner, gated ? op.norm : RmsNorm{},
-                        input_rows);
+    inputs.Fill<Format>(gated ? op.input.data : sorted.inner, norm, input_rows);
     __syncthreads();
-    stream.Multiply(inputs);
-
-    const float* biases =
-        BiasesOf(expert.record, gated ? op.gate_up_bias_offset() : op.down_bias_offset());
-    for (int i = threadIdx.x; i < (size << shift) * expert.count; i += kStreamThreads) {
-      const int token = i / (size << shift);
-      const int offset = i - token * (size << shift);
-      const int tile = offset >> shift;
-      const int col = (first << shift) + offset;
-      if (col >= output_cols) continue;
-      const float inverse = gated ? inputs.InverseRms(token, op.norm) : 1;
-      const auto result = [&](int row) {
-        return stream.Sum(tile, token, row) * inverse +
-               (op.biased ? biases[RowOfTile(weight, first + tile, row, gated)] : 0);
-      };
-      const int row = offset - (tile << shift);
-      output[static_cast<size_t>(output_rows[token]) * output_cols + col] =
-          gated ? Activate(result(row), result(row + 8), op.limit) : result(row);
-    }
+    product.Finish(inputs, norm, [&](int token, int col, float y, float up) {
+      output[output_rows[token] * output_cols + col] = gated ? Activate(y, up, op.limit) : y;
+    });
   }
 }
 
@@ -187,7 +233,7 @@ void Run(const Queue& queue, const ExpertsOp& op, const SortedStream& sorted) {
           StagedInputs::Bytes(SortedStream::kTokens, gated ? op.input.cols : op.down.cols) +
           PartialBytes(MostTiles(1), 1);
       Launch(queue, StreamSorted<Format>, {queue.num_multiprocessors, kStreamThreads, bytes}, op,
-             sorted, gated);
+             RecordLayout(op), sorted, gated);
     }
   });
 }
@@ -202,20 +248,23 @@ void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner) {
   const int tokens = op.input.rows;
   const int choices = tokens * op.num_choices;
   const int wanted = queue.num_multiprocessors;
-  const int up_tiles = op.gate_up.rows / kTileRows;
-  const int up_blocks = BlocksFor(up_tiles, std::max(wanted / choices, 1), 1);
-  const int down_tiles = CeilDiv(op.down.rows, kTileRows);
-  const int down_blocks = BlocksFor(down_tiles, std::max(wanted / tokens, 1), 1, op.num_choices);
+  const auto up = TileShares::Of(op.gate_up.rows / kTileRows, std::max(wanted / choices, 1), 1);
+  const auto down = TileShares::Of(CeilDiv(op.down.rows, kTileRows), std::max(wanted / tokens, 1),
+                                   1, op.num_choices);
+  const RecordLayout layout(op);
+  const uint32_t ahead = PartBytes((layout.bytes - layout.down) / up.blocks() + 1);
   WithFormat(op.gate_up.format, [&]<class Format>(Format) {
     Launch(queue, StreamGateUp<Format>,
-           {dim3(up_blocks, choices), kStreamThreads,
-            StagedInputs::Bytes(1, op.input.cols) + PartialBytes(CeilDiv(up_tiles, up_blocks), 1)},
-           op, static_cast<Bf16*>(inner));
+           {dim3(up.blocks(), op.num_choices, tokens), kStreamThreads,
+            StagedInputs::Bytes(1, op.input.cols) + PartialBytes(up.size, 1)},
+           op, layout, up, ahead, UpcomingPart(queue.upcoming, up.blocks() * op.num_choices, 0, 1),
+           static_cast<Bf16*>(inner));
     Launch(queue, StreamDown<Format>,
-           {dim3(down_blocks, tokens), kStreamThreads,
+           {dim3(down.blocks(), tokens), kStreamThreads,
             StagedInputs::Bytes(op.num_choices, op.down.cols) +
-                PartialBytes(CeilDiv(down_tiles, down_blocks) * op.num_choices, 1)},
-           op, static_cast<const Bf16*>(inner));
+                PartialBytes(down.size * op.num_choices, 1)},
+           op, layout, down, UpcomingPart(queue.upcoming, down.blocks(), 1, 3),
+           static_cast<const Bf16*>(inner));
   });
 }
 

@@ -1,132 +1,25 @@
 // The product of a few tokens with a weight, which is bound by reading the weight.
 //
-// A block has some tiles of 16 rows. Its warps share their columns, laid end to end, in equal runs,
+// A block has some tiles of 16 rows. Its warps share their chunks, laid end to end, in equal runs,
 // and stream them from global memory straight into tensor-core operands, with the tokens as the
 // product's columns. A block fills a multiprocessor: on an H100, half-size blocks that let the next
 // kernel start beside them were 10 to 20% slower, as two of a kind often landed together.
+//
+// What runs before the first load and after the last one is bound by latency, at 5 ns an
+// instruction. So it has no integer division, and waits for no load that it could have begun
+// before.
 #pragma once
 
 #include <algorithm>
 
-#include "kernels/cuda/formats.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/staged_inputs.cuh"
 
 namespace sluice::cuda {
 
 constexpr int kTileRows = 16;
-constexpr int kStreamWarps = 16;
-constexpr int kStreamThreads = kStreamWarps * kWarpSize;
-
-// Row i of a tile. A gated tile has eight gate rows, then their up rows.
-__device__ inline int RowOfTile(const Weight& weight, int tile, int i, bool gated) {
-  return gated ? i / 8 * (weight.rows / 2) + tile * 8 + i % 8 : tile * kTileRows + i;
-}
-
-// Part `index` of `count` nearly equal ones of `total` tiles.
-struct TileRange {
-  __device__ TileRange(int total, int index, int count)
-      : first(total * index / count), size(total * (index + 1) / count - first) {}
-
-  int first;
-  int size;
-};
-
-// Rows of BF16 inputs in shared memory, in the order in which lanes read them, and padded with
-// zeros. Dividing by the root of the mean square commutes with the product, so a norm leaves that
-// for the end and needs no second pass.
-class StagedInputs {
- public:
-  static constexpr size_t kMaxBytes = 70 << 10;
-
-  __host__ __device__ static size_t Bytes(int rows, int cols) {
-    return rows * (StrideOf(cols) * sizeof(uint4) + CeilDiv(RunsOf(cols), 4) * sizeof(float4));
-  }
-
-  __device__ StagedInputs(uint4* memory, int rows, int cols)
-      : pieces_(memory), rows_(rows), cols_(cols) {}
-
-  // The input is FP32 with a norm, and else BF16. Its rows are `input_rows`, or the first ones. The
-  // caller synchronises the block.
-  template <class Format>
-  __device__ void Fill(const void* input, const RmsNorm& norm, const int* input_rows = nullptr) {
-    if (norm.scale != nullptr) {
-      ForEachPiece<Format, true>(input_rows, [&](int at, int col) {
-        const float* x = static_cast<const float*>(input) + at;
-        const float4 low = col < cols_ ? As<float4>(x) : float4{};
-        const float4 high = col < cols_ ? As<float4>(x + 4) : float4{};
-        const float* scale = norm.scale + min(col, cols_ - 8);
-        const uint4 piece = Pack(low * As<float4>(scale), high * As<float4>(scale + 4));
-        return Loaded{piece, Dot(low, low) + Dot(high, high)};
-      });
-    } else {
-      ForEachPiece<Format, false>(input_rows, [&](int at, int col) {
-        return Loaded{col < cols_ ? As<uint4>(static_cast<const Bf16*>(input) + at) : uint4{}};
-      });
-    }
-  }
-
-  __device__ const uint4* Row(int row) const { return pieces_ + row * StrideOf(cols_); }
-
-  __device__ float InverseRms(int row, const RmsNorm& norm) const {
-    float total = 0;
-    for (int i = 0; i < RunsOf(cols_); ++i) total += squares()[row * RunsOf(cols_) + i];
-    return rsqrtf(total / cols_ + norm.epsilon);
-  }
-
- private:
-  struct Loaded {
-    uint4 piece;
-    float squares;
-  };
-
-  // A warp fills a run of 256 columns at a time.
-  __host__ __device__ static int RunsOf(int cols) { return CeilDiv(cols, 8 * kWarpSize); }
-  // Two rows' reads of 64 bytes fall in different banks.
-  __host__ __device__ static int StrideOf(int cols) { return RunsOf(cols) * kWarpSize + 4; }
-  __device__ float* squares() const {
-    return reinterpret_cast<float*>(pieces_ + rows_ * StrideOf(cols_));
-  }
-
-  template <class Format, bool kNormed, class Load>
-  __device__ void ForEachPiece(const int* input_rows, Load load) {
-    constexpr int kPieces = Format::kPieces;
-    constexpr int kAtOnce = kNormed ? 2 : 4;
-    const int runs = RunsOf(cols_);
-    const int place =
-        Lane() / (4 * kPieces) * 4 * kPieces + Lane() % kPieces * 4 + Lane() / kPieces % 4;
-    for (int base = Warp(); base < rows_ * runs; base += kAtOnce * kStreamWarps) {
-      Loaded loaded[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int run = base + i * kStreamWarps;
-        const int row = rows_ == 1 ? 0 : run / runs;
-        const int col = 8 * ((run - row * runs) * kWarpSize + Lane());
-        if (run < rows_ * runs)
-          loaded[i] = load((input_rows != nullptr ? input_rows[row] : row) * cols_ + col, col);
-      }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int run = base + i * kStreamWarps;
-        if (run >= rows_ * runs) break;
-        pieces_[run * kWarpSize + (rows_ == 1 ? 0 : run / runs * 4) + place] =
-            Format::Arrange(loaded[i].piece);
-        if (kNormed) squares()[run] = WarpSum(loaded[i].squares);
-      }
-    }
-  }
-
-  uint4* pieces_;
-  int rows_;
-  int cols_;
-};
-
-// One of a block's tiles.
-struct StreamedTile {
-  Weight weight;  // Without data, the product is zero.
-  int tile;
-  bool gated;
-  int input_row;  // Of its first token.
-};
+// Half a warp finishes a tile.
+constexpr int kHalfWarps = kStreamThreads / kTileRows;
 
 // The shared memory that the partial sums of a block's tiles take.
 __host__ __device__ constexpr size_t PartialBytes(int tiles, int tokens) {
@@ -138,130 +31,268 @@ __host__ __device__ constexpr int MostTiles(int tokens) {
   return kMaxPartialBytes / (tokens * kTileRows * 4) - kStreamWarps;
 }
 
-// How many blocks share `tiles`: `wanted`, or a multiple if each could not hold its sums, less
-// those that would not lower the largest share. A tile counts `copies` times.
-inline int BlocksFor(int tiles, int wanted, int tokens, int copies = 1) {
-  const int most = MostTiles(tokens) / copies;
-  return CeilDiv(tiles, CeilDiv(tiles, CeilDiv(tiles, most * wanted) * wanted));
-}
+// How blocks share tiles. Each has `size` of them, except the last.
+struct TileShares {
+  // For `wanted` blocks, or a multiple if each could not hold its sums. A tile counts `copies`
+  // times.
+  static TileShares Of(int tiles, int wanted, int tokens, int copies = 1) {
+    const int most = MostTiles(tokens) / copies;
+    return {tiles, CeilDiv(tiles, CeilDiv(tiles, most * wanted) * wanted)};
+  }
 
-// `Tiles` maps the number of one of the block's tiles to a StreamedTile.
-template <class Format, int kTokenTiles, class Tiles>
+  int blocks() const { return CeilDiv(tiles, size); }
+  __device__ int SizeOf(int block) const { return min(size, tiles - block * size); }
+
+  int tiles;
+  int size;
+};
+
+// `Tiles` is a cursor over the block's tiles:
+//   Seek(tile), and Advance(next), which goes to the next tile or stays;
+//   weight(), whose data may be null if kMayBeAbsent. The tile's sums are then undefined;
+//   row(i), the weight's row for this lane's upper or lower one;
+//   InputRowOf(tile), the staged row of a tile's first token.
+// There are up to kTokens tokens, and a warp has kDepth chunks in flight.
+template <class Format, int kTokens, int kDepth, class Tiles>
 class TileStream {
  public:
+  // Where the partial sums of a row are.
+  struct Parts {
+    int first;
+    int count;
+  };
+
   __device__ TileStream(Tiles tiles, int num_tiles, int cols, int tokens, float* partials)
       : tiles_(tiles),
-        tokens_(tokens),
+        tokens_(kTokens == 1 ? 1 : tokens),
         partials_(partials),
-        parts_(cols / kLaneCols<Format>),
-        pairs_(CeilDiv(parts_, kPairParts)),
-        run_(CeilDiv(num_tiles * pairs_, kStreamWarps)),
-        left_(min(run_, num_tiles * pairs_ - Warp() * run_)),
-        tile_(Warp() * run_ / pairs_) {}
+        parts_(static_cast<unsigned>(cols) / kLaneCols<Format>),
+        chunks_((parts_ + 3) >> 2),
+        run_(static_cast<unsigned>(num_tiles * chunks_ + kStreamWarps - 1) / kStreamWarps),
+        count_(min(run_, num_tiles * chunks_ - warp_ * run_)),
+        tile_(warp_ * run_ / Divisor(chunks_)),
+        chunk_(warp_ * run_ - tile_ * chunks_),
+        next_chunk_(chunk_) {}
 
   // Starts the first loads.
   __device__ void Begin() {
-    if (left_ > 0) Start(Warp() * run_ - tile_ * pairs_);
+    tiles_.Seek(tile_);
+#pragma unroll
+    for (int i = 0; i < kDepth; ++i) {
+      if (i >= count_) break;
+      Fetch(i);
+    }
   }
+
+  // Whether those are all of the block's loads.
+  __device__ bool is_short() const { return run_ <= kDepth; }
 
   // Ends by synchronising the block.
   __device__ void Multiply(const StagedInputs& inputs) {
-    while (begin_ < end_) {
-      float4 sums[kTokenTiles] = {};
-      const int input_row = tiles_(tile_).input_row;
-      if (weight_.data != nullptr) Accumulate(inputs, input_row, sums);
+    float4 sums[kTokenTiles] = {};
+#pragma unroll 1
+    for (int left = count_; left > 0; left -= kDepth) {
 #pragma unroll
-      for (int i = 0; i < 2 * kTokenTiles; ++i) {
-        const int token = i / 2 * 8 + Lane() % 4 * 2 + i % 2;
-        if (token >= tokens_) continue;
-        float* at = partials_ + ((tile_ + Warp()) * tokens_ + token) * kTileRows + Lane() / 4;
-        at[0] = (i % 2 ? sums[i / 2].y : sums[i / 2].x) * scales_.x;
-        at[8] = (i % 2 ? sums[i / 2].w : sums[i / 2].z) * scales_.y;
+      for (int i = 0; i < kDepth; ++i) {
+        if (i >= left) break;
+        Accumulate(i, inputs, sums);
+        if (i + kDepth < left) Fetch(i);
+        if (++chunk_ == chunks_ || i + 1 == left) EndTile(sums);
       }
-      if (left_ <= 0) break;
-      ++tile_;
-      Start(0);
     }
     __syncthreads();
   }
 
-  __device__ float Sum(int tile, int token, int row) const {
-    float sum = 0;
-    for (int warp = tile * pairs_ / run_; warp * run_ < (tile + 1) * pairs_; ++warp)
-      sum += partials_[((tile + warp) * tokens_ + token) * kTileRows + row];
-    return sum;
+  __device__ Parts PartsOf(int tile, int token, int row) const {
+    const Divisor by_run(run_);
+    const int warp = tile * chunks_ / by_run;
+    Parts parts{((tile + warp) * tokens_ + token) * kTileRows + row,
+                ((tile + 1) * chunks_ - 1) / by_run - warp + 1};
+    ComputeNow(parts.first);
+    ComputeNow(parts.count);
+    return parts;
+  }
+
+  // Divided by RowScale.
+  __device__ float Sum(Parts parts) const {
+    constexpr int kAtOnce = 8;
+    const int stride = tokens_ * kTileRows;
+    float4 sums = {};
+#pragma unroll 1
+    for (; parts.count > 0; parts.count -= kAtOnce, parts.first += kAtOnce * stride) {
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (i < parts.count) (&sums.x)[i % 4] += partials_[parts.first + i * stride];
+      }
+    }
+    return (sums.x + sums.y) + (sums.z + sums.w);
   }
 
  private:
-  static constexpr int kDepth = 4;      // Chunks in flight.
-  static constexpr int kPairParts = 8;  // Lanes' parts in two chunks, which fill a cache line.
+  static constexpr int kTokenTiles = CeilDiv(kTokens, 8);
 
-  __device__ static int RowOf(const StreamedTile& tile, int i) {
-    return min(RowOfTile(tile.weight, tile.tile, i, tile.gated), tile.weight.rows - 1);
+  __device__ void Fetch(int i) {
+    // Past a row's end the inputs are zeros, so any of its parts will do.
+    const int part = min(4 * next_chunk_ + Lane() % 4, parts_ - 1);
+    const Weight weight = tiles_.weight();
+    if (!Tiles::kMayBeAbsent || weight.data != nullptr) {
+      upper_[i] = PackedRow<Format>(weight, tiles_.row(0)).Load(weight, part);
+      lower_[i] = PackedRow<Format>(weight, tiles_.row(1)).Load(weight, part);
+    }
+    const bool ends = ++next_chunk_ == chunks_;
+    next_chunk_ = ends ? 0 : next_chunk_;
+    tiles_.Advance(ends);
   }
 
-  // Takes the warp's share of the current tile, from a pair of chunks on.
-  __device__ void Start(int first) {
-    const int count = min(left_, pairs_ - first);
-    left_ -= count;
-    begin_ = first * kPairParts;
-    end_ = min((first + count) * kPairParts, parts_);
-    const StreamedTile tile = tiles_(tile_);
-    weight_ = tile.weight;
-    scales_ = {};
-    if (weight_.data == nullptr) return;
-    const int2 rows = {RowOf(tile, Lane() / 4), RowOf(tile, Lane() / 4 + 8)};
-    rows_[0] = {tile.weight, rows.x};
-    rows_[1] = {tile.weight, rows.y};
+  __device__ void Accumulate(int i, const StagedInputs& inputs, float4 (&sums)[kTokenTiles]) const {
+    const int input_row = tiles_.InputRowOf(tile_);
 #pragma unroll
-    for (int i = 0; i < kDepth; ++i) Fetch(i, begin_);
-    scales_ = {Format::RowScale(tile.weight, rows.x), Format::RowScale(tile.weight, rows.y)};
-  }
-
-  __device__ void Fetch(int i, int base) {
-    const int part = base + 4 * i + Lane() % 4;
-    upper_[i] = part < end_ ? rows_[0].Load(weight_, part) : PackedChunk{};
-    lower_[i] = part < end_ ? rows_[1].Load(weight_, part) : PackedChunk{};
-  }
-
-  __device__ void Accumulate(const StagedInputs& inputs, int input_row,
-                             float4 (&sums)[kTokenTiles]) {
-    const uint4* x[kTokenTiles];
+    for (int piece = 0; piece < Format::kPieces; ++piece) {
+      const uint4 upper = Format::Decode(upper_[i], piece);
+      const uint4 lower = Format::Decode(lower_[i], piece);
 #pragma unroll
-    for (int j = 0; j < kTokenTiles; ++j)
-      x[j] = inputs.Row(input_row + min(8 * j + Lane() / 4, tokens_ - 1)) + Lane() % 4;
-    for (int base = begin_; base < end_; base += 4 * kDepth) {
-#pragma unroll
-      for (int i = 0; i < kDepth; ++i) {
-        if (i % 2 == 0 && base + 4 * i >= end_) break;
-#pragma unroll
-        for (int piece = 0; piece < Format::kPieces; ++piece) {
-          const uint4 upper = Format::Decode(upper_[i], piece);
-          const uint4 lower = Format::Decode(lower_[i], piece);
-#pragma unroll
-          for (int j = 0; j < kTokenTiles; ++j)
-            MmaPiece(sums[j], upper, lower, x[j][(base + 4 * i) * Format::kPieces + 4 * piece]);
-        }
-        Fetch(i, base + 4 * kDepth);
+      for (int j = 0; j < kTokenTiles; ++j) {
+        const int token = kTokens == 1 ? 0 : min(8 * j + Lane() / 4, tokens_ - 1);
+        const uint4* x = inputs.Row(input_row + token) + Lane() % 4;
+        MmaPiece(sums[j], upper, lower, x[4 * (chunk_ * Format::kPieces + piece)]);
       }
     }
   }
 
-  Tiles tiles_;
+  __device__ void EndTile(float4 (&sums)[kTokenTiles]) {
+    const int first_token = Lane() % 4 * 2;
+    float* at = partials_ + ((tile_ + warp_) * tokens_ + first_token) * kTileRows + Lane() / 4;
+#pragma unroll
+    for (int j = 0; j < kTokenTiles; ++j) {
+      float* even = at + 8 * j * kTileRows;
+      float* odd = even + kTileRows;
+      if (8 * j + first_token < tokens_) even[0] = sums[j].x, even[8] = sums[j].z;
+      if (8 * j + first_token + 1 < tokens_) odd[0] = sums[j].y, odd[8] = sums[j].w;
+      sums[j] = {};
+    }
+    chunk_ = 0;
+    ++tile_;
+  }
+
+  int warp_ = UniformWarp();
+  Tiles tiles_;  // At the next fetch.
   int tokens_;
   float* partials_;  // [tile + warp][token][row]
   int parts_;        // Of a row.
-  int pairs_;        // Of chunks, in a row.
-  int run_;          // The pairs of each warp.
-  int left_;         // Those of this warp that it has not started.
-  int tile_;
-  int begin_ = 0;  // The parts of the current tile that it takes.
-  int end_ = 0;
-  Weight weight_;
-  float2 scales_;
-  PackedRow<Format> rows_[2];
+  int chunks_;       // Likewise.
+  int run_;          // The chunks of each warp.
+  int count_;        // Those of this one.
+  int tile_;         // To multiply next.
+  int chunk_;
+  int next_chunk_;  // To fetch.
   PackedChunk upper_[kDepth];
   PackedChunk lower_[kDepth];
+};
+
+// What turns a row's sum into its result. Making one only starts its loads.
+template <class Format>
+struct RowTerms {
+  __device__ static RowTerms Of(const Weight& weight, const float* biases, int row) {
+    return {StoredRowScale<Format>(weight, row), biases != nullptr ? LoadEarly(biases + row) : 0};
+  }
+  __device__ float Apply(float sum) const { return fmaf(sum, Format::kUnit * scale, bias); }
+
+  float scale;
+  float bias;
+};
+
+// Consecutive tiles of one weight. A gated tile has eight gate rows, then their up rows.
+struct TileRange {
+  // Outputs of a tile.
+  __device__ int width() const { return gated ? 8 : kTileRows; }
+  // From a tile's upper eight rows to its lower ones.
+  __device__ int gap() const { return gated ? weight.rows >> 1 : 8; }
+
+  Weight weight;
+  int first;
+  int size;
+  bool gated;
+};
+
+// A range's whole product. Making one starts its loads.
+template <class Format, int kTokens, int kDepth = 4>
+class RangeProduct {
+ public:
+  __device__ RangeProduct(const TileRange& range, const float* biases, int tokens, float* partials)
+      : range_(range),
+        biases_(biases),
+        tokens_(kTokens == 1 ? 1 : tokens),
+        stream_({range}, range.size, range.weight.cols, tokens, partials) {
+    stream_.Begin();
+    Prepare(threadIdx.x / kTileRows);
+  }
+
+  __device__ bool is_short() const { return stream_.is_short(); }
+
+  // Calls write(token, col, y, up) for each output. `up` is for a gated range, whose y is the gate.
+  template <class Write>
+  __device__ void Finish(const StagedInputs& inputs, const RmsNorm& norm, Write write) {
+    // Half a warp takes one tile of one token at a time, and both halves go round together.
+    const int total = range_.size * tokens_;
+    const int first = 2 * UniformWarp();
+    const auto inverse_rms = [&] {
+      return norm.scale != nullptr ? inputs.InverseRms(token_, norm) : 1;
+    };
+    float inverse = first < total ? inverse_rms() : 0;
+    ComputeNow(inverse);
+    stream_.Multiply(inputs);
+#pragma unroll 1
+    for (int at = first; at < total;) {
+      const float y = terms_.Apply(stream_.Sum(parts_) * inverse);
+      const float up = __shfl_xor_sync(kAllLanes, y, 8);
+      if (col_ >= 0) write(token_, col_, y, up);
+      if ((at += kHalfWarps) >= total) break;
+      Prepare(at + Lane() / kTileRows);
+      if (kTokens > 1) inverse = inverse_rms();
+    }
+  }
+
+ private:
+  struct Cursor {
+    static constexpr bool kMayBeAbsent = false;
+
+    __device__ void Seek(int tile) { upper = (range.first + tile) * range.width() + Lane() / 4; }
+    __device__ void Advance(bool next) { upper += next ? range.width() : 0; }
+    __device__ const Weight& weight() const { return range.weight; }
+    __device__ int row(int i) const { return min(upper + i * range.gap(), range.weight.rows - 1); }
+    __device__ int InputRowOf(int) const { return 0; }
+
+    const TileRange& range;
+    int upper;
+  };
+  using Stream = TileStream<Format, kTokens, kDepth, Cursor>;
+
+  // Tiles are innermost, so that later rounds find their terms in the cache.
+  __device__ void Prepare(int number) {
+    const int clamped = min(number, range_.size * tokens_ - 1);
+    token_ = kTokens == 1 ? 0 : clamped / Divisor(range_.size);
+    const int tile = clamped - token_ * range_.size;
+    const int i = threadIdx.x % kTileRows;
+    const int start = (range_.first + tile) * range_.width();
+    const int row = start + i % 8 + i / 8 * range_.gap();
+    terms_ = RowTerms<Format>::Of(range_.weight, biases_, min(row, range_.weight.rows - 1));
+    parts_ = stream_.PartsOf(tile, token_, i);
+    const bool writes =
+        number == clamped && i < range_.width() && start + i < range_.weight.rows >> range_.gated;
+    col_ = writes ? start + i : -1;
+    ComputeNow(col_);
+  }
+
+  const TileRange& range_;
+  const float* biases_;
+  int tokens_;
+  Stream stream_;
+
+  // The thread's next output.
+  int token_;
+  int col_;  // Or -1 if it writes none.
+  Stream::Parts parts_;
+  RowTerms<Format> terms_;
 };
 
 }  // namespace sluice::cuda

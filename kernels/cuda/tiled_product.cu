@@ -92,7 +92,7 @@ struct Tile {
     float biases[kRows] = {};
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      scales[i] = Format::RowScale(weight, RowOf(i));
+      scales[i] = RowScale<Format>(weight, RowOf(i));
       if (product.bias_offset != 0)
         biases[i] = PartOf<float>(weight, product.bias_offset - product.record_offset)[RowOf(i)];
     }

@@ -18,6 +18,30 @@ constexpr unsigned kAllLanes = 0xFFFFFFFF;
 __device__ inline int Lane() { return threadIdx.x % kWarpSize; }
 __device__ inline int Warp() { return threadIdx.x / kWarpSize; }
 
+// The same, in a way that tells the compiler that all lanes agree: it then branches without
+// guarding against their parting, and keeps what follows from it in the warp's own registers.
+__device__ inline int UniformWarp() { return __shfl_sync(kAllLanes, Warp(), 0); }
+
+// Keeps the compiler from putting off the work that makes `x` until it is needed.
+__device__ inline void ComputeNow(int& x) { asm volatile("" : "+r"(x)); }
+__device__ inline void ComputeNow(float& x) { asm volatile("" : "+f"(x)); }
+
+// Of a normal number, to one unit in the last place.
+__device__ inline float Reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Divides numbers below 2^20 in three instructions, where `/` takes twenty.
+class Divisor {
+ public:
+  __device__ explicit Divisor(int divisor) : inverse_(Reciprocal(divisor)) {}
+  __device__ friend int operator/(int n, Divisor by) { return (n + 0.5F) * by.inverse_; }
+
+ private:
+  float inverse_;
+};
+
 // The memory at `pointer`, as one T.
 template <class T>
 __device__ T& As(void* pointer) {
@@ -139,6 +163,21 @@ __device__ inline uint4 LoadStreaming(const void* address) {
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                : "l"(address));
   return v;
+}
+
+// For a constant that is needed much later: the compiler may not move the load down to its use.
+__device__ inline float LoadEarly(const float* address) {
+  float x;
+  asm volatile("ld.global.nc.f32 %0, [%1];" : "=f"(x) : "l"(address));
+  return x;
+}
+
+// Into L2, from one thread. Both are multiples of 16. Before Hopper it does nothing.
+__device__ inline void PrefetchRange([[maybe_unused]] const void* start,
+                                     [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
 }
 
 __device__ inline void PrefetchLine(const void* address) {

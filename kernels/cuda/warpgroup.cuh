@@ -94,10 +94,6 @@ __device__ void WarpgroupMma(float4 (&c)[kCount], uint4 a, uint64_t b) {
   }
 }
 
-#undef SLUICE_SUMS_1
-#undef SLUICE_SUMS_2
-#undef SLUICE_SUMS_4
-#undef SLUICE_SUMS_8
 #undef SLUICE_OPERANDS
 
 }  // namespace sluice::cuda

@@ -60,11 +60,6 @@ __device__ inline uint64_t Further(uint64_t operand, uint32_t bytes) {
   return operand >> 32 << 32 | (static_cast<uint32_t>(operand) + (bytes >> 4));
 }
 
-#define SLUICE_SUMS_1(i) "+f"(c[i].x), "+f"(c[i].y), "+f"(c[i].z), "+f"(c[i].w)
-#define SLUICE_SUMS_2(i) SLUICE_SUMS_1(i), SLUICE_SUMS_1(i + 1)
-#define SLUICE_SUMS_8(i) \
-  SLUICE_SUMS_2(i), SLUICE_SUMS_2(i + 2), SLUICE_SUMS_2(i + 4), SLUICE_SUMS_2(i + 6)
-
 // Starts c[64 x 8 * kTiles] = a[64 x 16] * b^T, or with kAdds, +=. Both are in shared memory.
 template <bool kAdds, int kTiles>
 __device__ void MultiplyShared(float4 (&c)[kTiles], uint64_t a, uint64_t b) {
@@ -131,9 +126,5 @@ __device__ void MultiplyTransposed(float4 (&c)[kTiles], uint4 a, uint64_t b) {
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
   }
 }
-
-#undef SLUICE_SUMS_1
-#undef SLUICE_SUMS_2
-#undef SLUICE_SUMS_8
 
 }  // namespace sluice::cuda::attention

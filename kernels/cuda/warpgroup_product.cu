@@ -167,8 +167,8 @@ class Pipeline {
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
       const int row = RowOf(slab, i);
-      row_scales_[i] = row >= 0 ? Format::RowScale(work_.weight, row) : 0;
-      biases_[i] =
+      (&row_scales_.x)[i] = row >= 0 ? StoredRowScale<Format>(work_.weight, row) : 0;
+      (&biases_.x)[i] =
           row >= 0 && product_.bias_offset != 0
               ? PartOf<float>(work_.weight, product_.bias_offset - product_.record_offset)[row]
               : 0;
@@ -212,28 +212,41 @@ class Pipeline {
     AwaitProducts<0>();
   }
 
+  // Each form has a loop of its own, so that the instructions that run lie together.
   __device__ void Store(int slab) const {
-    const bool gated = product_.gated;
-    const int cols = gated ? ArrangedCols(product_.output_cols) : product_.output_cols;
-    const int col = (slab * kSlabRows + threadIdx.x / 4 * kLaneRows) / (gated ? 2 : 1);
-    if (col >= cols) return;
+    const int row = slab * kSlabRows + threadIdx.x / 4 * kLaneRows;
+    const auto store_gated = [&](float limit) {
+      StoreEach<uint32_t>(row / 4, ArrangedCols(product_.output_cols) / 2, [&](float4 y) {
+        return Pack(Activate(y.x, y.z, limit), Activate(y.y, y.w, limit));
+      });
+    };
+    if (product_.gated && product_.limit == 0) {
+      store_gated(0);
+    } else if (product_.gated) {
+      store_gated(product_.limit);
+    } else if (product_.tiles != nullptr) {
+      StoreEach<uint2>(row / 4, product_.output_cols / 4, [](float4 y) { return Pack(y); });
+    } else {
+      StoreEach<float4>(row / 4, product_.output_cols / 4, [](float4 y) { return y; });
+    }
+  }
+
+  // For each token, the lane's rows make the T at `index`, in an output row of `size` of them.
+  template <class T, class Make>
+  __device__ void StoreEach(int index, unsigned size, Make make) const {
+    if (index >= size) return;
+    T* output = static_cast<T*>(product_.output) + index;
+    const float4 scales = row_scales_ * Format::kUnit;
 #pragma unroll
-    for (int j = 0; j < 2 * kTiles; ++j) {
-      const int token = j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2;
-      if (token >= work_.count) continue;
-      float y[kLaneRows];
-#pragma unroll
-      for (int i = 0; i < kLaneRows; ++i)
-        y[i] = (&sums_[i / 2][j / 2].x)[i % 2 * 2 + j % 2] * row_scales_[i] + biases_[i];
-      const size_t at = static_cast<size_t>(output_rows_[token]) * cols + col;
-      if (gated) {
-        As<uint32_t>(static_cast<Bf16*>(product_.output) + at) =
-            Pack(Activate(y[0], y[2], product_.limit), Activate(y[1], y[3], product_.limit));
-      } else if (product_.tiles != nullptr) {
-        As<uint2>(static_cast<Bf16*>(product_.output) + at) = Pack(float4{y[0], y[1], y[2], y[3]});
-      } else {
-        As<float4>(static_cast<float*>(product_.output) + at) = {y[0], y[1], y[2], y[3]};
-      }
+    for (int j = 0; j < kTiles; ++j) {
+      const int token = 8 * j + threadIdx.x % 4 * 2;
+      const uint2 rows = As<uint2>(output_rows_ + token);
+      const float4 a = sums_[0][j];
+      const float4 b = sums_[1][j];
+      const T even = make(float4{a.x, a.z, b.x, b.z} * scales + biases_);
+      const T odd = make(float4{a.y, a.w, b.y, b.w} * scales + biases_);
+      if (token < work_.count) output[size_t{rows.x} * size] = even;
+      if (token + 1 < work_.count) output[size_t{rows.y} * size] = odd;
     }
   }
 
@@ -249,8 +262,8 @@ class Pipeline {
   PackedRow<Format> rows_[kLaneRows];
   uint32_t inputs_[kCopies];
 
-  float row_scales_[kLaneRows];
-  float biases_[kLaneRows];
+  float4 row_scales_;
+  float4 biases_;
   uint32_t scales_[kStagesAhead][kLaneRows] = {};  // They bypass shared memory.
   float4 sums_[2][kTiles];
 };
