@@ -58,7 +58,7 @@ def add_tensors(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -
             raise SystemExit(f"{name} is {tensor.dtype}, not BF16")
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring elements of a head, and transformers its two halves.
-            tensor = tensor.unflatten(0, (-1, 2, half_head)).transpose(1, 2).flatten(0, 2)
+            tensor = torch.unflatten(tensor, 0, (-1, 2, half_head)).transpose(1, 2).flatten(0, 2)
         theirs = names.get_name(name, try_suffixes=[".weight"])
         if tensor.dim() == 1:
             writer.add_tensor(theirs, tensor.float().numpy())
