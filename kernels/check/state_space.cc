@@ -199,7 +199,7 @@ void CheckGroupNorm(Trial& trial, GroupNormOp::Stage stage, int tokens, int cols
 }  // namespace
 
 void AddStateSpaceChecks(std::vector<KernelCheck>& checks) {
-  const auto add = [&](const std::string& name, auto check, auto... arguments) {
+  const auto add = [&](const std::string& name, auto check, const auto&... arguments) {
     checks.push_back({"StateSpace_" + name, [=](Trial& trial) { check(trial, arguments...); }});
   };
   const std::vector<int> cuts = {1, 1, 2, 3, 32, 1, 31, 33, 16, 70, 2};

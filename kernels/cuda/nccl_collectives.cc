@@ -31,8 +31,10 @@ class Nccl {
   }
 
  public:
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member.
 #define SLUICE_FROM_NCCL(name, function) \
   decltype(function)* name = Find<decltype(function)>(#function)
+  // NOLINTEND(bugprone-macro-parentheses)
   SLUICE_FROM_NCCL(get_id, ncclGetUniqueId);
   SLUICE_FROM_NCCL(join, ncclCommInitRank);
   SLUICE_FROM_NCCL(all_reduce, ncclAllReduce);
