@@ -113,7 +113,9 @@ def add_cases(parser: argparse.ArgumentParser) -> None:
 
 async def measure(port: int, names: list[str]) -> dict[str, float]:
     figures = {}
-    timeout, unlimited = aiohttp.ClientTimeout(total=180), aiohttp.TCPConnector(limit=0)
+    timeout = aiohttp.ClientTimeout(total=180)
+    # llama.cpp closes a connection after a stream without saying so.
+    unlimited = aiohttp.TCPConnector(limit=0, force_close=True)
     async with aiohttp.ClientSession(
         f"http://127.0.0.1:{port}", timeout=timeout, connector=unlimited
     ) as http:
