@@ -22,7 +22,8 @@ mkdir "$reports"
 common="log_path='$reports/report':allocator_may_return_null=1"
 export ASAN_OPTIONS=$common:verify_asan_link_order=0:${ASAN_OPTIONS:-}
 export UBSAN_OPTIONS=$common:print_stacktrace=1:${UBSAN_OPTIONS:-}
-export TSAN_OPTIONS=$common:second_deadlock_stack=1:${TSAN_OPTIONS:-}
+suppressions="suppressions='$PWD/tools/tsan.supp'"
+export TSAN_OPTIONS=$common:$suppressions:second_deadlock_stack=1:${TSAN_OPTIONS:-}
 # GCC's runtimes crash at start where the kernel randomises addresses with more than 28 bits.
 launcher=(setarch --addr-no-randomize)
 "${launcher[@]}" true 2>/dev/null || launcher=()
