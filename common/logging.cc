@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <ctime>
 #include <iterator>
 #include <utility>
 
@@ -38,16 +38,24 @@ void AppendField(Line& line, std::string_view name, std::string_view text) {
   line.push_back('"');
 }
 
+// Not with gmtime_r, which locks and allocates: the handler of a crash calls this too.
+void AppendTime(Line& line) {
+  namespace chrono = std::chrono;
+  const auto now = chrono::floor<chrono::milliseconds>(chrono::system_clock::now());
+  const auto midnight = chrono::floor<chrono::days>(now);
+  const chrono::year_month_day date(midnight);
+  const chrono::hh_mm_ss time(now - midnight);
+  fmt::format_to(std::back_inserter(line), R"("time":"{}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z")",
+                 static_cast<int>(date.year()), static_cast<unsigned>(date.month()),
+                 static_cast<unsigned>(date.day()), time.hours().count(), time.minutes().count(),
+                 time.seconds().count(), time.subseconds().count());
+}
+
 void WriteJson(std::string_view level, std::string_view process, std::string_view request_id,
                std::string_view message) {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  tm utc{};
-  gmtime_r(&now.tv_sec, &utc);
   Line line;
-  fmt::format_to(std::back_inserter(line), R"({{"time":"{}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z")",
-                 utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday, utc.tm_hour, utc.tm_min,
-                 utc.tm_sec, now.tv_nsec / 1'000'000);
+  line.push_back('{');
+  AppendTime(line);
   AppendField(line, "level", level);
   AppendField(line, "process", process);
   if (!request_id.empty()) AppendField(line, "request_id", request_id);

@@ -24,6 +24,8 @@ export ASAN_OPTIONS=$common:verify_asan_link_order=0:${ASAN_OPTIONS:-}
 export UBSAN_OPTIONS=$common:print_stacktrace=1:${UBSAN_OPTIONS:-}
 suppressions="suppressions='$PWD/tools/tsan.supp'"
 export TSAN_OPTIONS=$common:$suppressions:second_deadlock_stack=1:${TSAN_OPTIONS:-}
+# ASan's padding makes frames so large that 8 MB of stack do not hold the deepest template allowed.
+if [[ $preset == asan ]]; then ulimit -S -s 32768; fi
 # GCC's runtimes crash at start where the kernel randomises addresses with more than 28 bits.
 launcher=(setarch --addr-no-randomize)
 "${launcher[@]}" true 2>/dev/null || launcher=()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from replies import serve
+from sanitizers import SANITIZERS
 
 from .stage import CHAT, Connection, http_request, read_metrics, wait_for
 
@@ -131,8 +132,7 @@ def test_every_block_is_free_and_memory_is_flat(agent_model):
         growth = {name: resident_bytes(pid) - before[name] for name, pid in processes.items()}
         print(f"{dict(counts)}; bytes before: {before}; growth: {growth}")
         wait_for(lambda: num_descriptors(processes["frontend"]) <= descriptors)
-        # Sanitizers keep freed memory aside.
-        if "san.so" not in Path(f"/proc/{server.process.pid}/maps").read_text():
+        if not SANITIZERS:  # They keep freed memory aside.
             assert max(growth.values()) <= MAX_GROWTH
         # Only with every block free does a request of the whole cache fit.
         longest = {"prompt": [1] * 2047, "max_tokens": 1}

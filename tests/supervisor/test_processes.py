@@ -234,6 +234,7 @@ def test_a_rank_that_dies_in_a_drain_is_replaced_and_the_request_finishes(server
 
 
 def test_a_json_log_has_one_object_a_line_from_the_start_to_the_last_error(start, model_copy):
+    began = datetime.now(UTC).replace(microsecond=0)
     server = start("--log-format", "json", model=model_copy, env={"SLUICE_UNHEARD_OF": "1"})
     os.kill(pids(server)["tokenizer"], signal.SIGSEGV)
     wait_for(lambda: "Ready again" in server.log)
@@ -244,7 +245,8 @@ def test_a_json_log_has_one_object_a_line_from_the_start_to_the_last_error(start
     assert server.process.wait(PATIENCE) == 1
 
     lines = [json.loads(line) for line in server.log.splitlines()]
-    assert all(datetime.fromisoformat(line["time"]).tzinfo == UTC for line in lines)
+    times = [datetime.fromisoformat(line["time"]) for line in lines]
+    assert all(at.tzinfo == UTC and began <= at <= datetime.now(UTC) for at in times)
 
     def says(process, level, text):
         return any(
