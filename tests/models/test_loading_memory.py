@@ -9,6 +9,7 @@ import torch
 from layouts import TEXT_ONLY, as_stored, config_of, named_weights, write_folder
 from random_checkpoint import random_model
 from replies import rank_pid, serve
+from sanitizers import SANITIZERS
 from variants import VARIANTS, published_config
 
 MB = 10**6
@@ -40,6 +41,7 @@ def peak_and_kept(folder, device):
     return sizes["VmHWM"], sizes["VmRSS"]
 
 
+@pytest.mark.skipif("thread" in SANITIZERS, reason="TSan keeps four bytes beside each one used")
 def test_loading_holds_no_second_copy_of_the_weights(device, tmp_path, report):
     """The small model shows what the process takes anyway, which on a GPU is much."""
     small = write_with_experts(24, tmp_path / "small")

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from command import facts, run, stand_in
+from sanitizers import SANITIZERS
 from server import SLUICE
 
 FEW = ("--only", "Embed_F")
@@ -34,6 +35,7 @@ def machine(tmp_path):
     return Machine(tmp_path)
 
 
+@pytest.mark.skipif("thread" in SANITIZERS, reason="too slow under TSan; ctest checks the kernels")
 def test_every_kernel_passes_on_this_machine(device):
     result = run("doctor", "--device", device, "--verbose")
     assert result.returncode == 0, result.stdout
