@@ -12,15 +12,20 @@ namespace sluice {
 
 constexpr const char* kConfigFile = "config.json";
 constexpr const char* kTokenizerFile = "tokenizer.json";
+constexpr const char* kTiktokenFile = "tiktoken.model";  // Kimi has it in place of that.
 // As in transformers, a single file wins over an index, which is then often a stale one.
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 // A file that is read must be here, or it is neither downloaded nor guarded against change.
-inline constexpr std::array kOptionalModelFiles = {
-    "generation_config.json", "hf_quant_config.json",
-    "tokenizer_config.json",  "special_tokens_map.json",
-    "added_tokens.json",      "chat_template.jinja",
-    "chat_template.json",     "additional_chat_templates/tool_use.jinja"};
+inline constexpr std::array kOptionalModelFiles = {"generation_config.json",
+                                                   "hf_quant_config.json",
+                                                   "tokenizer_config.json",
+                                                   "special_tokens_map.json",
+                                                   "added_tokens.json",
+                                                   "chat_template.jinja",
+                                                   "chat_template.json",
+                                                   "additional_chat_templates/tool_use.jinja",
+                                                   kTiktokenFile};
 
 // The files that an index names, each once. Throws an Error if it is no index.
 std::vector<std::string> ReadShardNames(const std::filesystem::path& index);

@@ -29,8 +29,10 @@ class SchemaError : public Error {
 //   {"type": "arguments", "index": N}  Likewise, and an object. With "tags": {"key_open",
 //       "key_close", "value_close", "reserved"} it is written as those three strings around each
 //       property's name and value. A string is then bare text, and holds no match of the pattern
-//       `reserved`, even with `key_close` before it. With "quote" it is JSON with bare keys, whose
-//       strings are bare text between two of those.
+//       `reserved`, if there is one, even with `key_close` before it. Where the tags say a value's
+//       type, `key_close` is an object with a string for each of JSON's six types, or for some and
+//       "other". With "quote" it is JSON with bare keys, whose strings are bare text between two of
+//       those.
 //
 // `pieces` are as TokenTrie gives them. Throws a SchemaError.
 Term ReadFormat(const proto::Constraint& constraint, std::span<const std::string> pieces,

@@ -44,7 +44,8 @@ std::vector<std::string> SelectSmallFiles(const std::string& id, const std::set<
   for (const char* name : kRequired) {
     if (files.contains(name)) {
       selected.emplace_back(name);
-    } else if (with_weights || name == std::string_view(kConfigFile)) {
+    } else if (name == std::string_view(kConfigFile) ||
+               (with_weights && !files.contains(kTiktokenFile))) {
       throw Error("{} has no {}, which Sluice needs", id, name);
     }
   }
@@ -65,7 +66,8 @@ std::vector<std::string> SelectWeightFiles(const std::set<std::string>& files,
 bool IsComplete(const fs::path& snapshot, ModelNeeds needs) {
   const auto is_present = [&](const std::string& name) { return fs::exists(snapshot / name); };
   if (needs == ModelNeeds::kNoWeights) return is_present(kConfigFile);
-  if (!std::ranges::all_of(kRequired, is_present)) return false;
+  if (!is_present(kConfigFile) || !(is_present(kTokenizerFile) || is_present(kTiktokenFile)))
+    return false;
   if (is_present(kWeightsFile)) return true;
   return is_present(kWeightsIndexFile) &&
          std::ranges::all_of(ShardsOf(snapshot / kWeightsIndexFile), is_present);

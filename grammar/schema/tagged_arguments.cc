@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "grammar/masks/token_trie.h"
 #include "grammar/schema/demands.h"
 #include "grammar/schema/scalars.h"
 #include "grammar/schema/value_terms.h"
@@ -10,17 +11,34 @@
 namespace sluice {
 namespace {
 
+// Reduced schemas that are together every value but the strings.
+const json::array& AllButStrings() {
+  static const json::array schemas = ParseJson(fmt::format(R"([
+      {{"type": "null"}}, {{"type": "boolean"}}, {{"type": "number"}},
+      {{"type": "array", "prefixItems": [], "items": {{}}, "minItems": 0, "maxItems": {0},
+        "uniqueItems": false}},
+      {{"type": "object", "properties": {{}}, "required": [], "minProperties": 0,
+        "maxProperties": {0}, "propertyNames": {{}},
+        "others": [{{"patterns": [], "unlike": [], "value": {{}}}}]}}])",
+                                                           CountRange::kUnbounded),
+                                               "the schemas")
+                                         .as_array();
+  return schemas;
+}
+
 class TaggedWriter {
  public:
   TaggedWriter(const json::object& reduced, const json::object& tags, Automaton& automaton)
       : automaton_(&automaton),
         values_(reduced, automaton),
-        key_open_(automaton.Text(tags.at("key_open").as_string())),
-        key_close_(automaton.Text(tags.at("key_close").as_string())),
-        value_close_(tags.at("value_close").as_string()),
-        unreserved_(automaton.Read(
-            automaton.Avoid(MatchPattern(tags.at("reserved").as_string(), automaton)),
-            tags.at("key_close").as_string())) {}
+        key_open_(Tag(tags.at("key_open"))),
+        key_close_(&tags.at("key_close")),
+        value_close_(WithSpecialByte(tags.at("value_close").as_string())) {
+    if (const json::value* reserved = tags.if_contains("reserved"))
+      unreserved_ = automaton.Avoid(MatchPattern(reserved->as_string(), automaton));
+    if (key_close_->is_string())
+      unreserved_ = automaton.Read(unreserved_, WithSpecialByte(key_close_->get_string()));
+  }
 
   Term Arguments(const json::value& reduced) {
     const ValueTerms::ObjectSyntax syntax{
@@ -29,7 +47,8 @@ class TaggedWriter {
         .separator = key_open_,
         .free_key = MatchPattern(R"([^\0- "'<=>]+( [^\0- "'<=>]+)*)", *automaton_),
         .value = [&](const json::value& value) {
-          return automaton_->Seq(key_close_, Value(value));
+          if (key_close_->is_object()) return ValueWithType(value);
+          return automaton_->Seq(Tag(*key_close_), Value(value));
         }};
     std::vector<Term> branches;
     for (const json::object* schema : values_.Branches(reduced)) {
@@ -43,6 +62,34 @@ class TaggedWriter {
   }
 
  private:
+  Term Tag(const json::value& text) { return automaton_->Text(WithSpecialByte(text.as_string())); }
+
+  // From the end of its key, which says its type, to its closing tag.
+  Term ValueWithType(const json::value& reduced) {
+    std::vector<Term> branches;
+    const auto add = [&](std::string_view type, Term value) {
+      const json::value* tag =
+          key_close_->get_object().if_contains(type == "integer" ? "number" : type);
+      branches.push_back(
+          automaton_->Seq(Tag(tag != nullptr ? *tag : key_close_->at("other")), value));
+    };
+    add("string", automaton_->Both(values_.Strings(reduced, Quoting::kBare), unreserved_));
+    for (const json::object* branch : values_.Branches(reduced)) {
+      if (const json::value* values = branch->if_contains("enum")) {
+        for (const json::value& value : values->get_array()) {
+          if (value.is_string()) continue;
+          add(TypeOf(value), values_.Json(json::object{{"enum", json::array(1, value)}}));
+        }
+      } else if (!branch->contains("type")) {
+        for (const json::value& any : AllButStrings())
+          add(any.at("type").get_string(), values_.Json(any));
+      } else if (branch->at("type") != "string") {
+        add(branch->at("type").get_string(), values_.Json(*branch));
+      }
+    }
+    return automaton_->Seq(automaton_->Or(std::move(branches)), automaton_->Text(value_close_));
+  }
+
   // With its closing tag. The line break before that may be left out, if no other takes its place.
   Term Value(const json::value& reduced) {
     std::vector<Term> typed;
@@ -62,12 +109,13 @@ class TaggedWriter {
     Term text = automaton_->Both(values_.Strings(reduced, Quoting::kBare), unreserved_);
     text = automaton_->Except(text, automaton_->Or(std::move(lookalikes)));
     const Term json = automaton_->Or(std::move(typed));
-    const size_t breaks = value_close_.starts_with('\n') ? 1 : 0;
-    const Term line_break = automaton_->Text(value_close_.substr(0, breaks));
+    if (!value_close_.starts_with('\n'))
+      return automaton_->Seq(automaton_->Or(text, json), automaton_->Text(value_close_));
+    const Term line_break = automaton_->Text("\n");
     const Term unbroken = automaton_->Except(text, automaton_->Seq(Term::kAnyBytes, line_break));
     return automaton_->Seq(
         automaton_->Or({automaton_->Seq(automaton_->Or(text, json), line_break), unbroken, json}),
-        automaton_->Text(value_close_.substr(breaks)));
+        automaton_->Text(value_close_.substr(1)));
   }
 
   // Templates print history with Python's words, and models learn them.
@@ -96,9 +144,9 @@ class TaggedWriter {
   Automaton* automaton_;
   ValueTerms values_;
   Term key_open_;
-  Term key_close_;
-  std::string_view value_close_;
-  Term unreserved_;
+  const json::value* key_close_;
+  std::string value_close_;
+  Term unreserved_ = Term::kAnyBytes;
 };
 
 }  // namespace

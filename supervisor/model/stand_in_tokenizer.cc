@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/json.h"
+#include "common/model_folder.h"
 #include "common/text_file.h"
 
 namespace sluice {
@@ -60,7 +61,9 @@ void Write(const fs::path& path, std::string_view text) {
 
 }  // namespace
 
-bool HasTokenizer(const fs::path& model) { return fs::exists(model / "tokenizer.json"); }
+bool HasTokenizer(const fs::path& model) {
+  return fs::exists(model / kTokenizerFile) || fs::exists(model / kTiktokenFile);
+}
 
 fs::path WriteStandInTokenizer(const fs::path& model, const fs::path& parent) {
   fs::path folder = parent / "stand-in";

@@ -1,5 +1,6 @@
 """Downloads by `sluice serve`, from a mock hub and once from the real one."""
 
+import base64
 import json
 import os
 import pty
@@ -75,6 +76,23 @@ def test_only_the_files_that_serving_needs_are_downloaded(hub, cache):
         hub.files[name] = b"of no use"
     serve()
     assert snapshot(cache) == needed
+
+
+def test_a_model_with_only_tiktokens_ranks_is_pulled_checked_and_served(hub, cache):
+    del hub.files["tokenizer.json"]
+    ranks = (b"%s %d\n" % (base64.b64encode(bytes([byte])), byte) for byte in range(256))
+    hub.files["tiktoken.model"] = b"".join(ranks)
+    settings = json.loads(hub.files["tokenizer_config.json"])
+    names = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+    settings["added_tokens_decoder"] = {id_: {"content": n} for id_, n in enumerate(names, 256)}
+    settings["auto_map"] = {"AutoTokenizer": ["tokenization_kimi.TikTokenTokenizer", None]}
+    hub.files["tokenizer_config.json"] = json.dumps(settings).encode()
+    assert run("check", MODEL, "--device", "cpu").returncode == 0
+    assert run("pull", MODEL).returncode == 0
+    assert snapshot(cache) == hub.files
+    with start("--dummy-weight", HF_HUB_OFFLINE="1") as server:
+        assert server.request("/tokenize", {"prompt": "a<|im_end|>"})[1]["tokens"] == [97, 258]
+    serve(HF_HUB_OFFLINE="1")
 
 
 def test_a_single_weights_file_wins_over_a_stale_index(hub, cache):

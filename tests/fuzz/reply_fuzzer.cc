@@ -29,6 +29,9 @@ constexpr auto kSyntaxes = std::to_array<ParserNames>({{"qwen3", "qwen3_coder"},
                                                        {"qwen3", "llama3_json"},
                                                        {"mistral", "mistral"},
                                                        {"gemma4", "gemma4"},
+                                                       {"glm45", "glm47"},
+                                                       {"deepseek_v4", "deepseek_v4"},
+                                                       {"kimi_k3", "kimi_k3"},
                                                        {"openai_gptoss", "openai"}});
 constexpr std::string_view kParameters = R"({"type": "object", "properties": {
   "s": {"type": "string"}, "n": {"type": ["integer", "null"]}, "o": {"type": "object"}}})";
@@ -69,7 +72,8 @@ void Feed(ReplyParser& parser, std::string_view text, size_t piece_bytes) {
 std::string Parse(const ParserNames& names, const json::array& tools, int options,
                   std::string_view reply, size_t piece_bytes) {
   const ReplySyntax syntax = ChooseSyntax(names, "", [](std::string_view) { return true; });
-  const PromptEnd prompt{.opening = (options & kPromptOpensReasoning) != 0 ? "<think>\n" : ""};
+  const char* thought = names.reasoning == "kimi_k3" ? "<|open|>think<|sep|>" : "<think>\n";
+  const PromptEnd prompt{.opening = (options & kPromptOpensReasoning) != 0 ? thought : ""};
   const ReplyRules rules{.one_call_only = (options & kOneCallOnly) != 0,
                          .checked_calls = (options & kCheckedCalls) != 0,
                          .thinking_budget = (options & kThinkingBudget) != 0};

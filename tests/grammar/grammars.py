@@ -5,7 +5,7 @@ import json
 REGEX, EBNF, STRUCTURAL_TAG = range(3)
 JSON = {"type": "schema", "index": 0}
 ARGUMENTS = {"type": "arguments", "index": 0}
-SPECIAL = ["<|call|>", '<|"|>']
+SPECIAL = ["<|call|>", '<|"|>', "<|open|>", "<|close|>", "<|sep|>"]
 # Like a trained vocabulary's, these cross the ends of strings, keys, numbers and characters.
 WORDS = [
     *['",', '":', '","', '":"', '"}', '"]', '{"', '["', '""', '"",""', 'a","a', '":1,"', "},{"],

@@ -8,7 +8,7 @@ import anthropic
 import jsonschema
 import openai
 import pytest
-from fixed_output import GEMMA, MISTRAL
+from fixed_output import DSML, GEMMA, GLM_TAGS, KIMI, MISTRAL
 from server import Server
 from tiny_llama import IM_END, write_tiny_llama
 
@@ -36,6 +36,9 @@ SYNTAXES = {
     "llama3_json": ("qwen3", ["<|python_tag|>", "<think>"], True, "<think>", "<|python_tag|>"),
     "mistral": ("qwen3", [*TAGS[:2], *MISTRAL], True, "<think>", "[TOOL_CALLS]"),
     "gemma4": ("gemma4", GEMMA, True, "<|channel>", "<|tool_call>"),
+    "glm47": ("glm45", [*TAGS[:2], *GLM_TAGS], False, "<think>", "<tool_call>"),
+    "deepseek_v4": ("deepseek_v4", [*TAGS[:2], DSML], True, "<think>", "<"),
+    "kimi_k3": ("kimi_k3", KIMI, True, "t", "<|open|>"),
     "openai": ("openai_gptoss", HARMONY, True, "a", "c"),
 }
 COLOUR = {"enum": ["red", "dark blue"]}
@@ -103,6 +106,9 @@ def model(request, tmp_path_factory, device):
             sampling = {"seed": 1, "temperature": 2, "logit_bias": bias(folder, weights)}
             if "<|end|>" in markers:
                 sampling["logit_bias"] |= bias(folder, {"<|end|>": 8 if thinks < 0 else -30})
+            if "<|close|>" in markers:  # It ends the thought and the text, and may lead to a call.
+                ending = {"<|close|>": 8 + max(calls, 0) if thinks < 0 else -30}
+                sampling["logit_bias"] |= bias(folder, ending)
             return sampling | {"thinking_token_budget": BUDGET}
 
         def chat(sampling=None, n=6, **fields):
@@ -131,8 +137,8 @@ def test_a_required_call_is_to_any_tool_and_fits_it(model):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_forced_call_keeps_the_values_and_the_order_that_the_model_wants(model, strict):
-    if model.syntax == "gemma4":
-        pytest.skip("one token cannot hold arguments whose quotes are special tokens")
+    if model.syntax in ["gemma4", "glm47", "deepseek_v4", "kimi_k3"]:
+        pytest.skip("one token cannot hold arguments whose quotes or tags are tokens")
     tools = [function("read", READ, strict=strict)]
     named = {"type": "function", "function": {"name": "read"}}
     for choice in model.chat(model.steer(wants=100), tools=tools, tool_choice=named).choices:
@@ -202,7 +208,7 @@ def test_only_a_strict_tool_is_refused_for_what_cannot_be_enforced(model):
 
 
 def test_a_budget_alone_ends_the_reasoning_and_then_leaves_the_model_free(model):
-    if model.syntax in ["openai", "gemma4"]:
+    if model.syntax in ["openai", "gemma4", "kimi_k3"]:
         pytest.skip("only a grammar makes a random model write the words that open its reasoning")
     fields = {"model": MODEL, "messages": HELLO, "max_tokens": 40}
     counts = []

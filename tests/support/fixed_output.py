@@ -2,14 +2,20 @@
 
 import json
 import re
+import subprocess
 
+from server import BUILD
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 GEMMA = ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>']
 MISTRAL = ["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"]
+GLM_TAGS = [f"<{end}{name}>" for name in ["tool_call", "arg_key", "arg_value"] for end in ["", "/"]]
+DSML = "｜DSML｜"
+KIMI = ["<|open|>", "<|close|>", "<|sep|>"]
 SPECIAL = [
     *["<|im_start|>", "<|im_end|>", "<|python_tag|>", "<|eot_id|>", "<|start|>", "<|end|>"],
     *["<|channel|>", "<|message|>", "<|constrain|>", "<|call|>", "<|return|>"],
+    *KIMI,
 ]
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -29,6 +35,15 @@ def tool(name, **properties):
     return {"type": "function", "function": function}
 
 
+def dsml(name, body, attributes=""):
+    return f"<{DSML}{name}{attributes}>{body}</{DSML}{name}>"
+
+
+def element(name, body, attributes=""):
+    """Kimi K3's."""
+    return f"<|open|>{name}{attributes}<|sep|>{body}<|close|>{name}<|sep|>"
+
+
 def spell(piece):
     return piece.decode("latin-1").translate(ALPHABET)
 
@@ -42,6 +57,17 @@ def merge(parts):
         else:
             merged.append((kind, text))
     return merged
+
+
+def ask_text_driver(folder, *requests, parsers=()):
+    """A refused folder is a ValueError."""
+    lines = "".join(json.dumps(request) + "\n" for request in requests).encode()
+    command = [BUILD / "bin" / "text_driver", folder, *parsers]
+    done = subprocess.run(command, input=lines, capture_output=True)
+    if done.returncode == 1:
+        raise ValueError(done.stderr.decode())
+    done.check_returncode()
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 class FixedOutputModel:

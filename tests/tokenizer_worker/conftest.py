@@ -3,14 +3,12 @@
 import functools
 import json
 import random
-import subprocess
 import sysconfig
 import unicodedata
 from pathlib import Path
 
 import pytest
-from fixed_output import FixedOutputModel
-from server import BUILD
+from fixed_output import FixedOutputModel, ask_text_driver
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -185,18 +183,9 @@ def each_tokenizer(request, tokenizer_of, tmp_path):
 
 @pytest.fixture
 def ask(tmp_path):
-    """Has text_driver.cc load tmp_path and answer requests. A refused folder is a ValueError."""
+    """Has text_driver.cc load tmp_path and answer requests."""
 
-    def ask(*requests, parsers=()):
-        lines = "".join(json.dumps(request) + "\n" for request in requests).encode()
-        command = [BUILD / "bin" / "text_driver", tmp_path, *parsers]
-        done = subprocess.run(command, input=lines, capture_output=True)
-        if done.returncode == 1:
-            raise ValueError(done.stderr.decode())
-        done.check_returncode()
-        return [json.loads(line) for line in done.stdout.splitlines()]
-
-    return ask
+    return functools.partial(ask_text_driver, tmp_path)
 
 
 @pytest.fixture

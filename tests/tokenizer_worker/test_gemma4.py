@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from conversations import random_value
 from fixed_output import GEMMA, QUESTION, tool
 from transformers.utils.chat_template_utils import render_jinja_template
 
@@ -38,18 +39,6 @@ def calling(*calls, **rest):
 
 def result(name):
     return {"role": "tool", "content": f"{{a: {name}}}", "tool_call_id": name}
-
-
-def random_value(rng, depth=3):
-    kind = rng.randrange(5 if depth else 3)
-    if kind == 0:
-        return rng.choice([None, True, False, 0, -17, 2**60, 1.5, -2e-9, 1e22])
-    if kind < 3:
-        pieces = [*"a '\"\\\n\x02é😀{}[](),:<", "None", "12", "k:"]
-        return "".join(rng.choices(pieces, k=rng.randrange(7)))
-    items = [random_value(rng, depth - 1) for _ in range(rng.randrange(4))]
-    keys = rng.sample(["a", "b c", "$ref", "/x", "é-1", "7", "a=b", "x[0]"], len(items))
-    return items if kind == 3 else dict(zip(keys, items, strict=True))
 
 
 @pytest.mark.parametrize("thinking", [False, True])

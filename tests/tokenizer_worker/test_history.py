@@ -132,6 +132,10 @@ def test_only_the_assistant_is_continued(model):
             {"thinking": True, "reasoning_effort": "max"},
         ),
         ("google--gemma-4-26B-A4B-it", {"thinking": True}, {"enable_thinking": True}),
+        (GLM, {}, {"reasoning_effort": "max"}),
+        (GLM, {"thinking": False}, {"reasoning_effort": "low"}),
+        (GLM, {"effort": "medium"}, {"reasoning_effort": "high"}),
+        (GLM, {"effort": "xhigh"}, {"reasoning_effort": "max"}),
         ("moonshotai--Kimi-K3", {"effort": "medium"}, {"thinking_effort": "high"}),
     ],
 )

@@ -2,9 +2,22 @@
 
 import json
 import random
+import re
 
 import pytest
-from fixed_output import CHATML, GEMMA, MISTRAL, QUESTION, SPECIAL, tool
+from fixed_output import (
+    CHATML,
+    DSML,
+    GEMMA,
+    GLM_TAGS,
+    KIMI,
+    MISTRAL,
+    QUESTION,
+    SPECIAL,
+    dsml,
+    element,
+    tool,
+)
 
 STRING = {"type": "string"}
 TOOLS = [tool("weather", city=STRING, days={"type": "integer"}), tool("now")]
@@ -18,6 +31,9 @@ PARSERS = {
     "mistral": ("qwen3", "mistral"),
     "mistral-list": ("qwen3", "mistral"),
     "gemma": ("gemma4", "gemma4"),
+    "glm": ("glm45", "glm47"),
+    "deepseek": ("deepseek_v4", "deepseek_v4"),
+    "kimi": ("kimi_k3", "kimi_k3"),
 }
 ARGUMENTS = '{"city": "Tromsø \\"😀\\" <b>}", "days": 2}'
 WEATHER = [("call", "weather"), ("arguments", ARGUMENTS)]
@@ -48,6 +64,22 @@ REPLIES = {
     '"id": "a1b2c3d4e"}, {"name": "now", "arguments": {}}]',
     "gemma": "<|channel>thought\nHm.\n\nSo.\n<channel|>Let me see.<|tool_call>call:weather"
     '{city: <|"|>Tromsø "😀" <b>}<|"|>, days: 2}<tool_call|><|tool_call>call:now{}<tool_call|>',
+    "glm": f'{THINK}<tool_call>weather<arg_key>city</arg_key><arg_value>Tromsø "😀" <b>}}'
+    "</arg_value><arg_key>days</arg_key><arg_value>2</arg_value></tool_call>"
+    "<tool_call>now</tool_call>",
+    "deepseek": f'{THINK}\n<{DSML}tool_calls>\n<{DSML}invoke name="weather">\n'
+    + dsml("parameter", 'Tromsø "😀" <b>}', ' name="city" string="true"')
+    + "\n"
+    + dsml("parameter", "2", ' name="days" string="false"')
+    + f'\n</{DSML}invoke>\n<{DSML}invoke name="now">\n\n</{DSML}invoke>\n</{DSML}tool_calls>',
+    "kimi": element("think", "Hm.\n\nSo.")
+    + element("response", "Let me see.")
+    + '<|open|>tools<|sep|><|open|>call tool="weather" index="1"<|sep|>'
+    + element("argument", 'Tromsø "😀" <b>}', ' key="city" type="string"')
+    + element("argument", "2", ' key="days" type="number"')
+    + "<|close|>call<|sep|>"
+    + element("call", "", ' tool="now" index="2"')
+    + "<|close|>tools<|sep|><|close|>message<|sep|>",
 }
 
 
@@ -62,6 +94,7 @@ def syntax(request, model):
 
 
 MARKERS = [f"<{end}{name}>" for name in TAGS for end in ["", "/"]] + GEMMA + MISTRAL
+MARKERS += [*GLM_TAGS[2:], DSML]
 
 
 @pytest.mark.parametrize("tags", [[], MARKERS])
@@ -91,6 +124,9 @@ def test_without_tools_nothing_is_a_call(syntax, model, settings):
 def test_a_reply_cut_anywhere_in_a_call_shows_no_markup(syntax, model):
     text = REPLIES[syntax]
     ends = range(text.index("weather"), text.index("days") + 10)
+    # Half a special token would be other tokens, which are text.
+    whole = [match.span() for token in KIMI for match in re.finditer(re.escape(token), text)]
+    ends = [end for end in ends if not any(start < end < stop for start, stop in whole)]
     request = {"tools": TOOLS, "finish": "length"}
     for reply in model.play(*((model.split(text[:end], lambda: 3), request) for end in ends)):
         assert reply["finish"] == "length"
@@ -107,7 +143,7 @@ def test_any_split_gives_the_result_of_none(syntax, model):
     rng = random.Random(5)
     fragments = [f for text in REPLIES.values() for f in text.replace("<", "\0<").split("\0")]
     fragments += ["\n", " ", "<", "{", "}", '"', "\\", "é😀", "to=", "None", "STOP"]
-    fragments += ["'", ",", "]", ">", "</think>", "<channel|>", "<|message|>", "final "]
+    fragments += ["'", ",", "]", ">", "</think>", "<channel|>", "<|message|>", "final ", *KIMI]
     scripts = []
     for _ in range(300):
         text = REPLIES[syntax]
@@ -131,6 +167,7 @@ def test_any_split_gives_the_result_of_none(syntax, model):
 
 UNITS = ["x", "\n", "<tool_call>", "\n</parameter> ", '{"name": "', "[TOOL_CALLS]", "call:now{a:b,"]
 UNITS += ["\n</param>x<param><parameter=z>", "<function=now><parameter=a>x</tool_call> y"]
+UNITS += [f"</arg_value> </tool_call>x<{DSML}calls> "]
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -158,6 +195,7 @@ def test_time_is_linear_in_the_output(syntax, model, unit):
         "<TOOLCALL>[1] and <tool_calls> [] are lists.",
         "  total = 3",
         "Write <function=now> first, or [TOOL_CALLS] and a name, or <|tool_call> as I recall: now.",
+        f'Write <{DSML}tool_calls> and <{DSML}invoke name="now"> or <tool_call>now first.',
         'It has {"name": "now", "version": 1} and {"name": "now"} in it.',
         '{"steps": [{"name": "now", "parameters": {}}]}',
     ],

@@ -65,6 +65,15 @@ proto::Generate ReadPrompt(const json::object& source) {
   proto::Generate::ToolCalls calls{};
   proto::Generate::ToolCalls_Parse(std::string(StringField(source, "calls", "ANY_NUMBER")), &calls);
   request.set_tool_calls(calls);
+  if (BoolField(source, "forced", false)) {
+    request.set_call_required(true);
+    for (const json::value& tool : source.at("tools").as_array()) {
+      const json::object& function = tool.at("function").as_object();
+      proto::CallableTool& callable = *request.add_callable_tools();
+      callable.set_name(std::string(StringField(function, "name")));
+      callable.mutable_parameters()->set_json(json::serialize(function.at("parameters")));
+    }
+  }
   if (const json::value* stops = FindField(source, "stop")) {
     for (const json::value& stop : stops->as_array())
       request.add_stop_strings(std::string(stop.as_string()));
@@ -125,6 +134,7 @@ json::object Encode(const ModelText& model, const json::object& source) {
   return {{"ids", list(submit.prompt_ids())},
           {"boundaries", list(submit.boundaries())},
           {"stop_ids", list(submit.stop_token_ids())},
+          {"format", submit.constraint().format_json()},
           {"temperature", submit.sampling().temperature()},
           {"seconds", seconds}};
 }

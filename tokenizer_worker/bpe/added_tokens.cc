@@ -45,6 +45,20 @@ size_t SkipSpaces(std::string_view text, size_t at) {
   return at;
 }
 
+// Adds the part of `text` from `begin` on, cut around the values of its attributes.
+void AppendTag(std::string_view text, size_t begin, std::vector<AddedTokenFinder::Span>& spans) {
+  const auto cut = [&](size_t at) {
+    if (begin < at) spans.push_back({std::exchange(begin, at), at});
+  };
+  while (true) {
+    const size_t opening = text.find("=\"", begin);
+    const size_t closing =
+        opening == std::string_view::npos ? std::string_view::npos : text.find('"', opening + 2);
+    if (closing == std::string_view::npos) return cut(text.size());
+    for (const size_t at : {opening, opening + 2, closing, closing + 1}) cut(at);
+  }
+}
+
 }  // namespace
 
 std::vector<AddedToken> ReadAddedTokens(const json::object& file) {
@@ -60,7 +74,8 @@ std::vector<AddedToken> ReadAddedTokens(const json::object& file) {
                       .normalized = BoolField(token, "normalized", !special),
                       .single_word = BoolField(token, "single_word", false),
                       .lstrip = BoolField(token, "lstrip", false),
-                      .rstrip = BoolField(token, "rstrip", false)});
+                      .rstrip = BoolField(token, "rstrip", false),
+                      .opens_tag = BoolField(token, "opens_tag", false)});
   }
   return tokens;
 }
@@ -98,6 +113,7 @@ std::vector<AddedTokenFinder::Span> AddedTokenFinder::Split(const MarkedText& in
   const std::string_view text = input.text();
   std::vector<Span> spans;
   size_t done = 0;
+  bool in_tag = false;
   for (size_t at = 0; at < text.size();) {
     const AddedToken* token = LongestAt(input, at);
     if (token == nullptr) {
@@ -108,7 +124,11 @@ std::vector<AddedTokenFinder::Span> AddedTokenFinder::Split(const MarkedText& in
     at += token->content.size();
     if (token->single_word && TouchesWord(text, begin, at)) continue;
     if (token->lstrip) begin = SkipSpacesBack(text, begin, done);
-    if (done < begin) spans.push_back({done, begin});
+    if (std::exchange(in_tag, token->opens_tag)) {
+      AppendTag(text.substr(0, begin), done, spans);
+    } else if (done < begin) {
+      spans.push_back({done, begin});
+    }
     done = token->rstrip ? SkipSpaces(text, std::max(at, done)) : at;
     spans.push_back({begin, done, token->id});
   }

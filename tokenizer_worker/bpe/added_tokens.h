@@ -17,11 +17,13 @@ namespace sluice {
 struct AddedToken {
   TokenId id = 0;
   std::string content;
-  bool special = false;        // It gives no text.
-  bool normalized = false;     // Found after normalization, not before.
-  bool single_word = false;    // Not found inside a word.
-  bool lstrip = false;         // Takes in the white space before it.
-  bool rstrip = false;         // Takes in the white space after it.
+  bool special = false;      // It gives no text.
+  bool normalized = false;   // Found after normalization, not before.
+  bool single_word = false;  // Not found inside a word.
+  bool lstrip = false;       // Takes in the white space before it.
+  bool rstrip = false;       // Takes in the white space after it.
+  // Our own key, for Kimi K3: attributes follow it, and each `="`, value and `"` is encoded alone.
+  bool opens_tag = false;
   Mark reach = Mark::kSealed;  // The strictest mark on text in which it is found.
 };
 

@@ -20,6 +20,14 @@ constexpr auto kByteOfCode = [] {
   return byte_of_code;
 }();
 
+constexpr auto kCodeOfByte = [] {
+  std::array<int, 256> code_of_byte{};
+  for (int code = 0; code < std::ssize(kByteOfCode); ++code) {
+    if (kByteOfCode[code] >= 0) code_of_byte[kByteOfCode[code]] = code;
+  }
+  return code_of_byte;
+}();
+
 }  // namespace
 
 bool ByteLevelBytes(std::string_view token, std::string& bytes) {
@@ -31,6 +39,16 @@ bool ByteLevelBytes(std::string_view token, std::string& bytes) {
     token.remove_prefix(next.size);
   }
   return true;
+}
+
+std::string ByteLevelSpelling(std::string_view bytes) {
+  std::string token;
+  for (const unsigned char byte : bytes) {
+    const int code = kCodeOfByte[byte];
+    if (code >= 0x80) token += static_cast<char>(0xC0 | code >> 6);
+    token += static_cast<char>(code >= 0x80 ? 0x80 | (code & 0x3F) : code);
+  }
+  return token;
 }
 
 std::optional<uint8_t> FallbackByte(std::string_view token) {

@@ -15,6 +15,8 @@ constexpr std::string_view kMetaspace = "\u2581";
 // a space). Returns false if the token has a character from outside the alphabet.
 bool ByteLevelBytes(std::string_view token, std::string& bytes);
 
+std::string ByteLevelSpelling(std::string_view bytes);
+
 // The byte that a token such as "<0x0A>" stands for.
 std::optional<uint8_t> FallbackByte(std::string_view token);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text_file.h"
+#include "tokenizer_worker/chat/built_in_template.h"
 #include "tokenizer_worker/chat/harmony_prompt.h"
 #include "tokenizer_worker/chat/history.h"
 #include "tokenizer_worker/chat/plain_tools.h"
@@ -149,6 +150,9 @@ ChatFormat::ChatFormat(const std::filesystem::path& directory, const TokenizerCo
   if (!default_) {
     read_from("chat_template.json", ReadOptionalJsonFile(directory / "chat_template.json"));
   }
+  if (default_) return;
+  const std::string own = BuiltInTemplate(ReadOptionalJsonFile(directory / "config.json"));
+  if (!own.empty()) default_.emplace(own, trusted_);
 }
 
 void ChatFormat::ReadTemplateFile(const std::filesystem::path& path,

@@ -16,7 +16,8 @@ namespace sluice {
 class ChatFormat {
  public:
   // Takes the options' template, else chat_template.jinja, else tokenizer_config.json's, else
-  // chat_template.json's. Throws an Error if the template is broken, but not if there is none.
+  // chat_template.json's, else BuiltInTemplate's. Throws an Error if the template is broken, but
+  // not if there is none.
   ChatFormat(const std::filesystem::path& directory, const TokenizerConfig& config,
              const proto::TokenizerOptions& options = {});
 

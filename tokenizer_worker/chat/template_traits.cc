@@ -72,9 +72,12 @@ bool TakesLateSystem(const Prober& prober) {
   return text.find("SECOND", text.find("FIRST")) != std::string::npos;
 }
 
-std::string BetweenTurns(const Prober& prober) {
+std::string BetweenTurns(const Prober& prober, std::string_view source) {
   json::value turns = ParseJson(kTurns, "the probe");
   turns.at("messages").at(0).at("content") = "SECOND";
+  // No request has this role of DeepSeek's, so none may write its marker.
+  if (const char* role = "latest_reminder"; Quotes(source, role))
+    turns.at("messages").as_array().push_back(json::object{{"role", role}, {"content", "r"}});
   const std::string text = prober.Render(turns);
   return text.substr(std::min(text.find("SECOND"), text.size()));
 }
@@ -171,16 +174,19 @@ void ProbeEfforts(const Prober& prober, std::string_view source, TemplateTraits&
   if (!Contains(source, traits.effort_variable)) return;
   json::value turns = ParseJson(kTurns, "the probe");
   turns.as_object()["enable_thinking"] = true;
-  const auto takes = [&](std::string_view effort) {
+  const auto with = [&](std::string_view effort) {
     turns.as_object()[traits.effort_variable] = effort;
-    return !prober.Render(turns).empty();
+    return prober.Render(turns);
   };
-  // One that takes any word was trained on the usual three, and on those that it names.
-  const bool checks = !takes("unheard-of");
+  const std::string unheard_of = with("unheard-of");
+  // One that takes any word was trained on the usual three, and on those that it names. But GLM's
+  // tells "low" from other words, and takes "medium" like any of them for its highest effort.
+  const bool lacks_medium = with("medium") == unheard_of && with("low") != unheard_of;
   for (int rank = 0; rank < std::ssize(kEfforts); ++rank) {
     const std::string_view effort = kEfforts[rank];
-    const bool usual = effort == "low" || effort == "medium" || effort == "high";
-    if (checks ? takes(effort) : usual || Quotes(source, effort)) traits.efforts.push_back(rank);
+    const bool usual = effort == "low" || (effort == "medium" && !lacks_medium) || effort == "high";
+    if (unheard_of.empty() ? !with(effort).empty() : usual || Quotes(source, effort))
+      traits.efforts.push_back(rank);
   }
 }
 
@@ -191,7 +197,7 @@ TemplateTraits ProbeTemplate(const jinja::Template& chat_template, std::string_v
   const Prober prober(chat_template, trusted);
   TemplateTraits traits;
   traits.developer_role = Quotes(source, "developer");
-  traits.between_turns = BetweenTurns(prober);
+  traits.between_turns = BetweenTurns(prober, source);
   traits.lists_tools = ListsTools(prober, source);
   traits.writes_calls = Contains(source, "tool_calls");
   ProbeToolLoop(prober, traits);

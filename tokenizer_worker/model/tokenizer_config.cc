@@ -3,8 +3,10 @@
 #include <charconv>
 #include <map>
 
+#include "common/model_folder.h"
 #include "tokenizer_worker/bpe/spelling.h"
 #include "tokenizer_worker/model/json_fields.h"
+#include "tokenizer_worker/model/tiktoken.h"
 
 namespace sluice {
 namespace {
@@ -49,6 +51,12 @@ void TokenizerConfig::ReadSpecialTokens(const json::object& source) {
 Tokenizer TokenizerConfig::LoadTokenizer(std::string_view model_type,
                                          const TemplateWords& words) const {
   const std::filesystem::path path = directory_ / "tokenizer.json";
+  // Beside the makers' own file, a tokenizer.json is somebody's conversion.
+  if (const auto ranks = directory_ / kTiktokenFile;
+      IsPresent(ranks) && (HasKimiTokenizer(model_type, settings_) || !IsPresent(path))) {
+    const json::object file = ReadTiktoken(ranks, model_type, settings_);
+    return InFile(ranks, [&] { return Tokenizer(file, words); });
+  }
   if (!IsPresent(path)) {
     throw Error(
         "{} is missing. If the model has only another form, such as tokenizer.model, transformers' "

@@ -18,7 +18,7 @@ class TokenizerConfig {
   // "bos_token", "eos_token" and the like, each with its text.
   const json::object& named_tokens() const { return named_tokens_; }
 
-  // The folder's tokenizer.json, with the changes that these settings make to it.
+  // The folder's tokenizer.json or tiktoken.model, with the changes that these settings make to it.
   Tokenizer LoadTokenizer(std::string_view model_type, const TemplateWords& words) const;
 
  private:

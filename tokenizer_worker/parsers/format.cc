@@ -68,6 +68,17 @@ Format JsonCall(std::span<const std::string> tools, std::string_view arguments_k
   return Sequence({Literal(R"({"name": ")"), Choice(std::move(calls)), std::move(ending)});
 }
 
+Format TaggedCall(std::span<const std::string> tools, const Format& after_name,
+                  const json::object& tags) {
+  std::vector<Format> calls;
+  for (int i = 0; i < std::ssize(tools); ++i) {
+    Format arguments = JsonArguments(i);
+    arguments.get_object()["tags"] = tags;
+    calls.push_back(Sequence({Literal(tools[i]), after_name, std::move(arguments)}));
+  }
+  return Choice(std::move(calls));
+}
+
 Format Calls(const FormatSetup& setup, const Format& call, Format separator) {
   if (setup.one_call_only) return call;
   return Sequence({call, AnyNumberOf(Sequence({std::move(separator), call}))});

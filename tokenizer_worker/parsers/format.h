@@ -35,6 +35,10 @@ Format JsonArguments(int schema);
 Format JsonCall(std::span<const std::string> tools, std::string_view arguments_key,
                 Format ending = Literal("}"));
 
+// The name of any of the tools, `after_name`, and its arguments in the "tags" of grammar/format.h.
+Format TaggedCall(std::span<const std::string> tools, const Format& after_name,
+                  const json::object& tags);
+
 // What a request demands of its reply. All that it refers to outlives it.
 struct FormatSetup {
   enum class Answer { kAnyText, kJson, kNone };

@@ -8,8 +8,7 @@ namespace sluice {
 namespace {
 
 bool Detect(std::string_view chat_template, bool /*has_token*/) {
-  // GLM has the same tags around another syntax.
-  return Contains(chat_template, kCallOpen) && !Contains(chat_template, "<arg_key>");
+  return Contains(chat_template, kCallOpen);
 }
 
 std::unique_ptr<Parser> Make(const ParserSetup& setup) { return MakeJsonOrXmlCallParser(setup); }

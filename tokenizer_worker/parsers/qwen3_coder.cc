@@ -32,13 +32,8 @@ Format MakeFormat(const FormatSetup& setup, Format answer) {
                           {"key_close", ">\n"},
                           {"value_close", "\n" + std::string(kParameterEnd) + "\n"},
                           {"reserved", kValueEnd}};
-  std::vector<Format> functions;
-  for (int i = 0; i < std::ssize(setup.tools); ++i) {
-    Format arguments = JsonArguments(i);
-    arguments.get_object()["tags"] = tags;
-    functions.push_back(Sequence({Literal(setup.tools[i] + ">\n"), std::move(arguments)}));
-  }
-  Format body = Sequence({Literal(kFunction), Choice(std::move(functions)), Literal(kFunctionEnd)});
+  Format body = Sequence(
+      {Literal(kFunction), TaggedCall(setup.tools, Literal(">\n"), tags), Literal(kFunctionEnd)});
   return TaggedCallFormat(setup, std::move(body), std::move(answer));
 }
 

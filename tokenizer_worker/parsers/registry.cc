@@ -8,9 +8,10 @@
 namespace sluice {
 
 // Each is defined in its family's file.
-Syntax Gemma4CallSyntax(), Gemma4ThoughtSyntax(), HarmonySyntax(), HermesSyntax(), JambaSyntax(),
-    Llama3JsonSyntax(), MistralCallSyntax(), MistralThoughtSyntax(), NemotronSyntax(),
-    Qwen3CoderSyntax(), ThinkSyntax();
+Syntax DeepSeekV4CallSyntax(), DeepSeekV4ThoughtSyntax(), Gemma4CallSyntax(), Gemma4ThoughtSyntax(),
+    GlmCallSyntax(), GlmThoughtSyntax(), HarmonySyntax(), HermesSyntax(), JambaSyntax(),
+    KimiK3Syntax(), Llama3JsonSyntax(), MistralCallSyntax(), MistralThoughtSyntax(),
+    NemotronSyntax(), Qwen3CoderSyntax(), ThinkSyntax();
 
 namespace {
 
@@ -21,14 +22,26 @@ struct Entry {
 
 // The first that a checkpoint fits is chosen.
 constexpr std::array kToolCallParsers = {
-    Entry{"openai", HarmonySyntax},         Entry{"qwen3_coder", Qwen3CoderSyntax},
-    Entry{"qwen3_xml", Qwen3CoderSyntax},   Entry{"hermes", HermesSyntax},
-    Entry{"nemotron_json", NemotronSyntax}, Entry{"jamba", JambaSyntax},
-    Entry{"llama3_json", Llama3JsonSyntax}, Entry{"mistral", MistralCallSyntax},
+    Entry{"openai", HarmonySyntax},
+    Entry{"kimi_k3", KimiK3Syntax},
+    Entry{"deepseek_v4", DeepSeekV4CallSyntax},
+    Entry{"glm47", GlmCallSyntax},
+    Entry{"glm45", GlmCallSyntax},
+    Entry{"qwen3_coder", Qwen3CoderSyntax},
+    Entry{"qwen3_xml", Qwen3CoderSyntax},
+    Entry{"hermes", HermesSyntax},
+    Entry{"nemotron_json", NemotronSyntax},
+    Entry{"jamba", JambaSyntax},
+    Entry{"llama3_json", Llama3JsonSyntax},
+    Entry{"mistral", MistralCallSyntax},
     Entry{"gemma4", Gemma4CallSyntax},
 };
 constexpr std::array kReasoningParsers = {
     Entry{"openai_gptoss", HarmonySyntax},
+    Entry{"kimi_k3", KimiK3Syntax},
+    Entry{"deepseek_v4", DeepSeekV4ThoughtSyntax},
+    Entry{"glm45", GlmThoughtSyntax},
+    Entry{"glm47", GlmThoughtSyntax},
     Entry{"gemma4", Gemma4ThoughtSyntax},
     Entry{"qwen3", ThinkSyntax},
     Entry{"deepseek_r1", ThinkSyntax},

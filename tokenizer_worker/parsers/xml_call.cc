@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "tokenizer_worker/parsers/bare_arguments.h"
 #include "tokenizer_worker/parsers/json_call.h"
-#include "tokenizer_worker/parsers/json_text.h"
 #include "tokenizer_worker/parsers/tool_schema.h"
 #include "tokenizer_worker/parsers/xml_value.h"
 
@@ -24,7 +24,8 @@ class XmlCallReader : public JsonArgumentsReader {
         tools_(&setup.tools),
         reread_bytes_(&setup.output.reread_bytes),
         wrapped_(wrapped),
-        exact_(setup.rules.checked_calls) {}
+        exact_(setup.rules.checked_calls),
+        arguments_(setup) {}
 
   bool Step(char c) override {
     if (state_ == State::kJson) return StepInArguments(c);
@@ -103,7 +104,7 @@ class XmlCallReader : public JsonArgumentsReader {
       return AddToValue();
     }
     if (state_ == State::kJson && !StepInArguments(c)) state_ = State::kEnded;
-    if (state_ == State::kBetween && c == '{' && !has_parameters_) {
+    if (state_ == State::kBetween && c == '{' && arguments_.empty()) {
       if (!started()) Start(name_);
       state_ = State::kJson;
       StepInArguments(c);
@@ -205,38 +206,19 @@ class XmlCallReader : public JsonArgumentsReader {
   bool IsUnused(std::string_view name) const { return std::ranges::count(unused_, name) > 0; }
 
   void StartValue(Key key, bool broken) {
-    key_ = key.name;
     std::erase(unused_, key.name);
-    types_ = schema_.TypesOf(key_);
-    value_.emplace(key_, exact_ || *reread_bytes_ > kMaxRereadBytes);
+    arguments_.StartValue(key.name, schema_.TypesOf(key.name));
+    value_.emplace(key.name, exact_ || *reread_bytes_ > kMaxRereadBytes);
     broken_ = broken;
-    streaming_ = false;
     state_ = State::kValue;
     for (const char c : key.value) OnText(c);
   }
 
-  // A value streams once it can only be a string. Others are checked before they are sent.
-  void AddToValue() {
-    const std::string text = value_->TakeValue();
-    if (streaming_) return Write(EscapeJson(text));
-    unsent_ += text;
-    const size_t least = types_.null ? std::string_view("null").size() : 0;
-    if (unsent_.size() <= least || types_ != ValueTypes{.string = true, .null = types_.null})
-      return;
-    streaming_ = true;
-    WriteKey();
-    Write('"' + EscapeJson(std::exchange(unsent_, {})));
-  }
+  void AddToValue() { arguments_.AddToValue(value_->TakeValue()); }
 
   void EndValue() {
     state_ = State::kBetween;
-    if (streaming_) return Write("\"");
-    const std::string text = std::exchange(unsent_, {});
-    if (broken_ && (text.empty() || key_.empty())) return;
-    if (const std::optional<std::string> value = TypedValue(text, types_)) {
-      WriteKey();
-      Write(*value);
-    }
+    arguments_.EndValue(/*doubtful=*/broken_);
   }
 
   void LeaveValue() {
@@ -249,15 +231,10 @@ class XmlCallReader : public JsonArgumentsReader {
     if (const std::string tag = lexer.Take(); !tag.empty()) OnTag(tag);
   }
 
-  void WriteKey() {
-    Write(std::exchange(has_parameters_, true) ? ", \"" : "{\"");
-    Write(EscapeJson(key_) + "\": ");
-  }
-
   void EndCall() {
     state_ = State::kEnded;
     if (!started()) return;
-    Write(has_parameters_ ? "}" : "{}");
+    arguments_.Close();
     End();
   }
 
@@ -275,14 +252,10 @@ class XmlCallReader : public JsonArgumentsReader {
   std::string name_;
   ToolSchema schema_{nullptr};
   std::vector<std::string_view> unused_;  // The declared parameters that are yet to come.
-  bool has_parameters_ = false;
+  BareArguments arguments_;
   bool named_for_keys_ = false;  // The model writes <KEY> for <parameter=KEY>.
-  std::string key_;
-  bool broken_ = false;  // Its tag was.
-  ValueTypes types_;
+  bool broken_ = false;          // The value's tag was.
   std::optional<XmlValueEnd> value_;
-  std::string unsent_;
-  bool streaming_ = false;
 };
 
 }  // namespace

@@ -40,6 +40,15 @@ XmlTag::XmlTag(std::string_view text) : broken(!text.ends_with('>')) {
   }
 }
 
+std::optional<std::string_view> XmlAttribute(std::string_view tag, std::string_view name) {
+  const std::string start = std::string(" ").append(name).append("=\"");
+  const size_t at = tag.find(start);
+  if (at == std::string_view::npos) return std::nullopt;
+  tag.remove_prefix(at + start.size());
+  const size_t end = tag.find('"');
+  return end != std::string_view::npos ? std::optional(tag.substr(0, end)) : std::nullopt;
+}
+
 bool XmlTag::EndsParameter() const {
   const std::string lower = Lowercase(element);
   return lower.starts_with("param") || Resembles(lower, kParameter);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -28,6 +29,9 @@ struct XmlTag {
   std::string_view name;     // All that follows the element's '='.
   bool broken;
 };
+
+// What stands between the quotes of ` NAME="..."` in a tag.
+std::optional<std::string_view> XmlAttribute(std::string_view tag, std::string_view name);
 
 // Cuts text into what may be tags, and the bytes between them.
 class XmlLexer {
