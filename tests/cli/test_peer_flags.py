@@ -56,6 +56,23 @@ def test_a_command_of_vllm_serves(tiny_model, tmp_path):
     assert "--trust-remote-code" in notes[0] and "--enable-auto-tool-choice" in notes[1]
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--tokenizer-mode deepseek_v4 --tool-call-parser deepseek_v4",
+        "--reasoning-parser deepseek_v4",
+        "--tool-call-parser deepseekv4 --reasoning-parser deepseek-v4",
+        "--tool-call-parser glm47 --reasoning-parser glm45",
+        "--tool-call-parser glm45 --reasoning-parser glm47",
+        "--tool-call-parser glm",
+        "--tokenizer-mode kimi_k3 --tool-call-parser kimi_k3 --reasoning-parser kimi_k3",
+    ],
+)
+def test_the_peers_names_for_parsers_are_known(tiny_model, flags):
+    result = run("check", tiny_model, "--device", "cpu", *flags.split())
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_command_of_llama_cpp_serves(tiny_model):
     command = "-m DIR -c 2048 -np 2 -t 1 -ngl 0 -fa on --jinja --no-mmap -a tiny -n -1"
     with serve(command, tiny_model) as server:

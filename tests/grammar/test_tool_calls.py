@@ -107,8 +107,10 @@ def model(request, tmp_path_factory, device):
             if "<|end|>" in markers:
                 sampling["logit_bias"] |= bias(folder, {"<|end|>": 8 if thinks < 0 else -30})
             if "<|close|>" in markers:  # It ends the thought and the text, and may lead to a call.
-                ending = {"<|close|>": 8 + max(calls, 0) if thinks < 0 else -30}
+                ending = {"<|close|>": ends + 1 if thinks < 0 else -30}
                 sampling["logit_bias"] |= bias(folder, ending)
+            if DSML in markers:  # It must follow the "<".
+                sampling["logit_bias"] |= bias(folder, {DSML: 2 * calls})
             return sampling | {"thinking_token_budget": BUDGET}
 
         def chat(sampling=None, n=6, **fields):
