@@ -22,8 +22,8 @@ bool IsHarmless(const StoredTensor& tensor) {
     if (tensor.name.ends_with(end)) return true;
   }
   // Drafters, and the encoders of images and sound.
-  for (const char* start :
-       {"mtp.", "visual.", "vision_tower.", "embed_vision.", "audio_tower.", "embed_audio."}) {
+  for (const char* start : {"mtp.", "visual.", "vision_tower.", "embed_vision.", "vision_model.",
+                            "connector.", "audio_tower.", "embed_audio."}) {
     if (WithoutNesting(tensor.name).starts_with(start)) return true;
   }
   // Some quantisers give every projection a bias of zeros.

@@ -44,6 +44,7 @@ void RankLoop::Turn() {
   std::optional<proto::StepPlan> plan;
   mask_workers_.AwaitQuickLane(kMaskPatience);
   if (scheduler_.steps_in_flight() < Engine::kMaxStepsInFlight) plan = scheduler_.Plan();
+  SendOutputs();  // It may want pixels.
   awaits_masks_ = !plan && scheduler_.steps_in_flight() == 0;
   if (plan) {
     ReportLoad();  // Launching can take the CPU a long time.
@@ -74,6 +75,8 @@ void RankLoop::ReadInbox(std::chrono::milliseconds timeout) {
       compiling_.Cancel(message->cancel().request_id());
     } else if (message->has_vocabulary()) {
       compiling_.SetVocabulary(std::move(*message->mutable_vocabulary()));
+    } else if (message->has_pixels()) {
+      scheduler_.AddPixels(std::move(*message->mutable_pixels()));
     } else if (message->has_resize()) {
       Resize(message->resize());
     } else if (message->has_submit() && message->submit().tokenizer() < tokenizers_.size()) {

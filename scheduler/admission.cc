@@ -134,14 +134,14 @@ Scheduler::RunningRequest* Scheduler::NextInPrefill(const Step& step,
   return nullptr;
 }
 
-// Of those that wait for neither a mask nor a transfer.
+// Of those that wait for no mask, pixels or transfer.
 std::shared_ptr<Request> Scheduler::FirstWaiting(const std::optional<Work>& passed) {
   const std::shared_ptr<Request>* first = nullptr;
   for (const std::shared_ptr<Request>& request : waiting_) {
     if (first != nullptr && !StartsBefore(*request, **first)) continue;
     const auto held = std::ranges::find(restoring_, request, &Candidate::request);
-    if (request->awaits_mask() || (held != restoring_.end() && held->restored_by > transferred_))
-      continue;
+    if (request->awaits_mask() || request->tiles.awaits_pixels()) continue;
+    if (held != restoring_.end() && held->restored_by > transferred_) continue;
     if (!passed || WorkOf(*request).Passes(*passed)) first = &request;
   }
   return first != nullptr ? *first : nullptr;
@@ -149,7 +149,7 @@ std::shared_ptr<Request> Scheduler::FirstWaiting(const std::optional<Work>& pass
 
 Work Scheduler::WorkOf(Request& waiting) {
   if (!waiting.uncached) {
-    const auto path = cache_.tree().Match(waiting.submit.cache_salt(), waiting.Skippable());
+    const auto path = cache_.tree().Match(waiting.salts, waiting.Skippable());
     waiting.uncached = waiting.length() - cache_.FindLongestHit(path);
   }
   return {waiting.submit.priority(), *waiting.uncached};
@@ -192,12 +192,26 @@ std::optional<Scheduler::Candidate> Scheduler::TryToFit(const std::shared_ptr<Re
   for (const PlannedSpan& span : step.spans) {
     if (ComputesPrefixOf(span, *request, cached)) return std::nullopt;
   }
+  if (!HasPixels(*request, cached)) return std::nullopt;
   const uint64_t restored_by = cache->restored_by();
   Candidate candidate{request, std::move(cache), restored_by};
   if (restored_by <= transferred_ || running_.empty() || request->alone) return candidate;
   ReleaseHeldHit(*request);
   restoring_.push_back(std::move(candidate));
   return std::nullopt;
+}
+
+// If not, it asks for them. One choice of a party does so at a time, as the others then have a hit.
+bool Scheduler::HasPixels(Request& request, int cached) {
+  const std::vector<uint32_t> missing = request.tiles.Missing(cached);
+  if (missing.empty()) return true;
+  const auto has_asked = [&](const std::shared_ptr<Request>& other) {
+    return other->party == request.party && other->tiles.awaits_pixels();
+  };
+  if (std::ranges::any_of(waiting_, has_asked)) return false;
+  request.tiles.Await(missing);
+  AddOutput(request.submit).mutable_wanted_tiles()->Add(missing.begin(), missing.end());
+  return false;
 }
 
 void Scheduler::ReleaseHeldHit(const Request& request) {
@@ -210,10 +224,12 @@ bool Scheduler::ComputesPrefixOf(const PlannedSpan& span, const Request& request
   const Tokens tokens = request.Skippable();
   const int unit = cache_.alignment();
   const int length = std::max(RoundDown(span.start + unit - 1, unit), cached + unit);
-  if (length > std::min({span.end, span.request->num_known(), static_cast<int>(tokens.size())}) ||
-      span.request->submit.cache_salt() != request.submit.cache_salt()) {
+  if (length > std::min({span.end, span.request->num_known(), static_cast<int>(tokens.size())}))
     return false;
-  }
+  const auto salts_of = [&](const Request& one) {
+    return std::ranges::subrange(one.salts.begin(), one.salts.lower_bound(length / kPageTokens));
+  };
+  if (!std::ranges::equal(salts_of(*span.request), salts_of(request))) return false;
   const Tokens ours = tokens.first(length);
   const Tokens theirs = Tokens(span.request->tokens).first(length);
   // Prompts with a long common start differ at the end.

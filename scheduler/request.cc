@@ -106,6 +106,8 @@ std::optional<proto::Failure> FindFault(const proto::Submit& submit,
       std::cmp_greater_equal(submit.reply_ids_size(), submit.max_tokens())) {
     return Invalid("max_tokens", "the reply to resume has reached max_tokens");
   }
+  if (!HasValidTiles(submit, limits))
+    return Invalid("messages", "the images do not suit the vision tower that is loaded");
   if (auto fault = FindBiasFault(submit.sampling(), vocab_size)) return fault;
   return FindSamplingFault(submit.sampling());
 }
@@ -114,6 +116,8 @@ Request::Request(proto::Submit valid_submit, std::unique_ptr<TokenFilter> reply_
     : submit(std::move(valid_submit)),
       tokens(submit.prompt_ids().begin(), submit.prompt_ids().end()),
       filter(std::move(reply_filter)),
+      salts(SaltsOf(submit)),
+      tiles(submit),
       prompt_length(submit.prompt_ids_size()),
       alone(submit.alone()) {
   tokens.insert(tokens.end(), submit.reply_ids().begin(), submit.reply_ids().end());

@@ -10,6 +10,7 @@
 #include "proto/step.pb.h"
 #include "scheduler/page.h"
 #include "scheduler/speculation/speculator.h"
+#include "scheduler/tiles.h"
 #include "scheduler/token_filter.h"
 
 namespace sluice {
@@ -44,6 +45,8 @@ struct Request {
   proto::Submit submit;                 // Its prompt and reply have moved to `tokens`.
   std::vector<int32_t> tokens;          // The prompt, then the reply as far as it is committed.
   std::unique_ptr<TokenFilter> filter;  // Null if any token will do.
+  PageSalts salts;
+  RequestTiles tiles;
   DraftHistory drafting;
   int prompt_length;
   bool alone;                        // It shares no step until it commits a token.

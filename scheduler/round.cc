@@ -38,6 +38,7 @@ void Scheduler::AddRoundSpan(RunningRequest& running, Drafts drafts, Step& step)
   proto::Span& span = *step.plan.add_spans();
   span.set_slot(running.slot.id());
   span.set_position(start);
+  span.set_rope_shift(request.tiles.RopeShift(start));
   span.set_sample(true);
   for (int i = 0; i < length && request.filter && !span.masked(); ++i)
     span.set_masked(request.filter->MayForbid(request.samples_in_flight + i));

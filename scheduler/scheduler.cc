@@ -45,7 +45,8 @@ Scheduler::Scheduler(const proto::ModelLimits& limits)
       pool_sizes_(cache_),
       // Every running request gets at least a token in every step.
       slots_(static_cast<int>(std::min(limits.max_sequences(), limits.max_step_tokens()))),
-      speculator_(limits.speculation()) {
+      speculator_(limits.speculation()),
+      encoder_cache_(static_cast<int>(limits.vision().cache_rows())) {
   CHECK_GT(slots_.num_free(), 0);
   CHECK_GE(limits.max_logit_rows(), limits.max_sequences());
 }
@@ -76,6 +77,14 @@ void Scheduler::Submit(proto::Submit submit, std::unique_ptr<TokenFilter> filter
     requests_.emplace(id, request);
     next_lacks_blocks_ = false;
   }
+}
+
+void Scheduler::AddPixels(proto::Pixels pixels) {
+  const auto found = requests_.find(pixels.request_id());
+  if (found == requests_.end()) return;
+  if (!found->second->tiles.Take(std::move(pixels), limits_.vision().token_side()))
+    Fail(*found->second, InternalFailure("an image's pixels are not of its size"));
+  next_lacks_blocks_ = false;
 }
 
 void Scheduler::Cancel(uint64_t request_id) {
@@ -135,8 +144,10 @@ std::optional<proto::StepPlan> Scheduler::Finish(Step step) {
   const std::optional<uint64_t> resize = std::exchange(unplanned_resize_, std::nullopt);
   if (step.spans.empty() && step.plan.pool_sizes().empty() && step.plan.kept().empty() &&
       !step.plan.has_before_moves() && !step.plan.has_before_spans()) {
-    const auto has_filter = [](const auto& entry) { return entry.second->filter != nullptr; };
-    CHECK(requests_.empty() || !in_flight_.empty() || std::ranges::any_of(requests_, has_filter))
+    const auto may_wait = [](const auto& entry) {
+      return entry.second->filter != nullptr || entry.second->tiles.awaits_pixels();
+    };
+    CHECK(requests_.empty() || !in_flight_.empty() || std::ranges::any_of(requests_, may_wait))
         << "no request can go on";
     if (resize && in_flight_.empty()) resized_ = *resize;
     if (resize && !in_flight_.empty()) in_flight_.back().resize = resize;
@@ -212,6 +223,7 @@ proto::Span& Scheduler::AddSpan(RunningRequest& running, int most_tokens, Step& 
     const int scored_end = std::min(end + 1, request.prompt_length);
     span.mutable_score_ids()->Add(tokens + start + 1, tokens + scored_end);
   }
+  request.tiles.Plan(end, encoder_cache_, span);
   const bool may_admit = !waiting_.empty() && slots_.num_free() > 0;
   step.segments_left -= running.cache->Plan(end, may_admit, span);
 
@@ -290,6 +302,7 @@ void Scheduler::DiscardStepsInFlight() {
     waiting_.push_back(running_.back().request);
   }
   restoring_.clear();
+  encoder_cache_.Clear();
   cache_.tree().Discard(steps_planned_ - in_flight_.size());
 }
 
@@ -301,7 +314,8 @@ void Scheduler::CommitSpan(const PlannedSpan& span, proto::SpanResult& result) {
                                     "weights may be damaged, or it overflows on this input"));
     }
     // Only logits are checked, so the fault may lie in any page that the span read.
-    cache_.tree().Forget(request.submit.cache_salt(), request.tokens);
+    cache_.tree().Forget(request.salts, request.tokens);
+    encoder_cache_.Clear();
   }
   if (request.ended || span.most_draws == 0) return;
 
@@ -409,6 +423,7 @@ proto::SchedulerLoad Scheduler::load() const {
   load.set_resized(resized_);
   *load.mutable_speculation() = speculator_.counts();
   load.set_restored_tokens(restored_tokens_);
+  load.set_encoded_image_tokens(encoder_cache_.encoded_tokens());
   pool_sizes_.Report(load);
   for (int group = 0; group < load.pools_size(); ++group)
     load.mutable_pools(group)->set_on_host(cache_.host().num_used(group));

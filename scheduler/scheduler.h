@@ -31,6 +31,8 @@ class Scheduler {
 
   // Queues a request, or fails it in the outputs. `filter` has been told of its reply_ids.
   void Submit(proto::Submit submit, std::unique_ptr<TokenFilter> filter = nullptr);
+  // Takes what a request has asked for with wanted_tiles.
+  void AddPixels(proto::Pixels pixels);
   // Ends a request, which gets no further output. An unknown id is ignored.
   void Cancel(uint64_t request_id);
   // Sets the sizes of elastic pools, with the next plan. Expert slots are the engine's.
@@ -38,14 +40,14 @@ class Scheduler {
 
   // The next step, which the engine must run after all earlier ones, committed or not. Nothing only
   // if the scheduler is idle or has to see a step committed first, a round or a long one, or if
-  // every request awaits a mask.
+  // every request awaits a mask or pixels.
   std::optional<proto::StepPlan> Plan();
   // What Engine::Sample needs for the only step in flight, which has masked spans. A request whose
   // mask is late is preempted, and draws that token again. `drafts` are those of Engine::Drafts.
   std::vector<uint32_t> Masks(Tokens drafts = {});
   // Takes the result of the oldest step in flight.
   void Commit(proto::StepResult result);
-  // What Submit and Commit have had to say since the last call.
+  // What Submit, Plan and Commit have had to say since the last call.
   Outputs TakeOutputs();
 
   int steps_in_flight() const { return static_cast<int>(in_flight_.size()); }
@@ -127,6 +129,7 @@ class Scheduler {
   Work WorkOf(Request& waiting);
   std::optional<Candidate> NextCandidate(const Step& step, const std::optional<Work>& passed);
   std::optional<Candidate> TryToFit(const std::shared_ptr<Request>& request, const Step& step);
+  bool HasPixels(Request& request, int cached);
   void ReleaseHeldHit(const Request& request);
   bool ComputesPrefixOf(const PlannedSpan& span, const Request& request, int cached) const;
   RunningRequest& Admit(Candidate candidate);
@@ -162,6 +165,7 @@ class Scheduler {
   uint64_t restored_tokens_ = 0;
   std::deque<StepInFlight> in_flight_;
   Speculator speculator_;
+  EncoderCache encoder_cache_;
   google::protobuf::RepeatedPtrField<proto::Span> kept_;  // For the next plan.
   bool next_lacks_blocks_ = false;  // And nobody could pass it, since a request last came or left.
   uint64_t steps_planned_ = 0;

@@ -8,6 +8,7 @@ from server import ROOT
 from tiny_llama import write_tiny_llama
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,21 +41,30 @@ def tiny_model(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return write_tiny_llama(tmp_path_factory.mktemp("models") / "tiny")
 
 
-@pytest.fixture(scope="session")
-def real_model() -> Path:
-    """The folder of a trained chat model in the hub cache, downloaded on first use."""
+def trained_model(name: str, *more_files: str) -> Path:
+    """Its folder in the hub cache, downloaded on first use."""
     import httpx
     from huggingface_hub import constants, snapshot_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     files = ["*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"]
     try:
-        return Path(snapshot_download(REAL_MODEL, allow_patterns=files))
+        return Path(snapshot_download(name, allow_patterns=[*files, *more_files]))
     except LocalEntryNotFoundError as error:
         unreachable = (httpx.ConnectError, httpx.ConnectTimeout, socket.gaierror)
         if constants.HF_HUB_OFFLINE or isinstance(error.__cause__, unreachable):
-            pytest.skip(f"{REAL_MODEL} is not in the hub cache, and the hub cannot be reached")
+            pytest.skip(f"{name} is not in the hub cache, and the hub cannot be reached")
         raise
+
+
+@pytest.fixture(scope="session")
+def real_model() -> Path:
+    return trained_model(REAL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def real_seeing_model() -> Path:
+    return trained_model(SEEING_MODEL, "chat_template.json")
 
 
 @pytest.fixture(scope="session")

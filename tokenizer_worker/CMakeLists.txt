@@ -1,8 +1,9 @@
 add_subdirectory(jinja)
+add_subdirectory(vision)
 
 sluice_library(sluice_tokenizer_worker
   SOURCES *.cc bpe/*.cc chat/*.cc model/*.cc parsers/*.cc requests/*.cc
-  PUBLIC sluice_common sluice_jinja
+  PUBLIC sluice_common sluice_images sluice_jinja
   PRIVATE PkgConfig::PCRE2 PkgConfig::Utf8proc OpenSSL::Crypto)
 
 # Each built-in template becomes a string literal, which chat/built_in_template.cc includes.

@@ -9,6 +9,7 @@ build_packages=(
   cppzmq-dev libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libgloo-dev libgmock-dev
   libgoogle-glog-dev libgtest-dev libpcre2-dev libprotobuf-dev libssl-dev libsystemd-dev
   libtomlplusplus-dev libutf8proc-dev libzmq3-dev prometheus-cpp-dev
+  libexif-dev libgif-dev libjpeg-dev libpng-dev libwebp-dev
 )
 test_packages=(ccache python3 python3-venv)
 lint_packages=(clang-format-22 clang-tidy-22 git shellcheck)

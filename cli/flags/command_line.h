@@ -50,6 +50,9 @@ struct EngineFlags {
   std::optional<uint64_t> host_memory;
   std::optional<uint64_t> pinned_memory;
   std::optional<uint64_t> host_cache;
+  bool text_model_only = false;
+  bool enable_vision = false;
+  uint32_t max_image_tokens = 0;
   // JSON objects, or empty. Once they are parsed, the first includes the second.
   std::string config_overrides;
   std::string rope_scaling;
@@ -60,6 +63,13 @@ struct AccessFlags {
   std::string api_key_file;
   bool require_api_key = false;
   std::vector<std::string> cors_origins;
+};
+
+// As proto::ImageOptions.
+struct ImageFlags {
+  std::vector<std::string> hosts;
+  std::string folder;
+  uint32_t max_images = 256;
 };
 
 struct NodeFlags {
@@ -88,6 +98,7 @@ struct ServeCommand {
   ModelFlags model;
   EngineFlags engine;
   AccessFlags access;
+  ImageFlags images;
   NodeFlags node;
   std::string tool_call_parser;  // Empty leaves each of these two to the checkpoint.
   std::string reasoning_parser;

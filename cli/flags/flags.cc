@@ -60,6 +60,8 @@ proto::EngineOptions ToEngineOptions(const EngineFlags& flags, const ModelFlags&
   if (flags.pinned_memory) options.set_pinned_memory(*flags.pinned_memory);
   options.set_config_overrides_json(flags.config_overrides);
   if (flags.host_cache) options.set_host_cache(*flags.host_cache);
+  if (flags.text_model_only || flags.enable_vision) options.set_vision(!flags.text_model_only);
+  options.set_max_image_tokens(flags.max_image_tokens);
   return OptionsOfRank(options, flags.device.gpus, 0);
 }
 
@@ -68,6 +70,10 @@ Trial ToTrial(const ServeCommand& command) {
               .tokenizer = ToTokenizerOptions(command.defaults)};
   trial.tokenizer.set_tool_call_parser(command.tool_call_parser);
   trial.tokenizer.set_reasoning_parser(command.reasoning_parser);
+  proto::ImageOptions& images = *trial.tokenizer.mutable_images();
+  for (const std::string& host : command.images.hosts) images.add_hosts(host);
+  images.set_folder(command.images.folder);
+  images.set_max_images(command.images.max_images);
   return trial;
 }
 

@@ -1,6 +1,7 @@
 // The flags of the subcommands that work on a model or a device.
 #include "cli/flags/default_flags.h"
 #include "cli/flags/flag_table.h"
+#include "cli/flags/image_flags.h"
 #include "cli/flags/override_flags.h"
 #include "proto/constants.h"
 
@@ -169,6 +170,7 @@ void AddServeFlags(Subcommand& table, ServeCommand& command) {
   AddDefaultFlags(table, command.defaults);
   AddAccessFlags(table, command.access);
   AddEngineFlags(table, command.engine);
+  AddImageFlags(table, command);
   AddParallelFlags(table, command.engine.parallel);
   AddNodeFlags(table, command.node);
   AddLimitFlags(table, command);

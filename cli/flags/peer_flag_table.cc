@@ -13,7 +13,8 @@ using enum PeerFlag::Verdict;
 constexpr std::string_view kDefault;
 constexpr std::string_view kAlwaysSo = "Sluice always works that way";
 constexpr std::string_view kKernels = "Sluice has its own kernels, built ahead of time";
-constexpr std::string_view kTextOnly = "Sluice serves text only";
+constexpr std::string_view kOwnImages =
+    "Sluice takes images only, within --max-images and --image-max-tokens";
 constexpr std::string_view kPoolsSizeThemselves = "the memory pools size themselves";
 constexpr std::string_view kOwnScheduler = "it tunes a scheduler that Sluice does not have";
 constexpr std::string_view kOwnExperts = "Sluice places experts by what it measures while serving";
@@ -186,7 +187,7 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
     {"--offline", kNothing, "*", kRefused, "set HF_HUB_OFFLINE=1"},
     {"--mlock --mmap --repack --check-tensors", kNothing, "*", kIgnored, kOwnLoader},
     {"-lm --load-mode", kOne, "*", kIgnored, kOwnLoader},
-    {"--no-mmproj", kNothing, "*", kIgnored, kTextOnly},
+    {"--no-mmproj", kNothing, "*", kMeans, "--text-model-only"},
     {"--swa-full", kNothing, "*", kIgnored, kPoolsSizeThemselves},
     {"-cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -dt "
      "--defrag-thold", kOne, "*", kIgnored, kPoolsSizeThemselves},
@@ -245,15 +246,19 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
      kSeveral, "*", kRefused, kNoPlugins},
 
     // Images, audio and video.
-    {"--text-model-only --language-model-only --skip-mm-profiling --disable-chunked-mm-input "
-     "--interleave-mm-strings --mm-device-do-normalize --trust-request-mm-kwargs", kNothing, "*",
-     kIgnored, kTextOnly},
+    {"--allowed-media-domains", kSeveral, "*", kMeans, "--allowed-media-domains={}"},
+    {"--skip-mm-profiling --disable-chunked-mm-input --interleave-mm-strings "
+     "--mm-device-do-normalize --trust-request-mm-kwargs", kNothing, "*", kIgnored, kOwnImages},
     {"--mm-encoder-only --enable-mm-embeds --enable-prompt-embeds", kNothing, "*", kRefused,
-     kTextOnly},
-    {"--mmproj -mm", kOne, "*", kRefused, "Sluice serves text only; leave it out"},
-    {"--mm-disable --allowed-media-domains", kSeveral, "*", kIgnored, kTextOnly},
-    {"--mm-* --image-*-tokens --video-pruning-* --limit-mm-per-prompt --media-io-kwargs "
-     "--allowed-local-media-path --encoder-cache-size", kOne, "*", kIgnored, kTextOnly},
+     "Sluice neither takes nor gives embeddings"},
+    {"--mmproj -mm", kOne, "*", kRefused,
+     "Sluice reads a vision tower from the model's safetensors; leave it out"},
+    {"--mm-disable", kSeveral, "*vision*|*image*", kMeans, "--text-model-only"},
+    {"--mm-disable", kSeveral, "*", kIgnored, kOwnImages},
+    {"--limit-mm-per-prompt", kOne, R"(*"image":0*|*"image": 0*|*image=0*)", kMeans,
+     "--text-model-only"},
+    {"--mm-* --image-min-tokens --video-pruning-* --limit-mm-per-prompt --media-io-kwargs "
+     "--encoder-cache-size", kOne, "*", kIgnored, kOwnImages},
 
     // The API.
     {"--enable-auto-tool-choice --enable-cache-report --enable-prompt-tokens-details "

@@ -9,7 +9,7 @@
 
 #include "cli/http/retry.h"
 #include "common/build_id.h"
-#include "common/platform/file.h"
+#include "common/certificates.h"
 
 namespace sluice {
 namespace {
@@ -43,20 +43,10 @@ std::string Origin(const std::string& url) {
                      part(CURLUPART_PORT));
 }
 
-// Null if libcurl's default will do. The tarball's libcurl knows only where Debian keeps them.
-const char* SystemCertificates(CURL* handle) {
+const char* CertificatesFor(CURL* handle) {
   const char* built_in = nullptr;
   curl_easy_getinfo(handle, CURLINFO_CAINFO, &built_in);
-  if (built_in == nullptr || IsReadable(built_in)) return nullptr;
-  for (const char* path : {
-           "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora, RHEL
-           "/etc/pki/tls/certs/ca-bundle.crt",
-           "/etc/ssl/ca-bundle.pem",  // SUSE
-           "/etc/ssl/cert.pem",
-       }) {
-    if (IsReadable(path)) return path;
-  }
-  return nullptr;
+  return SystemCertificates(built_in);
 }
 
 // One request and its response, with no redirect followed.
@@ -81,7 +71,7 @@ class Transfer {
       Set(CURLOPT_RANGE, fmt::format("{}-{}", request.first_byte, last).c_str());
     }
     const char* certificates =
-        endpoint.ca_bundle.empty() ? SystemCertificates(easy_.get()) : endpoint.ca_bundle.c_str();
+        endpoint.ca_bundle.empty() ? CertificatesFor(easy_.get()) : endpoint.ca_bundle.c_str();
     if (certificates != nullptr) Set(CURLOPT_CAINFO, certificates);
     if (!request.is_anonymous && !endpoint.token.empty() && origin_ == Origin(endpoint.url)) {
       Set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);

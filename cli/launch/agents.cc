@@ -101,10 +101,15 @@ Invocation OpenCode(const Server& server) {
   Invocation invocation{.command = {"opencode"},
                         .install_hint = "install OpenCode with `npm install -g opencode-ai`",
                         .key_variable = "OPENCODE_SLUICE_API_KEY"};
-  const json::object model{
+  json::object model{
       {"name", server.model},
       {"tool_call", true},
       {"limit", json::object{{"context", server.context_tokens}, {"output", ReplyTokens(server)}}}};
+  if (server.sees_images) {
+    model["attachment"] = true;
+    model["modalities"] =
+        json::object{{"input", json::array{"text", "image"}}, {"output", json::array(1, "text")}};
+  }
   const json::object provider{
       {"name", "Sluice"},
       {"npm", "@ai-sdk/openai-compatible"},

@@ -14,7 +14,8 @@ Server FindServer(const Endpoint& endpoint) {
   Server server{.url = endpoint.url,
                 .api_key = endpoint.token,
                 .model = TextAt(list, "/data/0/id"),
-                .context_tokens = context.is_int64() ? context.get_int64() : 0};
+                .context_tokens = context.is_int64() ? context.get_int64() : 0,
+                .sees_images = TextAt(list, "/data/0/input_modalities/1") == "image"};
   if (server.model.empty() || server.context_tokens <= 0) {
     throw Error("{}/v1/models lists no model with an id and a max_model_len: check --url",
                 server.url);

@@ -13,6 +13,7 @@ struct Server {
   std::string api_key;  // May be empty.
   std::string model;
   int64_t context_tokens = 0;
+  bool sees_images = false;
 };
 
 // Asks /v1/models. Throws an Error if no server with a loaded model answers, or it refuses the key.

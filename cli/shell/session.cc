@@ -1,16 +1,20 @@
 #include "cli/shell/session.h"
 
+#include <openssl/evp.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <cstdlib>
 #include <iostream>
 #include <sstream>
+#include <utility>
 
 #include "cli/client/chat.h"
 #include "cli/client/reports.h"
 #include "cli/client/terminal_text.h"
 #include "cli/http/retry.h"
+#include "common/platform/file.h"
 #include "common/platform/interrupt.h"
 #include "common/utf8.h"
 
@@ -21,6 +25,7 @@ constexpr std::chrono::hours kSilenceTimeout{1};  // Ctrl-C is the way out of a 
 constexpr std::array kEfforts = {"minimal", "low", "medium", "high", "xhigh", "max"};
 constexpr std::string_view kHelp =
     R"(/think [on|off|auto|low|medium|high]  Set the model's reasoning; alone, it switches it
+/image FILE  Show the model a picture with the next message
 /reset   Start a new conversation
 /cache   Show the server's memory pools
 /help    Show this
@@ -78,6 +83,29 @@ bool IsCommand(const std::string& word) {
                                       [](unsigned char letter) { return std::isalpha(letter); }));
 }
 
+// As a terminal writes the name of a file that is dropped on it, or as it is typed.
+std::filesystem::path PathOf(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  text.erase(0, text.find_first_not_of(" \t"));
+  if (text.size() > 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\''))
+    return text.substr(1, text.size() - 2);
+  for (size_t at = 0; (at = text.find("\\ ", at)) != std::string::npos;) text.erase(at, 1);
+  const char* home = std::getenv("HOME");
+  return text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
+}
+
+std::string DataUrl(const std::string& file) {
+  std::string text((file.size() + 2) / 3 * 4 + 1, '\0');
+  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                              reinterpret_cast<const unsigned char*>(file.data()),
+                              static_cast<int>(file.size())));
+  const char* type = file.starts_with("\xFF\xD8") ? "jpeg"
+                     : file.starts_with("GIF")    ? "gif"
+                     : file.starts_with("RIFF")   ? "webp"
+                                                  : "png";
+  return fmt::format("data:image/{};base64,{}", type, text);
+}
+
 }  // namespace
 
 Session::Session(SessionOptions options) : options_(std::move(options)) { Reset(); }
@@ -96,6 +124,8 @@ bool Session::Handle(const std::string& input) {
   } else if (word == "/reset") {
     Reset();
     PrintAside(options_.is_terminal, "A new conversation.\n");
+  } else if (word == "/image") {
+    Attach(input.substr(input.find(word) + word.size()));
   } else if (word == "/think") {
     SetThinking(argument);
   } else if (word == "/cache") {
@@ -110,6 +140,7 @@ bool Session::Handle(const std::string& input) {
 
 void Session::Reset() {
   messages_.clear();
+  images_.clear();
   if (options_.system_prompt.empty()) return;
   messages_.push_back({{"role", "system"}, {"content", ToValidUtf8(options_.system_prompt)}});
 }
@@ -129,6 +160,20 @@ void Session::SetThinking(const std::string& choice) {
   PrintAside(options_.is_terminal, fmt::format("Thinking: {}.\n", thinking_));
 }
 
+void Session::Attach(std::string path) {
+  constexpr uint64_t kMaxBytes = uint64_t{32} << 20;
+  const std::filesystem::path name = PathOf(std::move(path));
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(name, error))
+    throw Error("/image takes a picture's file, and '{}' is none", name.string());
+  const File file = File::ForReading(name);
+  if (file.Status().size > kMaxBytes)
+    throw Error("{} is larger than {} MiB", name.string(), kMaxBytes >> 20);
+  images_.push_back(json::object{{"type", "image_url"},
+                                 {"image_url", json::object{{"url", DataUrl(file.ReadFrom(0))}}}});
+  PrintAside(options_.is_terminal, "It goes with the next message.\n");
+}
+
 json::object Session::MakeRequest(const json::array& messages) const {
   json::object request = {{"model", options_.model}, {"messages", messages}};
   if (options_.max_tokens > 0) request["max_tokens"] = options_.max_tokens;
@@ -144,6 +189,11 @@ json::object Session::MakeRequest(const json::array& messages) const {
 void Session::Chat(const std::string& text) {
   json::array messages = messages_;
   messages.push_back({{"role", "user"}, {"content", text}});
+  // If the server refuses one of them, the next message goes without.
+  if (json::array parts = std::exchange(images_, {}); !parts.empty()) {
+    parts.push_back(json::object{{"type", "text"}, {"text", text}});
+    messages.back().at("content") = std::move(parts);
+  }
   std::string content;
   std::string reasoning;
   std::string note;

@@ -30,11 +30,13 @@ class Session {
  private:
   void Reset();
   void SetThinking(const std::string& choice);
+  void Attach(std::string path);
   json::object MakeRequest(const json::array& messages) const;
   void Chat(const std::string& text);
 
   const SessionOptions options_;
   json::array messages_;
+  json::array images_;  // The parts that go with the next message.
   std::string thinking_ = "auto";
 };
 

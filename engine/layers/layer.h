@@ -31,6 +31,14 @@ inline Activations TakeRows(Arena& arena, int rows, int cols, FloatType type) {
   return {arena.Take(static_cast<size_t>(rows) * cols * SizeOf(type)), type, rows, cols};
 }
 
+// What a vision tower has made of consecutive tokens of a batch. A row has the token's embedding,
+// and then what each deepstack layer adds.
+struct ImageRows {
+  int first_row = 0;  // In the batch.
+  Activations from;
+  RowRange rows;  // Of `from`.
+};
+
 // Writes the program of one forward pass over a batch. Nothing runs yet.
 struct Pass {
   int num_tokens() const { return batches.front().num_tokens; }
@@ -60,6 +68,7 @@ struct Pass {
   RowRange fp8_rows;               // As in LinearOp.
   Collectives* ranks = nullptr;    // Null for a lone rank, and in a pass that only measures.
   Arena* kept = nullptr;           // Null but in a round.
+  std::span<const ImageRows> images = {};
 };
 
 // sum += this rank's part of f(norm(input)). Both are FP32, and they may be one.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/vision/splice.h"
+
 namespace sluice {
 
 Vocabulary::Vocabulary(ModelSource& source, RmsNorm final_norm, const VocabularyOptions& options)
@@ -46,6 +48,7 @@ Activations Vocabulary::Embed(const Pass& pass, const ModelInput& input) const {
   embed.output = pass.Kept(embed.table.cols, FloatType::kF32);
   pass.Emit(embed);
   pass.SumOverRanks(embed.output);
+  SpliceImages(pass, 0, embed.output);
   return embed.output;
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/parallel.h"
+#include "engine/vision/towers.h"
 #include "kernels/host.h"
 #include "kernels/open_backend.h"
 #include "model_files/unused_tensors.h"
@@ -91,15 +92,18 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
       assumed_host_(assumed.host),
       kv_type_(options.fp8_kv_cache() ? KvType::kE4M3 : KvType::kBF16),
       text_(config_, *checkpoint_),
-      pins_embedding_(!backend_->is_host() && !options.has_pinned_memory()) {
+      pins_embedding_(!backend_->is_host() && !options.has_pinned_memory()),
+      directory_(directory) {
   if (shard_.size > 1) RefuseIndivisible();
   ranks_ = Connect(peers);
   Plan();
 }
 
 void PlannedModel::Plan() {
+  with_tower_ = false;
   chosen_ = ChooseAttempt();
   if (!plan().shortfall.empty()) throw Error("{}", plan().shortfall);
+  AddTower();
   for (const std::string& warning : chosen_.warnings) LOG_IF(WARNING, shard_.rank == 0) << warning;
 }
 
@@ -158,7 +162,9 @@ std::optional<Arena> PlannedModel::HostArena(Offload offload, std::byte* memory)
 PlannedModel::Attempt PlannedModel::Try(Offload offload, bool with_mtp) const {
   WeightLoader weights(*checkpoint_, *backend_, Arena(), HostArena(offload, nullptr));
   ModelSource source = SourceOf(weights, offload, shard_, with_mtp);
+  const auto tower = with_tower_ ? BuildTower(text_, directory_, source) : nullptr;
   const std::unique_ptr<Model> model = build_(text_, source);
+  model->set_tower(tower);
   text_.RefuseUnreadKeys();
   text_.config.RefuseUnreadOverrides(options_.config_overrides_json());
   if (shard_.rank == 0) RefuseUnusedTensors(*checkpoint_, weights.used());
@@ -167,15 +173,19 @@ PlannedModel::Attempt PlannedModel::Try(Offload offload, bool with_mtp) const {
                   .host_weight_bytes = weights.host_bytes(),
                   .has_experts = source.experts.size() > 0};
   if (offload != Offload::kNothing && !attempt.has_experts) return attempt;
-  ModelCosts costs{.vocab_size = model->vocabulary().size(),
-                   .context_length = model->context_length(),
-                   .weight_bytes = weights.bytes(),
-                   .host_weight_bytes = weights.host_bytes(),
-                   .caches = source.caches.groups(),
-                   .has_mtp = attempt.with_mtp,
-                   .workspace_bytes = [&](const proto::ModelLimits& limits, int tokens) {
-                     return Stages::WorkspaceBytes(limits, *model, *backend_, tokens);
-                   }};
+  ModelCosts costs{
+      .vocab_size = model->vocabulary().size(),
+      .context_length = model->context_length(),
+      .weight_bytes = weights.bytes(),
+      .host_weight_bytes = weights.host_bytes(),
+      .caches = source.caches.groups(),
+      .has_mtp = attempt.with_mtp,
+      .workspace_bytes = [&](const proto::ModelLimits& limits, int tokens) {
+        const bool is_largest = std::cmp_greater_equal(tokens, limits.max_step_tokens());
+        const auto tile = static_cast<int>(limits.vision().max_tile_tokens());
+        return Stages::WorkspaceBytes(limits, *model, *backend_, tokens, is_largest ? tile : 0);
+      }};
+  if (tower) costs.vision = tower->vision();
   if (const ExpertCatalogue& experts = source.experts; offload != Offload::kNothing)
     costs.experts = {experts.record_bytes(), experts.per_layer, experts.top_k(),
                      ExpertPool::TableBytes(experts)};
@@ -283,7 +293,9 @@ std::unique_ptr<StepRunner> PlannedModel::Load(const ProgressCallback& progress)
   WeightLoader weights(*checkpoint_, *backend_, Arena(memory.get()),
                        HostArena(chosen_.offload, host_memory.get()));
   ModelSource source = SourceOf(weights, chosen_.offload, shard_, chosen_.with_mtp);
+  const auto tower = with_tower_ ? BuildTower(text_, directory_, source) : nullptr;
   std::unique_ptr<Model> model = build_(text_, source);
+  model->set_tower(tower);
   RunTransfers(weights.transfers(), *backend_,
                [&](uint64_t done, uint64_t total) { progress("loading weights", done, total); });
   const std::vector<Transfer>& to_host = weights.host_transfers();

@@ -47,6 +47,8 @@ class PlannedModel {
   Attempt Try(Offload offload, bool with_mtp) const;
   Attempt ChooseOffload(bool with_mtp) const;
   Attempt ChooseAttempt() const;
+  // Plans `chosen_` again with the vision tower, if that is wanted, or says why it is not.
+  void AddTower();
   void Plan();
   // Null if the plan does not. If the system refuses, it plans again.
   Buffer PinEmbedding();
@@ -63,6 +65,8 @@ class PlannedModel {
   KvType kv_type_;
   TextModel text_;
   bool pins_embedding_;
+  std::filesystem::path directory_;
+  bool with_tower_ = false;  // Whether the model is built with it.
   Attempt chosen_;
 };
 

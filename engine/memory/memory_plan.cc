@@ -38,6 +38,10 @@ constexpr size_t kIdleDivisor = 4;
 constexpr size_t kIdleDivisorWithHostCache = 16;
 // An elastic pool changes by about one part in this many of what the pools share.
 constexpr size_t kStepDivisor = 64;
+// Of one image, unless a flag or the model's own limit says otherwise.
+constexpr uint64_t kMostTileTokens = 16384;
+constexpr uint64_t kFewTileTokens = 4096;
+constexpr uint64_t kLeastTileTokens = 256;
 
 size_t Minus(size_t a, size_t b) { return a - std::min(a, b); }
 
@@ -65,6 +69,24 @@ void SetBudget(MemoryPlan& plan, const DeviceFacts& device, const proto::EngineO
   if (capped >= plan.budget_bytes) return;
   plan.budget_bytes = capped;
   plan.budget_flag = fmt::format("--gpu-memory {}", FormatBytes(options.gpu_memory()));
+}
+
+// The tower's workspace grows with the largest tile, and its time with the square of that.
+proto::Vision SizeVision(proto::Vision vision, const proto::ModelLimits& limits,
+                         const proto::EngineOptions& options, bool is_large_gpu) {
+  const uint64_t side = vision.token_side();
+  uint64_t tokens = vision.squares().side() / side * (vision.squares().side() / side);
+  if (vision.has_whole()) {
+    const uint64_t usual = is_large_gpu ? kMostTileTokens : kFewTileTokens;
+    const uint64_t allowed = options.max_image_tokens() > 0 ? options.max_image_tokens() : usual;
+    // A narrow picture is rounded up to more than its area.
+    const uint64_t wanted = std::max(vision.whole().max_pixels() / (side * side), kLeastTileTokens);
+    tokens = std::min({wanted, allowed, uint64_t{limits.max_model_len()}});
+  }
+  vision.set_max_tile_tokens(tokens);
+  vision.set_cache_rows(
+      std::max(tokens, std::min<uint64_t>(kFewTileTokens, limits.max_model_len())));
+  return vision;
 }
 
 proto::ModelLimits ChooseLimits(const ModelCosts& model, const DeviceFacts& device,
@@ -101,6 +123,8 @@ proto::ModelLimits ChooseLimits(const ModelCosts& model, const DeviceFacts& devi
     speculation.set_max_round_tokens(
         std::min({large ? kMostRoundTokens : kFewRoundTokens, limits.max_logit_rows(), tokens}));
   }
+  if (model.vision)
+    *limits.mutable_vision() = SizeVision(*model.vision, limits, options, large && !device.is_host);
   DeclareCacheGroups(model.caches, limits);
   if (std::ranges::any_of(limits.cache_groups(), HoldsStates))
     limits.set_max_segments(limits.max_sequences() + kCutsPerStep);
@@ -372,6 +396,7 @@ std::string MemoryPlan::Describe() const {
     text += fmt::format(" of the model's {}", limits.max_model_len());
   if (host_cache_bytes > 0) text += "; host cache up to " + FormatBytes(host_cache_bytes);
   if (limits.speculation().mtp()) text += "; the MTP layer drafts";
+  if (limits.has_vision()) text += "; it sees images";
   if (experts) text += "; " + experts->Describe();
   return text;
 }

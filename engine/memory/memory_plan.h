@@ -40,8 +40,9 @@ struct ModelCosts {
   std::vector<CacheLayout> caches;
   std::optional<Experts> experts;
   bool has_mtp = false;
-  // Of any step of up to so many tokens.
+  // Of any step of up to so many tokens. Only one of max_step_tokens counts the tower's.
   std::function<size_t(const proto::ModelLimits&, int tokens)> workspace_bytes;
+  std::optional<proto::Vision> vision;  // Of its tower, without the sizes.
 };
 
 // How the device's memory is divided, and the limits that follow.

@@ -6,6 +6,8 @@
 
 namespace sluice {
 
+class Tower;
+
 // Layers that propose a model's next tokens from its own last rows.
 class Drafter {
  public:
@@ -32,6 +34,9 @@ class Model {
   // Null if it has none.
   const Drafter* drafter() const { return drafter_.get(); }
   void set_drafter(std::unique_ptr<Drafter> drafter) { drafter_ = std::move(drafter); }
+  // Null if it sees no images.
+  const Tower* tower() const { return tower_.get(); }
+  void set_tower(std::shared_ptr<const Tower> tower) { tower_ = std::move(tower); }
 
   // From the embedded tokens, which it may change, to the rows that the head takes.
   virtual Activations Forward(const Pass& pass, Activations embedded) const = 0;
@@ -40,6 +45,7 @@ class Model {
   Vocabulary vocabulary_;
   int context_length_;
   std::unique_ptr<Drafter> drafter_;
+  std::shared_ptr<const Tower> tower_;
 };
 
 }  // namespace sluice

@@ -112,6 +112,21 @@ struct Accountant {
             3 * FlopsPerToken(op.down) * op.input.rows * op.num_choices};
   }
 
+  OpCost operator()(const PatchifyOp& op) const { return {"patchify", BytesOf(op.output)}; }
+  OpCost operator()(const PatchPositionsOp& op) const { return {"positions", BytesOf(op.output)}; }
+  OpCost operator()(const LayerNormOp& op) const {
+    return {"layer norm", BytesOf(op.input) + BytesOf(op.output)};
+  }
+  OpCost operator()(const GeluOp& op) const { return {"GELU", 2 * BytesOf(op.values)}; }
+  OpCost operator()(const PatchAttentionOp& op) const {
+    return {"patch attention", BytesOf(op.qkv) + BytesOf(op.output),
+            4.0 * op.output.rows * op.output.rows * op.output.cols};
+  }
+  OpCost operator()(const SpliceOp& op) const {
+    const size_t each = SizeOf(op.from.type) + SizeOf(op.to.type);
+    return {"splice", static_cast<double>(each) * op.rows * op.cols};
+  }
+
   Backend& backend;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/vision/tower.h"
 #include "proto/cache_groups.h"
 
 namespace sluice {
@@ -18,10 +19,12 @@ Stages::Stages(Arena arena, const proto::ModelLimits& limits, const Model& model
       logits_{.data = arena_.Take<float>(size_t{limits.max_logit_rows()} * limits.vocab_size()),
               .cols = static_cast<int>(limits.vocab_size())},
       counts_(arena_.Take<TokenCount>(num_slots_ * limits.vocab_size())),
-      latest_tokens_(arena_.Take<int32_t>(num_slots_)) {}
+      latest_tokens_(arena_.Take<int32_t>(num_slots_)),
+      encoder_cache_(TakeRows(arena_, static_cast<int>(limits.vision().cache_rows()),
+                              model.tower() != nullptr ? model.tower()->cols() : 0, native)) {}
 
 size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& model,
-                              const Backend& backend, int tokens) {
+                              const Backend& backend, int tokens, int tile_tokens) {
   Stages stages(Arena(), limits, model, backend.activation_type(), nullptr);
   tokens = std::min(tokens, static_cast<int>(limits.max_step_tokens()));
   const int spans = std::min(static_cast<int>(limits.max_sequences()), tokens);
@@ -39,9 +42,17 @@ size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& mod
       bytes = std::max(bytes,
                        (call.scratch - Arena().Take(0)) + PartBytes(backend.ScratchBytes(call.op)));
   };
+  proto::TileUse tile;
+  tile.set_rows(1);
+  tile.set_cols(tile_tokens);
+  StepImages images;
+  if (tile_tokens > 0) {
+    images.pieces.push_back({.tile = &tile, .length = tokens});
+    measure(stages.Encoder(counts, images, 0, /*encodes=*/true));
+  }
   for (const int rounded : {0, tokens}) {
     counts.fp8_rows.count = rounded;
-    measure(stages.Target(counts, rows, {}));
+    measure(stages.Target(counts, rows, {}, images));
   }
   counts.num_logit_rows = rows;
   measure(stages.Sampler(counts, /*leads=*/true));
@@ -105,12 +116,64 @@ Program Stages::Drafts(const StepCounts& counts, const Caches& caches, bool lead
   return program;
 }
 
-Program Stages::Forward(const StepCounts& counts, int num_logit_rows, const Caches& caches,
-                        Arena* kept) {
-  const std::vector<Batch> batches = BatchesOf(counts);
+Stages::ImageMemory Stages::TakeImageMemory(Arena& arena, const StepCounts& counts,
+                                            const StepImages& images) const {
+  int rows = 0;
+  for (const TilePiece& piece : images.pieces) rows += piece.length;
+  return {.positions = arena.Take<RopePosition>(counts.batch.num_tokens),
+          .rows = TakeRows(arena, rows, encoder_cache_.cols, native_),
+          .rgb = arena.Take<uint8_t>(0)};
+}
+
+Stages::ImageMemory Stages::MemoryOf(const StepCounts& counts, const StepImages& images) const {
+  Arena arena = arena_;
+  return TakeImageMemory(arena, counts, images);
+}
+
+Program Stages::Encoder(const StepCounts& counts, const StepImages& images, size_t piece,
+                        bool encodes) {
   Program program;
   const Arena::Scope scope(arena_);
-  const Pass pass{program, arena_, native_, caches, batches, counts.fp8_rows, ranks_, kept};
+  const ImageMemory memory = TakeImageMemory(arena_, counts, images);
+  const Caches none;
+  const Pass pass{program, arena_, native_, none};
+  const proto::TileUse& tile = *images.pieces[piece].tile;
+  const auto cache_row = static_cast<int>(tile.cache_row());
+  if (encodes) {
+    const Tower& tower = *model_.tower();
+    const size_t side = tower.vision().token_side();
+    arena_.Take(3 * side * side * tile.rows() * tile.cols());
+    tower.Encode(pass, memory.rgb, static_cast<int>(tile.rows()), static_cast<int>(tile.cols()),
+                 encoder_cache_, cache_row);
+  }
+  SpliceOp bring{.from = encoder_cache_,
+                 .from_row = cache_row + images.pieces[piece].first_token,
+                 .to = memory.rows,
+                 .rows = images.pieces[piece].length,
+                 .cols = encoder_cache_.cols};
+  for (size_t i = 0; i < piece; ++i) bring.to_row += images.pieces[i].length;
+  pass.Emit(bring);
+  return program;
+}
+
+Program Stages::Forward(const StepCounts& counts, int num_logit_rows, const Caches& caches,
+                        Arena* kept, const StepImages& images) {
+  std::vector<Batch> batches = BatchesOf(counts);
+  Program program;
+  const Arena::Scope scope(arena_);
+  std::vector<ImageRows> image_rows;
+  if (!images.pieces.empty()) {
+    const ImageMemory memory = TakeImageMemory(arena_, counts, images);
+    for (int next = 0; const TilePiece& piece : images.pieces) {
+      image_rows.push_back({piece.first_row, memory.rows, {next, piece.length}});
+      next += piece.length;
+    }
+    MRope mrope = model_.tower()->mrope();
+    mrope.positions = images.positions.empty() ? nullptr : memory.positions;
+    for (Batch& batch : batches) batch.mrope = mrope;
+  }
+  const Pass pass{program,         arena_, native_, caches,    batches,
+                  counts.fp8_rows, ranks_, kept,    image_rows};
   const ModelInput input{arrays_.tokens, latest_tokens_, arrays_.logit_rows,
                          Logits(num_logit_rows)};
   const Vocabulary& vocabulary = model_.vocabulary();
@@ -123,9 +186,10 @@ Program Stages::Forward(const StepCounts& counts, int num_logit_rows, const Cach
   return program;
 }
 
-Program Stages::Target(const StepCounts& counts, int num_logit_rows, const Caches& caches) {
+Program Stages::Target(const StepCounts& counts, int num_logit_rows, const Caches& caches,
+                       const StepImages& images) {
   if (counts.batch.mode == Batch::Mode::kWhole)
-    return Forward(counts, num_logit_rows, caches, nullptr);
+    return Forward(counts, num_logit_rows, caches, nullptr, images);
   const auto [bytes, is_new] = kept_bytes_.try_emplace(counts.batch.num_tokens);
   if (Arena measure; is_new) {
     Forward(counts, num_logit_rows, caches, &measure);

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "engine/models/model.h"
-#include "engine/step/step_input.h"
+#include "engine/step/step_images.h"
 
 namespace sluice {
 
@@ -14,17 +14,29 @@ class Stages {
   Stages(Arena arena, const proto::ModelLimits& limits, const Model& model, FloatType native,
          Collectives* ranks);
 
-  // What it takes of its arena in any step of up to this many tokens.
+  // What it takes of its arena in any step of up to this many tokens, which encodes no tile of more
+  // than `tile_tokens`. That is 0 for a step without images.
   static size_t WorkspaceBytes(const proto::ModelLimits& limits, const Model& model,
-                               const Backend& backend, int tokens);
+                               const Backend& backend, int tokens, int tile_tokens);
+
+  // Where a step with images has them, at the start of the layers' workspace.
+  struct ImageMemory {
+    RopePosition* positions = nullptr;
+    Activations rows;        // Of the pieces, one after another.
+    uint8_t* rgb = nullptr;  // Of the tile that is being encoded. It is the last to be taken.
+  };
+  ImageMemory MemoryOf(const StepCounts& counts, const StepImages& images) const;
 
   const StepArrays& arrays() const { return arrays_; }
   TokenCount* counts_of(uint32_t slot) const { return counts_ + size_t{slot} * logits_.cols; }
 
   // The MTP layer's passes, which put a round's drafts among its tokens.
   Program Drafts(const StepCounts& counts, const Caches& caches, bool leads);
+  // Brings one of the pieces from the encoder cache, after it has encoded the tile if it `encodes`.
+  Program Encoder(const StepCounts& counts, const StepImages& images, size_t piece, bool encodes);
   // From the tokens to the logits.
-  Program Target(const StepCounts& counts, int num_logit_rows, const Caches& caches);
+  Program Target(const StepCounts& counts, int num_logit_rows, const Caches& caches,
+                 const StepImages& images = {});
   // The leader samples, and gives the other ranks its tokens.
   Program Sampler(const StepCounts& counts, bool leads);
   // Takes the recurrent states past the kept part of the round that ran last.
@@ -36,7 +48,10 @@ class Stages {
   Activations Logits(int rows) const { return {logits_.data, logits_.type, rows, logits_.cols}; }
   SampleOp SampleOf(int num_rows, const SampleRow* rows) const;
   std::vector<Batch> BatchesOf(const StepCounts& counts) const;
-  Program Forward(const StepCounts& counts, int num_logit_rows, const Caches& caches, Arena* kept);
+  Program Forward(const StepCounts& counts, int num_logit_rows, const Caches& caches, Arena* kept,
+                  const StepImages& images = {});
+  ImageMemory TakeImageMemory(Arena& arena, const StepCounts& counts,
+                              const StepImages& images) const;
 
   const Model& model_;
   FloatType native_;
@@ -48,6 +63,7 @@ class Stages {
   Activations logits_;
   TokenCount* counts_;
   int32_t* latest_tokens_;
+  Activations encoder_cache_;
   std::map<int, size_t> kept_bytes_;  // By the tokens of a round.
 };
 

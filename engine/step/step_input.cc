@@ -53,8 +53,12 @@ void PlaceSpan(const proto::Span& span, int first_row, const proto::ModelLimits&
     const int unseen = FirstVisibleBlock(group, position);
     CHECK_EQ(unseen + use.blocks_size(),
              HoldsStates(group) ? 0 : BlocksFor(group, position + length));
-    arrays.groups[i].spans[batch.num_spans] = {first_row, length, position,
-                                               counts.num_blocks - unseen, counts.num_segments[i]};
+    arrays.groups[i].spans[batch.num_spans] = {first_row,
+                                               length,
+                                               position,
+                                               counts.num_blocks - unseen,
+                                               counts.num_segments[i],
+                                               limits.vision().mrope() ? span.rope_shift() : 0};
     for (const int32_t block : use.blocks()) arrays.blocks[counts.num_blocks++] = OnDevice(block);
 
     int next_row = first_row;
@@ -132,7 +136,8 @@ void AddDraftPasses(const proto::StepPlan& plan, const StepArrays& arrays, StepC
     const int row = span.first_row + pass;
     CHECK_EQ(span.length, counts.draft_passes + 1);
     arrays.own_numbers[at] = at;
-    arrays.draft_spans[at] = {at % counts.draft_spans, 1, span.position + pass, span.first_page, 0};
+    arrays.draft_spans[at] = {at % counts.draft_spans, 1, span.position + pass,
+                              span.first_page,         0, span.rope_shift};
     arrays.draft_tokens[at] = pass == 0 ? arrays.tokens[row] : ~row;
     SampleRow& draft = arrays.draft_rows[at] = arrays.sample_rows[row];
     draft.top_logprobs = -1;
@@ -206,6 +211,7 @@ StepCounts WriteStep(const proto::StepPlan& plan, const proto::ModelLimits& limi
       const int32_t mask = span.masked() ? counts.num_masks : kNoMask;
       if (span.masked()) counts.num_masks += 1 + DraftsOf(span);
       if ((plan.round() ? SpanKind::kExactChunk : KindOf(span, rounds_prompts)) != kind) continue;
+      if (!span.tiles().empty()) counts.tiled_spans.emplace_back(index, counts.batch.num_spans);
       AddSampleRows(span, index, AddSpan(span, limits, arrays, counts), slots[span.slot()], mask,
                     arrays, counts);
     }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "engine/memory/arena.h"
@@ -56,6 +57,7 @@ struct StepCounts {
   int num_counted = 0;
   std::vector<int> span_of_result;  // For each row of results, the span of the plan that gets it.
   int num_planned_spans = 0;
+  std::vector<std::pair<int, int>> tiled_spans;  // Each one's index in the plan, and in the batch.
 };
 
 // What a slot's sequence asked for.

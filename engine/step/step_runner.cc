@@ -106,12 +106,22 @@ void StepRunner::Upload(const PendingStep& step, const StepCounts& counts) {
 size_t StepRunner::WorkspaceBytes(const proto::StepPlan& plan) {
   constexpr int kTokensApart = 512;
   int tokens = plan.round() ? static_cast<int>(limits().speculation().max_round_tokens()) : 0;
-  for (const proto::Span& span : plan.spans())
+  int tile_tokens = 0;
+  for (const proto::Span& span : plan.spans()) {
     tokens += plan.round() ? 0 : std::max(span.token_ids_size(), 1);
-  const auto [entry, added] =
-      workspace_bytes_.try_emplace((tokens + kTokensApart - 1) / kTokensApart * kTokensApart);
+    for (const proto::TileUse& tile : span.tiles())
+      tile_tokens = std::max(tile_tokens, static_cast<int>(tile.rows() * tile.cols()));
+  }
+  const auto round_up = [](int count) {
+    return (count + kTokensApart - 1) / kTokensApart * kTokensApart;
+  };
+  tokens = round_up(tokens);
+  tile_tokens =
+      std::min(round_up(tile_tokens), static_cast<int>(limits().vision().max_tile_tokens()));
+  const auto [entry, added] = workspace_bytes_.try_emplace({tokens, tile_tokens});
   if (added && tokens > 0)
-    entry->second = Stages::WorkspaceBytes(limits(), *loaded_.model, backend(), entry->first);
+    entry->second =
+        Stages::WorkspaceBytes(limits(), *loaded_.model, backend(), tokens, tile_tokens);
   return entry->second;
 }
 
@@ -166,6 +176,22 @@ StepRunner::PendingStep& StepRunner::Begin(const proto::StepPlan& plan, const Ex
   return step;
 }
 
+void StepRunner::Encode(const StepCounts& counts, const StepImages& images,
+                        const Execute& execute) {
+  const Stages::ImageMemory memory = stages_.MemoryOf(counts, images);
+  if (!images.positions.empty()) {
+    backend().Copy(memory.positions, images.positions.data(),
+                   images.positions.size() * sizeof(RopePosition));
+  }
+  for (size_t piece = 0; piece < images.pieces.size(); ++piece) {
+    const std::string& rgb = images.pieces[piece].tile->rgb();
+    if (!rgb.empty()) backend().Copy(memory.rgb, rgb.data(), rgb.size());
+    RunStage(
+        Stage::kEncoder, {}, [&] { return stages_.Encoder(counts, images, piece, !rgb.empty()); },
+        execute);
+  }
+}
+
 void StepRunner::FetchDrafts(const PendingStep& step) {
   if (step.counts.draft_passes == 0) return;
   backend().Copy(step.arrays.tokens, stages_.arrays().tokens,
@@ -199,10 +225,13 @@ void StepRunner::LaunchThrough(const proto::StepPlan& plan, const Execute& execu
     FetchDrafts(step);
     drafted_->Place();
   }
+  const StepImages images = ListImages(plan, limits().vision(), step.arrays, counts);
+  if (!images.pieces.empty()) Encode(counts, images, execute);
   RunStage(
       Stage::kTarget, {plan.round() ? batch.num_tokens : 0, batch.num_spans},
       [&] {
-        return stages_.Target(counts, counts.num_logit_rows, pools_.CachesFor(batch.num_tokens));
+        return stages_.Target(counts, counts.num_logit_rows, pools_.CachesFor(batch.num_tokens),
+                              images);
       },
       execute);
   if (counts.num_masks == 0) Finish(step, execute);
@@ -210,7 +239,7 @@ void StepRunner::LaunchThrough(const proto::StepPlan& plan, const Execute& execu
 
 void StepRunner::Launch(const proto::StepPlan& plan) {
   const auto is_decode = [](const proto::Span& span) {
-    return span.token_ids_size() <= 1 && span.sample() &&
+    return span.token_ids_size() <= 1 && span.sample() && span.tiles().empty() &&
            span.prefill_tokens() <= kLongestExactPrefill;
   };
   const auto bucket = decode_graphs_.lower_bound(plan.spans_size());

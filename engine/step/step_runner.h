@@ -32,7 +32,7 @@ struct LoadedModel {
 // The engine. It copies each plan to the device and queues its ops, without waiting for either.
 class StepRunner : public Engine {
  public:
-  enum class Stage : uint8_t { kReplay, kDrafts, kTarget, kSampler };
+  enum class Stage : uint8_t { kReplay, kDrafts, kEncoder, kTarget, kSampler };
   using Execute = std::function<void(Stage, const Program&)>;
 
   StepRunner(LoadedModel loaded, const proto::EngineOptions& options);
@@ -77,6 +77,7 @@ class StepRunner : public Engine {
   void Replay(const proto::StepPlan& plan, const Execute& execute);
   PendingStep& Begin(const proto::StepPlan& plan, const Execute& execute);
   void Upload(const PendingStep& step, const StepCounts& counts);
+  void Encode(const StepCounts& counts, const StepImages& images, const Execute& execute);
   void FetchDrafts(const PendingStep& step);
   void Finish(const PendingStep& step, const Execute& execute);
 
@@ -89,7 +90,8 @@ class StepRunner : public Engine {
   std::map<int, std::function<void()>> decode_graphs_;
   GraphCache round_graphs_;
   std::unique_ptr<Fence> drafted_;
-  std::map<int, size_t> workspace_bytes_;  // By the most tokens.
+  // By the most tokens of the step, and of a tile.
+  std::map<std::pair<int, int>, size_t> workspace_bytes_;
   std::vector<SlotSampling> slots_;
   std::vector<PendingStep> pending_;
   uint64_t launched_ = 0;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "frontend/fields/content.h"
+#include "frontend/fields/image.h"
 
 namespace sluice::frontend::anthropic {
 namespace {
@@ -51,42 +52,43 @@ bool IsTextDocument(const Field& block) {
   return source == "text" || source == "content";
 }
 
-// Text, or a document or search result under its heading.
-std::string ReadableText(const Field& block, Media media) {
+void AddTextOrImage(const Field& block, Media media, Content& content) {
+  if (IsImage(block)) return content.AddImage(block, media);
+  content.AddLine(Text(block, media));
+}
+
+// Also a document or a search result, under its heading.
+void AddReadable(const Field& block, Media media, Content& content) {
   const bool document = IsTextDocument(block);
-  if (!document && Type(block) != "search_result") return Text(block, media);
-  std::string text;
+  if (!document && Type(block) != "search_result") return AddTextOrImage(block, media, content);
   for (const char* key : {"title", document ? "context" : "source"}) {
-    if (block[key]) AppendLine(text, block[key].String());
+    if (block[key]) content.AddLine(block[key].String());
   }
   const Field holder = document ? block["source"] : block;
-  for (const Field& part : Blocks(holder[holder["data"] ? "data" : "content"])) {
-    AppendLine(text, Text(part, media));
-  }
-  return text;
+  for (const Field& part : Blocks(holder[holder["data"] ? "data" : "content"]))
+    AddTextOrImage(part, media, content);
 }
 
 // An agent cannot take back what its tool returned, so nothing here is refused.
-std::string ResultText(const Field& block) {
+void AddResultPart(const Field& block, Content& content) {
   const std::string type = Type(block);
-  if (type == "text" || type == "search_result" || IsTextDocument(block))
-    return ReadableText(block, Media::kNote);
-  if (type == "tool_reference") return block["tool_name"].String();
-  return LeftOutNote(type);
+  if (type == "text" || type == "search_result" || IsImage(block) || IsTextDocument(block))
+    return AddReadable(block, Media::kNote, content);
+  content.AddLine(type == "tool_reference" ? block["tool_name"].String() : LeftOutNote(type));
 }
 
 proto::Message ParseToolResult(const Field& block) {
   proto::Message message;
   message.set_role("tool");
   message.set_tool_call_id(block["tool_use_id"].String());
-  std::string text;
+  Content result;
   if (const Field content = block["content"]) {
-    for (const Field& part : Blocks(content)) AppendLine(text, ResultText(part));
+    for (const Field& part : Blocks(content)) AddResultPart(part, result);
   }
   // Templates have no other way to show a failure.
-  const bool failed =
-      block["is_error"].Bool() || (block["status"] && block["status"].String() == "failed");
-  message.set_content(failed ? "Error: " + text : text);
+  if (block["is_error"].Bool() || (block["status"] && block["status"].String() == "failed"))
+    message.set_content("Error: ");
+  std::move(result).MoveTo(message);
   return message;
 }
 
@@ -99,7 +101,7 @@ void AddText(const char* role, std::string text, proto::Conversation& conversati
 void AddUserTurn(const Turn& turn, CallsById& calls, proto::Conversation& conversation) {
   // Most templates show no ids, so the model pairs results with calls by their order.
   std::multimap<size_t, proto::Message> results;
-  std::string text;
+  Content content;
   for (size_t i = 0; i < turn.blocks.size(); ++i) {
     const Field& block = turn.blocks[i];
     if (Type(block) == "tool_result") {
@@ -108,11 +110,14 @@ void AddUserTurn(const Turn& turn, CallsById& calls, proto::Conversation& conver
       if (!call.name.empty()) result.set_name(call.name);
       results.emplace(call.position, std::move(result));
     } else {
-      AppendLine(text, ReadableText(block, i < turn.first_new ? Media::kNote : Media::kRefuse));
+      AddReadable(block, i < turn.first_new ? Media::kNote : Media::kRefuse, content);
     }
   }
   for (auto& [position, result] : results) *conversation.add_messages() = std::move(result);
-  if (results.empty() || !text.empty()) AddText("user", std::move(text), conversation);
+  if (!results.empty() && content.empty()) return;
+  proto::Message& message = *conversation.add_messages();
+  message.set_role("user");
+  std::move(content).MoveTo(message);
 }
 
 // What only Anthropic's servers can read or run, in a history that began there.

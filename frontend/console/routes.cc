@@ -13,8 +13,8 @@ namespace {
 // The page never turns text into markup. Should it ever try, the browser refuses (Trusted Types),
 // and it would neither run a script nor fetch anything that is not this server's.
 constexpr const char* kPolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'";
 
 std::string_view ContentType(std::string_view name) {

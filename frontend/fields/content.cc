@@ -7,6 +7,9 @@
 #include <optional>
 #include <utility>
 
+#include "frontend/api_error.h"
+#include "frontend/fields/image.h"
+
 namespace sluice::frontend {
 namespace {
 
@@ -23,7 +26,12 @@ bool IsMedia(std::string_view type) {
 // Mistral's is a list of text parts.
 std::string ThinkingText(const Field& part) {
   for (const char* key : {"thinking", "reasoning", "text"}) {
-    if (part[key]) return ParseContent(part[key], Media::kNote);
+    if (!part[key]) continue;
+    proto::Message thought;
+    ParseContent(part[key], Media::kNote).MoveTo(thought);
+    for (const proto::Image& image : thought.images())
+      AddParagraph(*thought.mutable_content(), LeftOutNote(image.type()));
+    return thought.content();
   }
   return "";
 }
@@ -48,24 +56,65 @@ std::optional<std::string> ParsePart(const Field& part, Media media, std::string
 std::string ReplaceMedia(const Field& part, Media media) {
   const std::string type = part["type"].String();
   if (media == Media::kNote && IsMedia(type)) return LeftOutNote(type);
-  part.Unsupported(fmt::format("has the type \"{}\", but this server reads only text", type));
+  part.Unsupported(
+      fmt::format("has the type \"{}\", but this server reads only text and images", type));
 }
 
 std::string LeftOutNote(std::string_view what) {
   return fmt::format("[{} left out: this model reads only text]", what);
 }
 
-std::string ParseContent(const Field& content, Media media, std::string* reasoning) {
-  if (content.is_string()) return content.String();
+void Content::AddText(std::string_view text) {
+  if (std::exchange(after_text_, true)) text_ += '\n';
+  text_ += text;
+}
+
+void Content::AddLine(std::string_view text) {
+  if (!text.empty()) AddText(text);
+}
+
+void Content::AddImage(const Field& part, Media media) {
+  try {
+    proto::Image& image = images_.emplace_back(ParseImage(part));
+    image.set_offset(text_.size());
+    image.set_required(media == Media::kRefuse);
+    after_text_ = false;
+  } catch (const ApiError&) {
+    if (media == Media::kRefuse) throw;
+    // The error's path would change with the history's length, and spoil the prefix cache.
+    AddText(fmt::format("[{} left out: it is neither base64 nor a URL]", part["type"].String()));
+  }
+}
+
+void Content::MoveTo(proto::Message& message) && {
+  for (proto::Image& image : images_) {
+    image.set_offset(message.content().size() + image.offset());
+    *message.add_images() = std::move(image);
+  }
+  if (message.content().empty()) return message.set_content(std::move(text_));
+  message.mutable_content()->append(text_);
+}
+
+void Content::MoveToParagraph(proto::Message& message) && {
+  if (!message.content().empty() && !text_.empty()) message.mutable_content()->append("\n\n");
+  std::move(*this).MoveTo(message);
+}
+
+Content ParseContent(const Field& content, Media media, std::string* reasoning) {
+  Content parsed;
+  if (content.is_string()) {
+    parsed.AddText(content.String());
+    return parsed;
+  }
   if (!content.is_array()) content.Expected("a string or an array of text parts");
-  std::string text;
-  const char* separator = "";
   for (const Field& part : content.Items(kMaxParts)) {
-    if (const std::optional<std::string> more = ParsePart(part, media, reasoning)) {
-      text.append(std::exchange(separator, "\n")).append(*more);
+    if (IsImage(part)) {
+      parsed.AddImage(part, media);
+    } else if (const std::optional<std::string> text = ParsePart(part, media, reasoning)) {
+      parsed.AddText(*text);
     }
   }
-  return text;
+  return parsed;
 }
 
 void AddParagraph(std::string& text, std::string_view paragraph) {

@@ -62,6 +62,8 @@ void AddScheduler(Families& out, const proto::ServerStatus& status) {
       drafts.accepted());
   Add(out, "sluice_host_cache_restored_tokens_total", "Tokens that came back from the host cache.",
       load.restored_tokens());
+  Add(out, "sluice_encoded_image_tokens_total", "Tokens of images that the vision tower has made.",
+      load.encoded_image_tokens());
   for (const cache::Pool& pool : cache::ListPools(status)) {
     if (pool.name == cache::kExperts) continue;
     const auto add = [&](const char* metric, const char* help, double value) {

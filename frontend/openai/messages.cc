@@ -32,8 +32,8 @@ void ParseMessage(const Field& field, Media media, proto::Message& message) {
   message.set_role(ParseRole(field["role"]));
   if (const Field content = field["content"]; content || message.role() == "user") {
     std::string reasoning;
-    message.set_content(
-        ParseContent(content, media, message.role() == "assistant" ? &reasoning : nullptr));
+    ParseContent(content, media, message.role() == "assistant" ? &reasoning : nullptr)
+        .MoveTo(message);
     if (!reasoning.empty()) message.set_reasoning(std::move(reasoning));
   }
   if (const Field name = field["name"]) message.set_name(name.String());

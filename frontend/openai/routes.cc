@@ -43,6 +43,8 @@ json::object Model(const Service& service, int index) {
   if (context == 0 && index < status.residence().contexts_size())
     context = status.residence().contexts(index);
   if (context > 0) model["max_model_len"] = context;
+  if (is_current && status.limits().has_vision())
+    model["input_modalities"] = json::array{"text", "image"};
   return model;
 }
 

@@ -7,6 +7,7 @@
 #include <boost/json/serialize.hpp>
 #include <utility>
 
+#include "frontend/fields/image.h"
 #include "frontend/responses/custom_input.h"
 #include "frontend/responses/tools.h"
 
@@ -45,10 +46,12 @@ constexpr std::array kBuiltInTools{
     BuiltInTool{"local_shell", "action"}, BuiltInTool{"shell", "action"},
     BuiltInTool{"apply_patch", "operation"}, BuiltInTool{"computer", "action"}};
 
-void AddText(const std::string& role, std::string text, proto::Conversation& conversation) {
+proto::Message& AddText(const std::string& role, std::string text,
+                        proto::Conversation& conversation) {
   proto::Message& message = *conversation.add_messages();
   message.set_role(role);
   message.set_content(std::move(text));
+  return message;
 }
 
 proto::Message& AssistantTurn(proto::Conversation& conversation) {
@@ -68,11 +71,12 @@ void AddMessage(const Field& item, Media media, proto::Conversation& conversatio
   if (role != "system" && role != "user" && role != "assistant") {
     field.Expected("one of system, developer, user and assistant");
   }
-  if (role != "assistant") return AddText(role, ParseContent(item["content"], media), conversation);
+  if (role != "assistant")
+    return ParseContent(item["content"], media).MoveTo(AddText(role, "", conversation));
   std::string reasoning;
-  const std::string text = ParseContent(item["content"], media, &reasoning);
+  Content content = ParseContent(item["content"], media, &reasoning);
   proto::Message& turn = AssistantTurn(conversation);
-  AddParagraph(*turn.mutable_content(), text);
+  std::move(content).MoveToParagraph(turn);
   if (!reasoning.empty()) AddParagraph(*turn.mutable_reasoning(), reasoning);
 }
 
@@ -90,22 +94,21 @@ std::string AnyPartText(const Field& part) {
 }
 
 // No part is refused: an agent cannot take back what its tool returned or another agent sent.
-std::string AnyText(const Field& content) {
-  if (content.is_string() || content.is_object()) return AnyPartText(content);
-  if (!content.is_array()) content.Expected("a string or an array of parts");
-  std::string text;
-  const char* separator = "";
-  for (const Field& part : content.Items(kMaxParts)) {
-    text.append(std::exchange(separator, "\n")).append(AnyPartText(part));
-  }
-  return text;
+Content AnyContent(const Field& content) {
+  const bool is_one = content.is_string() || content.is_object();
+  if (!is_one && !content.is_array()) content.Expected("a string or an array of parts");
+  Content parsed;
+  for (const Field& part : is_one ? std::vector{content} : content.Items(kMaxParts))
+    IsImage(part) ? parsed.AddImage(part, Media::kNote) : parsed.AddText(AnyPartText(part));
+  return parsed;
 }
 
 void AddAgentMessage(const Field& item, proto::Conversation& conversation) {
-  AddText("user",
-          fmt::format("Message from {} to {}:\n{}", item["author"].String(),
-                      item["recipient"].String(), item["content"] ? AnyText(item["content"]) : ""),
-          conversation);
+  proto::Message& message = AddText(
+      "user",
+      fmt::format("Message from {} to {}:\n", item["author"].String(), item["recipient"].String()),
+      conversation);
+  if (item["content"]) AnyContent(item["content"]).MoveTo(message);
 }
 
 void AddReasoning(const Field& item, proto::Conversation& conversation) {
@@ -131,9 +134,10 @@ void AddNamedCall(const Field& item, std::string arguments, proto::Conversation&
           std::move(arguments), conversation);
 }
 
-void AddOutput(const Field& id, std::string text, proto::Conversation& conversation) {
-  AddText("tool", std::move(text), conversation);
-  if (id) conversation.mutable_messages()->rbegin()->set_tool_call_id(id.String());
+void AddOutput(const Field& id, const Field& output, proto::Conversation& conversation) {
+  proto::Message& message = AddText("tool", "", conversation);
+  AnyContent(output).MoveTo(message);
+  if (id) message.set_tool_call_id(id.String());
 }
 
 // Returns whether the item is of a built-in tool.
@@ -147,7 +151,7 @@ bool AddBuiltIn(const Field& item, std::string_view type, proto::Conversation& c
       return true;
     }
     if (type.substr(name.size()) == "_call_output") {
-      AddOutput(id, AnyText(item[item["output"] ? "output" : "status"]), conversation);
+      AddOutput(id, item[item["output"] ? "output" : "status"], conversation);
       return true;
     }
   }
@@ -170,7 +174,7 @@ void AddItem(const Field& item, Media media, proto::Conversation& conversation) 
   } else if (type == "custom_tool_call") {
     AddNamedCall(item, CustomArguments(item["input"].String()), conversation);
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    AddOutput(item["call_id"], AnyText(item["output"]), conversation);
+    AddOutput(item["call_id"], item["output"], conversation);
   } else if (type == "compaction" || type == "compaction_summary" || type == "context_compaction") {
     AddText("user", LeftOutNote("encrypted summary of the earlier conversation"), conversation);
   } else if (std::ranges::count(kUnseenItems, type) == 0 && !AddBuiltIn(item, type, conversation)) {
@@ -183,7 +187,11 @@ proto::Conversation WithInstructions(const std::string& instructions,
   std::string system = instructions;
   auto next = history.messages().begin();
   const auto end = history.messages().end();
-  for (; next != end && next->role() == "system"; ++next) AddParagraph(system, next->content());
+  for (; next != end && next->role() == "system"; ++next) {
+    AddParagraph(system, next->content());
+    for (const proto::Image& image : next->images())
+      AddParagraph(system, LeftOutNote(image.type()));
+  }
 
   proto::Conversation conversation;
   if (!system.empty()) {

@@ -32,6 +32,8 @@ struct Heads {
   float input_deviation = norms ? 0.5F : 1;
   bool norms_values = false;
   int first_position = 0;
+  bool shifts_rope = false;
+  bool mrope = false;
 };
 
 // The host's side of a Batch. Blocks are shuffled, and a few belong to nobody.
@@ -87,6 +89,13 @@ std::vector<float> MakeFrequencies(int rope_dim) {
   for (int i = 0; i < rope_dim / 2; ++i)
     frequencies[i] = static_cast<float>(std::pow(1e4, -2.0 * i / rope_dim));
   return frequencies;
+}
+
+std::vector<RopePosition> MakeRopePositions(int tokens, Random& random) {
+  std::vector<RopePosition> positions(tokens);
+  for (RopePosition& position : positions)
+    position = {random.Below(300), random.Below(300), random.Below(300)};
+  return positions;
 }
 
 // From one that takes nothing to one that takes nearly all of a long context's weight.
@@ -150,7 +159,9 @@ void CompareCaches(const Trial& trial, const Heads& heads, const Layout& layout,
 
 void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& chunks) {
   Random& random = trial.random();
-  const Layout layout(chunks, random);
+  Layout layout(chunks, random);
+  for (SequenceSpan& span : layout.spans)
+    span.rope_shift = heads.shifts_rope ? -random.Below(span.position + 1) : 0;
   const int num_heads = heads.group * heads.kv_heads;
   const int qkv_cols = ((heads.gated ? 2 : 1) * num_heads + 2 * heads.kv_heads) * heads.dim;
   const int output_cols = num_heads * heads.dim;
@@ -166,13 +177,16 @@ void CheckAttention(Trial& trial, const Heads& heads, const std::vector<Chunk>& 
   Twin& sinks =
       trial.Add("sinks", heads.sinks ? MakeSinks(num_heads, random) : std::vector<float>());
   Twin& frequencies = trial.Add("frequencies", MakeFrequencies(heads.rope_dim));
+  Twin& positions =
+      trial.Add("positions", MakeRopePositions(heads.mrope ? layout.num_tokens : 0, random));
   Twin& cache = AddCache(trial, MakeCache(heads, layout, random), heads.cache_type);
   Twin& output = trial.AddPoison("output", SizeOf(native) * layout.num_tokens * output_cols);
   const auto op = [&](Side side) {
     return AttentionOp{
         .batch = {layout.num_tokens, static_cast<int>(chunks.size()), layout.num_decodes,
                   layout.max_length, 0, spans.On<SequenceSpan>(side), span_of_row.On<int32_t>(side),
-                  blocks.On<int32_t>(side)},
+                  blocks.On<int32_t>(side), nullptr, Batch::Mode::kWhole,
+                  MRope{positions.On<RopePosition>(side), heads.rope_dim / 6, heads.rope_dim / 8}},
         .qkv = {qkv.On(side), native, layout.num_tokens, qkv_cols},
         .num_heads = num_heads,
         .num_kv_heads = heads.kv_heads,
@@ -242,6 +256,9 @@ void AddAttentionChecks(std::vector<KernelCheck>& checks) {
   add_batches("PartialRope", {.dim = 96, .rope_dim = 24, .rope_scale = 1.2F});
   add_batches("NormsAndPartialRope", {.group = 8, .dim = 256, .rope_dim = 64, .norms = true});
   add_batches("NoRope_Group20", {.group = 20, .kv_heads = 1, .dim = 128, .rope_dim = 0});
+  add_batches("ShiftedRope", {.dim = 256, .rope_dim = 64, .norms = true, .shifts_rope = true});
+  add_batches("MRope_Dim256", {.dim = 256, .rope_dim = 64, .norms = true, .mrope = true});
+  add_batches("MRope_Dim128", {.group = 4, .dim = 128, .shifts_rope = true, .mrope = true});
   add_batches("FlatScores", {.score_deviation = 0.1F});
   add_batches("PeakedScores", {.score_deviation = 12});
   for (const int length : {1, 2, 3, 7, 8, 9, 16, 17, 32, 33, 64, 65, 130, 400}) {

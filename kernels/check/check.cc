@@ -18,6 +18,7 @@ const std::vector<KernelCheck>& KernelChecks() {
     AddPlaceChecks(checks);
     AddExpertsChecks(checks);
     AddSampleChecks(checks);
+    AddVisionChecks(checks);
     return checks;
   }();
   return table;

@@ -16,5 +16,6 @@ void AddRouteChecks(std::vector<KernelCheck>& checks);
 void AddPlaceChecks(std::vector<KernelCheck>& checks);
 void AddExpertsChecks(std::vector<KernelCheck>& checks);
 void AddSampleChecks(std::vector<KernelCheck>& checks);
+void AddVisionChecks(std::vector<KernelCheck>& checks);
 
 }  // namespace sluice

@@ -1,6 +1,6 @@
 sluice_library(sluice_cpu
   SOURCES cpu_backend.cc attention/*.cc linear/*.cc moe/*.cc recurrent/*.cc runtime/*.cc
-          sampling/*.cc
+          sampling/*.cc vision/*.cc
   PUBLIC sluice_ops PRIVATE ${GLOO_LIBRARY})
 
 # Compiles the inner loops for one instruction set. They are optimised in every kind of build:

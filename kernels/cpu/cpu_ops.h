@@ -86,6 +86,12 @@ void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);
 void Run(const Cores& cores, const CountOp& op, std::byte* scratch);
 void Run(const Cores& cores, const PlaceOp& op, std::byte* scratch);
 void Run(const Cores& cores, const JoinOp& op, std::byte* scratch);
+void Run(const Cores& cores, const PatchifyOp& op, std::byte* scratch);
+void Run(const Cores& cores, const PatchPositionsOp& op, std::byte* scratch);
+void Run(const Cores& cores, const LayerNormOp& op, std::byte* scratch);
+void Run(const Cores& cores, const GeluOp& op, std::byte* scratch);
+void Run(const Cores& cores, const PatchAttentionOp& op, std::byte* scratch);
+void Run(const Cores& cores, const SpliceOp& op, std::byte* scratch);
 void Run(const Cores& /*cores*/, const Collective auto& op, std::byte* /*scratch*/) {
   op.ranks->Run(op);
 }

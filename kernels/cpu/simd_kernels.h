@@ -100,6 +100,13 @@ struct SimdKernels {
   void (*convolve_channels)(const ConvOp& op, const SequenceSpan& span, int first, float* spare);
   void (*norm_groups)(const GroupNormOp& op, int row);
 
+  // For a vision tower. The first three take one row.
+  void (*norm_layer)(const LayerNormOp& op, int row);
+  void (*apply_gelu)(const GeluOp& op, int row);
+  void (*rotate_patch)(const PatchAttentionOp& op, int row);
+  // Up to QueryBlock::kMaxQueries of one head, from `first`.
+  void (*attend_patches)(const PatchAttentionOp& op, int head, int first);
+
   // The largest value, or NaN if one is not finite.
   float (*finite_max)(const float* values, int size);
   // The first index from `begin` whose value is at least `floor`, or `size`.

@@ -30,6 +30,12 @@ void Run(const Queue& queue, const PlaceOp& op, Scratch scratch);
 void Run(const Queue& queue, const JoinOp& op, Scratch scratch);
 void Run(const Queue& queue, const SampleOp& op, Scratch scratch);
 void Run(const Queue& queue, const CountOp& op, Scratch scratch);
+void Run(const Queue& queue, const PatchifyOp& op, Scratch scratch);
+void Run(const Queue& queue, const PatchPositionsOp& op, Scratch scratch);
+void Run(const Queue& queue, const LayerNormOp& op, Scratch scratch);
+void Run(const Queue& queue, const GeluOp& op, Scratch scratch);
+void Run(const Queue& queue, const PatchAttentionOp& op, Scratch scratch);
+void Run(const Queue& queue, const SpliceOp& op, Scratch scratch);
 template <Collective Op>
 void Run(const Queue&, const Op& op, Scratch) {
   op.ranks->Run(op);

@@ -15,6 +15,27 @@ struct SequenceSpan {
   int32_t position;    // Of its first token. The cache holds all tokens before it.
   int32_t first_page;  // Where its pages start in Batch::blocks.
   int32_t first_segment;
+  int32_t rope_shift = 0;  // What the rope adds to its positions.
+};
+
+// Where M-RoPE has a token. The three are the same for text.
+struct RopePosition {
+  int32_t time;
+  int32_t row;
+  int32_t col;
+};
+
+// M-RoPE, in a batch with images. Frequencies go by time, row and column in turn.
+struct MRope {
+  SLUICE_HOST_DEVICE int Along(RopePosition position, int frequency) const {
+    const int axis = frequency % 3;
+    if (axis == 1 && frequency < 3 * row_frequencies) return position.row;
+    return axis == 2 && frequency < 3 * col_frequencies ? position.col : position.time;
+  }
+
+  const RopePosition* positions = nullptr;  // [num_tokens], in place of the spans' own.
+  int row_frequencies = 0;                  // After so many, that axis's turn goes to time.
+  int col_frequencies = 0;
 };
 
 // Consecutive tokens of a span, which take its recurrent state from one block to another, or to the
@@ -41,6 +62,11 @@ struct Batch {
   };
 
   SLUICE_HOST_DEVICE bool writes_states() const { return mode != Mode::kTentative; }
+  SLUICE_HOST_DEVICE RopePosition RopePositionOf(const SequenceSpan& span, int row) const {
+    if (mrope.positions != nullptr) return mrope.positions[row];
+    const int position = span.position + span.rope_shift + row - span.first_row;
+    return {position, position, position};
+  }
 
   int num_tokens = 0;
   int num_spans = 0;
@@ -52,6 +78,7 @@ struct Batch {
   const int32_t* blocks = nullptr;       // The KV block of each page of each sequence.
   const Segment* segments = nullptr;     // In the order of their rows.
   Mode mode = Mode::kWhole;
+  MRope mrope = {};
 };
 
 }  // namespace sluice

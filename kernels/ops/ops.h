@@ -17,6 +17,7 @@
 #include "kernels/ops/sampling.h"
 #include "kernels/ops/state_space.h"
 #include "kernels/ops/tensor.h"
+#include "kernels/ops/vision.h"
 
 namespace sluice {
 
@@ -65,7 +66,7 @@ struct LinearPairOp {
 };
 
 // Rotates elements i and i + dim / 2 of a head, for i < dim / 2, by the angle
-// float(position) * frequencies[i], and multiplies both by `scale`.
+// float(position) * frequencies[i], and multiplies both by `scale`. See Batch::RopePositionOf.
 struct Rope {
   const float* frequencies = nullptr;
   int dim = 0;  // A multiple of 8, from 0 up to the head's size.
@@ -308,7 +309,8 @@ struct CountOp {
 using Op = std::variant<EmbedOp, GatherOp, CopyOp, ClearOp, NormOp, ShiftOp, AddNormedOp, SoftCapOp,
                         LinearOp, LinearPairOp, AttentionOp, WriteCacheOp, DeltaNetOp, ConvOp,
                         Mamba1Op, Mamba2Op, GroupNormOp, RouteOp, PlaceOp, ExpertsOp, JoinOp,
-                        SampleOp, CountOp, AllReduceOp, GatherColumnsOp, BroadcastOp>;
+                        SampleOp, CountOp, AllReduceOp, GatherColumnsOp, BroadcastOp, PatchifyOp,
+                        PatchPositionsOp, LayerNormOp, GeluOp, PatchAttentionOp, SpliceOp>;
 
 // An op, and memory that it may use for as many bytes as Backend::ScratchBytes says.
 struct OpCall {

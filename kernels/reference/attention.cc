@@ -48,9 +48,11 @@ Row ReadHead(const AttentionOp& op, size_t row, int head) {
   return Read(op.qkv.data, op.qkv.type, row * op.qkv.cols + head * op.head_dim, op.head_dim);
 }
 
-Row Rotate(Row head, const Rope& rope, int position) {
+Row Rotate(Row head, const AttentionOp& op, const SequenceSpan& span, int token) {
+  const Rope& rope = op.rope;
+  const RopePosition place = op.batch.RopePositionOf(span, span.first_row + token);
   for (int i = 0; i < rope.dim / 2; ++i) {
-    const double angle = static_cast<float>(position) * rope.frequencies[i];
+    const double angle = static_cast<float>(op.batch.mrope.Along(place, i)) * rope.frequencies[i];
     const double x = head[i];
     const double y = head[i + rope.dim / 2];
     head[i] = (x * std::cos(angle) - y * std::sin(angle)) * rope.scale;
@@ -88,7 +90,7 @@ void WriteCache(const AttentionOp& op) {
       const int position = span.position + i;
       for (int h = 0; h < op.num_kv_heads; ++h) {
         const Row key = Normalize(ReadHead(op, span.first_row + i, first_key + h), op.key_norm);
-        WriteCells(op, CacheIndex(op, span, h, kKeys, position), Rotate(key, op.rope, position));
+        WriteCells(op, CacheIndex(op, span, h, kKeys, position), Rotate(key, op, span, i));
         const Row value = ReadHead(op, span.first_row + i, first_key + op.num_kv_heads + h);
         WriteCells(op, CacheIndex(op, span, h, kValues, position), Normalize(value, value_norm));
       }
@@ -107,7 +109,7 @@ void Attend(const AttentionOp& op) {
         const int position = span.position + i;
         for (int h = kv_head * group; h < (kv_head + 1) * group; ++h) {
           const Row query = Normalize(ReadHead(op, row, op.gated ? 2 * h : h), op.query_norm);
-          Row output = AttendTo(op, Rotate(query, op.rope, position), h, position, keys, values);
+          Row output = AttendTo(op, Rotate(query, op, span, i), h, position, keys, values);
           if (op.gated) {
             const Row gate = ReadHead(op, row, 2 * h + 1);
             for (int d = 0; d < op.head_dim; ++d) output[d] *= Sigmoid(gate[d]);

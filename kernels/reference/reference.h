@@ -27,6 +27,12 @@ void Run(const RouteOp& op);
 void Run(const ExpertsOp& op);
 void Run(const SampleOp& op);
 void Run(const CountOp& op);
+void Run(const PatchifyOp& op);
+void Run(const PatchPositionsOp& op);
+void Run(const LayerNormOp& op);
+void Run(const GeluOp& op);
+void Run(const PatchAttentionOp& op);
+void Run(const SpliceOp& op);
 
 // An AttentionOp is these two in turn. They are apart so that a check can attend to the very keys
 // that a back end has rounded. The first is a WriteCacheOp.

@@ -71,8 +71,7 @@ Hit PrefixCache::FindHit(PrefixPath path) const {
 
 int PrefixCache::Restore(const Request& request) {
   if (groups_.front()->spec().host_blocks() == 0) return 0;
-  const std::string& salt = request.submit.cache_salt();
-  const std::vector<PrefixNode*> matched = tree_.Match(salt, request.Skippable());
+  const std::vector<PrefixNode*> matched = tree_.Match(request.salts, request.Skippable());
   const int length = FindLongestHit(matched);
   const int gain = length - FindHit(matched).length;
   if (gain == 0) return 0;
@@ -91,7 +90,7 @@ int PrefixCache::Restore(const Request& request) {
     if (room < 0) return 0;
   }
   // Making room must not evict the rest of the hit, from the device or from the host.
-  const PrefixTree::Lease lease(tree_, salt, path);
+  const PrefixTree::Lease lease(tree_, request.salts, path);
   for (CacheEntry* entry : held) entry->Hold();
   std::vector<Block> blocks;
   blocks.reserve(missing.size());
@@ -132,11 +131,10 @@ void PrefixCache::EndStep() {
 SequenceCache::SequenceCache(PrefixCache& cache, const Request& request, PrefixPath matched)
     : cache_(cache),
       hit_(cache.FindHit(matched)),
-      sequence_{
-          request,
-          {cache.tree(), request.submit.cache_salt(), matched.first(hit_.length / kPageTokens)},
-          ChooseResumePoints(request, hit_, cache.alignment()),
-          cache.alignment()} {
+      sequence_{request,
+                {cache.tree(), request.salts, matched.first(hit_.length / kPageTokens)},
+                ChooseResumePoints(request, hit_, cache.alignment()),
+                cache.alignment()} {
   for (const auto& group : cache.groups()) tables_.push_back(group->OpenTable(sequence_));
 }
 

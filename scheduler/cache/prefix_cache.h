@@ -45,8 +45,7 @@ class SequenceCache {
  public:
   // Finds the request's hit.
   SequenceCache(PrefixCache& cache, const Request& request)
-      : SequenceCache(cache, request,
-                      cache.tree().Match(request.submit.cache_salt(), request.Skippable())) {}
+      : SequenceCache(cache, request, cache.tree().Match(request.salts, request.Skippable())) {}
 
   int hit_length() const { return hit_.length; }
   // The last batch of transfers that fills a block of the hit.

@@ -8,8 +8,9 @@
 namespace sluice {
 namespace {
 
-PrefixNode::Key KeyOf(const std::string& salt, Tokens tokens, size_t page) {
-  PrefixNode::Key key{.salt = page == 0 ? salt : ""};
+PrefixNode::Key KeyOf(const PageSalts& salts, Tokens tokens, size_t page) {
+  const auto salt = salts.find(page);
+  PrefixNode::Key key{.salt = salt != salts.end() ? salt->second : ""};
   std::ranges::copy(tokens.subspan(page * kPageTokens, kPageTokens), key.tokens.begin());
   return key;
 }
@@ -41,8 +42,8 @@ void CacheEntry::Refresh() {
   if (holders == 0) idle.splice(idle.end(), idle, idle.iterator_to(*this));
 }
 
-PrefixTree::Lease::Lease(PrefixTree& tree, std::string salt, PrefixPath path)
-    : tree_(tree), salt_(std::move(salt)) {
+PrefixTree::Lease::Lease(PrefixTree& tree, PageSalts salts, PrefixPath path)
+    : tree_(tree), salts_(std::move(salts)) {
   for (PrefixNode* node : path) Append(*node);
 }
 
@@ -67,7 +68,7 @@ PrefixNode& PrefixTree::Lease::NodeEndingAt(int position) const {
 void PrefixTree::Lease::Extend(Tokens tokens) {
   while (path_.size() < tokens.size() / kPageTokens) {
     PrefixNode::Children& siblings = path_.empty() ? tree_.first_pages_ : path_.back()->children;
-    const PrefixNode::Key key = KeyOf(salt_, tokens, path_.size());
+    const PrefixNode::Key key = KeyOf(salts_, tokens, path_.size());
     if (const auto found = siblings.find(key); found != siblings.end()) {
       Append(*found->second);
       continue;
@@ -85,20 +86,20 @@ PrefixTree::~PrefixTree() {
   while (!idle_.empty()) Drop(idle_.front());
 }
 
-std::vector<PrefixNode*> PrefixTree::Match(const std::string& salt, Tokens tokens) const {
+std::vector<PrefixNode*> PrefixTree::Match(const PageSalts& salts, Tokens tokens) const {
   std::vector<PrefixNode*> path;
   while (path.size() < tokens.size() / kPageTokens) {
     const PrefixNode::Children& candidates = path.empty() ? first_pages_ : path.back()->children;
-    const auto found = candidates.find(KeyOf(salt, tokens, path.size()));
+    const auto found = candidates.find(KeyOf(salts, tokens, path.size()));
     if (found == candidates.end()) break;
     path.push_back(found->second.get());
   }
   return path;
 }
 
-void PrefixTree::Forget(const std::string& salt, Tokens tokens) {
+void PrefixTree::Forget(const PageSalts& salts, Tokens tokens) {
   if (tokens.size() < kPageTokens) return;
-  if (auto first = first_pages_.extract(KeyOf(salt, tokens, 0)))
+  if (auto first = first_pages_.extract(KeyOf(salts, tokens, 0)))
     Adopt(forgotten_, first.key(), std::move(first.mapped()));
 }
 

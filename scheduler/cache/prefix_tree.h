@@ -45,7 +45,7 @@ struct PrefixNode : boost::intrusive::list_base_hook<> {
     auto operator<=>(const Key&) const = default;
 
     std::array<int32_t, kPageTokens> tokens;
-    std::string salt;  // Of a first page.
+    std::string salt;  // See PageSalts.
   };
   // Only forgotten pages can repeat.
   using Children = std::multimap<Key, std::unique_ptr<PrefixNode>>;
@@ -75,7 +75,7 @@ class PrefixTree {
   // A path whose nodes stay in the tree while it lives.
   class Lease {
    public:
-    Lease(PrefixTree& tree, std::string salt, PrefixPath path);
+    Lease(PrefixTree& tree, PageSalts salts, PrefixPath path);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     ~Lease();
@@ -90,7 +90,7 @@ class PrefixTree {
     void Append(PrefixNode& node);
 
     PrefixTree& tree_;
-    std::string salt_;
+    PageSalts salts_;
     std::vector<PrefixNode*> path_;
   };
 
@@ -98,9 +98,9 @@ class PrefixTree {
   ~PrefixTree();
 
   // The longest path with which `tokens` start.
-  std::vector<PrefixNode*> Match(const std::string& salt, Tokens tokens) const;
+  std::vector<PrefixNode*> Match(const PageSalts& salts, Tokens tokens) const;
   // Hides, for good, the first page of `tokens` and all that follows it. Leases stay valid.
-  void Forget(const std::string& salt, Tokens tokens);
+  void Forget(const PageSalts& salts, Tokens tokens);
   // The nodes on the device that have no lease, least recently used first. A lease ends from its
   // last page to its first, so each comes before its parent.
   List& idle() { return idle_; }

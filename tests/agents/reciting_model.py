@@ -10,14 +10,15 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from server import ROOT
 from tiny_llama import CONFIG
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 ANSWER = "The tool has spoken."
 CONTEXT, VOCAB_SIZE, HIDDEN = 131072, 8192, 64
-SPECIAL = ["<|im_start|>", "<|im_end|>", "<|act|>", "<|answer|>"]
+SPECIAL = ["<|im_start|>", "<|im_end|>", "<|act|>", "<|answer|>", "<image>"]
+TOWER, SIDE = 16, 32  # The vision tower's width, and its square's pixels: 16 tokens.
 CHAT_TEMPLATE = """\
 {% set turn = namespace(opening="<|act|>") %}
 {% for tool in tools or [] %}{{ tool | tojson }}
@@ -30,7 +31,8 @@ CHAT_TEMPLATE = """\
 {% set turn.opening = "<|act|>" %}
 {% else %}
 <|im_start|>{{ message.role }}
-{{ message.content }}<|im_end|>
+{% if message.content is string %}{{ message.content }}{% else %}
+{% for part in message.content %}{{ part.text or "<image>" }}{% endfor %}{% endif %}<|im_end|>
 {% if message.role == "tool" %}{% set turn.opening = "<|answer|>" %}{% endif %}
 {% endif %}
 {% endfor %}
@@ -91,3 +93,34 @@ def write_reciting_model(out: Path, tool: str, **arguments) -> Path:
     (out / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>"}))
     (out / "chat_template.jinja").write_text(CHAT_TEMPLATE)
     return out
+
+
+def give_a_tower(folder: Path) -> Path:
+    """Makes it an Idefics3, whose tower's weights are zero."""
+    block = "vision_model.encoder.layers.0"
+    linears = [*(f"self_attn.{x}_proj" for x in ("q", "k", "v", "out")), "mlp.fc1", "mlp.fc2"]
+    norms = [f"{block}.layer_norm1", f"{block}.layer_norm2", "vision_model.post_layernorm"]
+    weights = {f"{block}.{name}": (TOWER, TOWER) for name in linears}
+    weights |= {name: (TOWER,) for name in norms}
+    weights["vision_model.embeddings.patch_embedding"] = (TOWER, 3, 4, 4)
+    shapes = {f"{name}.bias": (TOWER,) for name in weights}
+    weights["vision_model.embeddings.position_embedding"] = ((SIDE // 4) ** 2, TOWER)
+    weights["connector.modality_projection.proj"] = (HIDDEN, 4 * TOWER)
+    shapes |= {f"{name}.weight": shape for name, shape in weights.items()}
+    tensors = {f"model.{name}": np.zeros(shape, np.float16) for name, shape in shapes.items()}
+    for name, tensor in load_file(folder / "model.safetensors").items():
+        tensors[name.replace("model.", "model.text_model.")] = tensor.copy()
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+    text = json.loads((folder / "config.json").read_text())
+    vision = {"hidden_size": TOWER, "intermediate_size": TOWER, "image_size": SIDE, "patch_size": 4}
+    config = {
+        "model_type": "idefics3",
+        "text_config": text,
+        "vision_config": vision | {"num_hidden_layers": 1, "num_attention_heads": 1},
+        "image_token_id": SPECIAL.index("<image>"),
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    processor = {"max_image_size": {"longest_edge": SIDE}, "do_image_splitting": False}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+    return folder

@@ -12,6 +12,8 @@ import tomllib
 import pytest
 from server import SLUICE, Server
 
+from .reciting_model import give_a_tower, write_reciting_model
+
 AGENTS = ["claude", "codex", "opencode"]
 KEY, NAME, CONTEXT = "the-servers-key", 'org/it\'s "a" $model', 4096
 STAND_IN = f"""#!{sys.executable} -IS
@@ -83,6 +85,15 @@ def test_opencode_gets_one_provider(launch, server):
     assert config["model"] == f"sluice/{NAME}"
     assert provider["options"]["baseURL"] == f"{server.url}/v1"
     assert provider["models"][NAME]["limit"]["context"] == CONTEXT
+    assert "modalities" not in provider["models"][NAME]
+
+
+def test_opencode_is_told_if_the_model_sees(launch, tmp_path):
+    model = give_a_tower(write_reciting_model(tmp_path / "model", "Read"))
+    with Server(model, "--device", "cpu", "--served-model-name", "m") as seeing:
+        _, variables = started(launch("opencode", "--url", seeing.url))
+    told = json.loads(variables["OPENCODE_CONFIG_CONTENT"])["provider"]["sluice"]["models"]["m"]
+    assert told["modalities"] == {"input": ["text", "image"], "output": ["text"]}
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -6,9 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from pictures import picture
 from server import SLUICE, Server
 
-from .reciting_model import ANSWER, CONTEXT, write_reciting_model
+from ..frontend.stage import read_metrics, wait_for
+from .reciting_model import ANSWER, CONTEXT, give_a_tower, write_reciting_model
 
 AGENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sluice/agents"
 FOLDERS = [AGENTS / "claude_agent_sdk/_bundled", AGENTS / "codex_cli_bin/bin"]
@@ -44,7 +46,7 @@ unbounded_connection_retries = false
 """
 
 
-def take_turn(home, model, settings, agent, *arguments, name="org/model"):
+def take_turn(home, model, settings, agent, *arguments, name="org/model", image_tokens=0):
     """Returns the events that the agent prints. `settings` is a file's name and its text."""
     settings_file, text = home / settings[0], settings[1]
     settings_file.parent.mkdir()
@@ -69,6 +71,8 @@ def take_turn(home, model, settings, agent, *arguments, name="org/model"):
             timeout=600,
         )
         print(done.stdout, done.stderr, server.log)
+        encoded = "sluice_encoded_image_tokens_total"
+        wait_for(lambda: read_metrics(server.port)[encoded] == image_tokens)
     assert done.returncode == 0
     assert settings_file.read_text().startswith(text)  # Codex adds the folders that it trusts.
     return [json.loads(line) for line in done.stdout.splitlines()]
@@ -108,6 +112,21 @@ def test_claude_code_runs_a_tool_and_its_first_prompt_is_then_cached(tmp_path):
     usages = [event["usage"] for event in stream if event["type"] == "message_delta"]
     counts = [(usage["input_tokens"], usage["cache_read_input_tokens"]) for usage in usages]
     check_cache([(fresh + cached, cached) for fresh, cached in counts])
+
+
+def test_claude_code_reads_an_image_file_into_the_vision_tower(tmp_path):
+    picture(300, 200).save(path := tmp_path / "screen.png")
+    model = give_a_tower(write_reciting_model(tmp_path / "model", "Read", file_path=str(path)))
+    settings = ".claude/settings.json", json.dumps(CLAUDE_SETTINGS)
+    flags = ["--output-format", "stream-json", "--verbose", "--allowedTools", "Read"]
+    *_, end = take_turn(tmp_path, model, settings, "claude", "-p", "Go.", *flags, image_tokens=16)
+    assert (end["result"], end["is_error"]) == (ANSWER, False)
+
+
+def test_codex_views_an_image_file(tmp_path):
+    picture(300, 200).save(path := tmp_path / "screen.png")
+    model = give_a_tower(write_reciting_model(tmp_path / "model", "view_image", path=str(path)))
+    take_codex_turn(tmp_path, model, image_tokens=16)
 
 
 def test_codex_runs_a_tool_and_its_first_prompt_is_then_cached(tmp_path):

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from lifecycle import PATIENCE, wait_for
 from mock_openai import MockOpenAI
+from pictures import chat_part, file_of, picture
 from server import SLUICE, Server
 
 UP, LEFT, CTRL_A, CTRL_C, CTRL_D = "\x1b[A", "\x1b[D", "\x01", "\x03", "\x04"
@@ -187,6 +188,15 @@ def test_in_a_pipe_only_the_answers_are_output_and_none_can_steer_a_terminal(moc
         "Hm.\n",
     )
     assert said(mock) == ["one\nline"]
+
+
+def test_an_image_goes_with_the_next_message_only(mock, tmp_path):
+    (tmp_path / "a b.png").write_bytes(file := file_of(picture(9, 9)))
+    for name in [f"{tmp_path}/a b.png", f"'{tmp_path}/a b.png' ", rf"{tmp_path}/a\ b.png"]:
+        assert piped(f"/image {name}\none\ntwo\n", "--lines", "--url", mock.url).returncode == 0
+        first, _, second = said(mock)
+        assert (first, second) == ([chat_part(file), {"type": "text", "text": "one"}], "two")
+    assert "is none" in piped(f"/image {tmp_path}\n", "--lines", "--url", mock.url).stderr
 
 
 def test_in_a_pipe_the_first_error_ends_it(mock):

@@ -2,6 +2,7 @@
 
 import re
 
+from pictures import file_of, picture
 from playwright.sync_api import expect
 from scripted_model import think
 
@@ -187,3 +188,31 @@ def test_the_theme_follows_the_system_until_it_is_switched(stage, visit):
     button(page, "Dark theme").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_a_pasted_or_dropped_image_goes_with_its_message(stage, visit):
+    files = [file_of(picture(40, 30, seed)) for seed in range(3)]
+    page = visit(stage)
+    give = """(node, [kind, bytes]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], "a.png", { type: "image/png" }));
+        const options = { clipboardData: data, dataTransfer: data, bubbles: true };
+        node.dispatchEvent(new (kind === "paste" ? ClipboardEvent : DragEvent)(kind, options));
+    }"""
+    waiting = page.get_by_role("list", name="Images to send").get_by_role("img")
+    for count, (kind, file) in enumerate(zip(["paste", "drop", "drop"], files, strict=True), 1):
+        page.get_by_role("textbox", name="Message").evaluate(give, [kind, list(file)])
+        expect(waiting).to_have_count(count)
+    button(page, "Remove image 2").click()
+    for words in ["What is it?", "Sure?"]:
+        reply = send(page, words)
+        generate = stage.next_generate()
+        images = generate.conversation.messages[0].images
+        assert [image.file for image in images] == [files[0], files[2]]
+        stage.emit(generate, accepted(), parts("Squares."), finished())
+        expect(reply).to_have_attribute("aria-busy", "false")
+        expect(waiting).to_have_count(0)
+        page.reload()
+    assert not generate.conversation.messages[2].images
+    shown = page.get_by_role("article", name="You").get_by_role("img")
+    expect(shown.last).to_have_js_property("naturalWidth", 40)

@@ -11,7 +11,7 @@ MESSAGES, COUNT = "/v1/messages", "/v1/messages/count_tokens"
 BASE = {"model": "claude-anything", "max_tokens": 9, "messages": HELLO}
 SCHEMA = {"type": "object", "properties": {"b": {"type": "string"}, "a": {"type": "integer"}}}
 TOOL = {"name": "look", "description": "Looks.", "input_schema": SCHEMA}
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+PDF = {"type": "document", "source": {"type": "base64", "data": "AA=="}}
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_results_follow_their_calls_in_the_order_of_the_calls(stage):
     [
         (result("z"), ""),
         (result("z", "no", status="failed"), "Error: no"),
-        (result("z", [text("a"), IMAGE]), "a\n[image left out: this model reads only text]"),
+        (result("z", [text("a"), PDF]), "a\n[document left out: this model reads only text]"),
         (result("z", [{"type": "tool_reference", "tool_name": "look"}]), "look"),
         ({"type": "document", "title": "T", "source": {"type": "text", "data": "a"}}, "T\na"),
         ({"type": "document", "source": {"type": "content", "content": [text("a")]}}, "a"),
@@ -213,7 +213,7 @@ def test_counting_takes_what_could_not_be_answered(stage):
         ({"messages": [assistant()]}, "`messages` has no content"),
         ({"messages": [{"role": "tool", "content": ""}]}, "`messages[0].role` must be"),
         ({"messages": [{"role": "user"}]}, "`messages[0].content` is missing"),
-        ({"messages": [user(IMAGE)]}, '`messages[0].content[0]` has the type "image"'),
+        ({"messages": [user(PDF)]}, '`messages[0].content[0]` has the type "document"'),
         ({"messages": [user(7)]}, "`messages[0].content[0]` must be an object"),
         ({"messages": [assistant(use("z"))]}, "`messages` ends with a `tool_use` block"),
         ({"messages": [assistant(use("z") | {"input": "{}"})]}, "`messages[0].content[0].input`"),

@@ -7,12 +7,6 @@ import pytest
 from .dialects import MESSAGES, RESPONSES, TEMPLATED, refused, sent
 from .stage import CHAT, HELLO
 
-IMAGES = {
-    CHAT: {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}},
-    RESPONSES: {"type": "input_image", "image_url": "data:image/png;base64,AA=="},
-    MESSAGES: {"type": "image", "source": {"type": "base64", "data": "AA=="}},
-}
-
 
 @pytest.fixture
 def stage(shared_stage):
@@ -40,15 +34,15 @@ def tool_names(chat):
 
 
 @pytest.mark.parametrize("path", TEMPLATED)
-def test_an_image_is_refused_only_in_the_newest_message(stage, path):
-    image = IMAGES[path]
-    note = f"[{image['type']} left out: this model reads only text]"
-    shown = say("user", text("Look."), image)
+def test_a_sound_is_refused_only_in_the_newest_message(stage, path):
+    sound = {"type": "input_audio"}
+    note = "[input_audio left out: this model reads only text]"
+    shown = say("user", text("Listen."), sound)
     for items in [
         [shown, say("assistant", text("No.")), *HELLO],
         [shown, *HELLO],  # The user goes on after the refusal.
-        [say("system", image), *HELLO],
-        [*HELLO, say("assistant", image), *HELLO],
+        [say("system", sound), *HELLO],
+        [*HELLO, say("assistant", sound), *HELLO],
     ]:
         assert any(note in m["content"] for m in chat_of(stage, path, items)["messages"])
     for items in [[*HELLO, shown], [*HELLO, shown, say("assistant", text("It is"))]]:
@@ -63,11 +57,6 @@ def test_half_a_surrogate_pair_is_mended_inside_a_calls_arguments(scripted):
     scripted.say("Yes.")
     assert scripted.stage.ask(CHAT, {"messages": messages}).reply()[0] == 200
     assert "cut \ufffd" in scripted.prompts[0] and "done \ufffd" in scripted.prompts[0]
-
-
-def test_an_image_in_a_chat_tools_result_is_a_note(stage):
-    messages = chat_of(stage, CHAT, [*HELLO, say("tool", IMAGES[CHAT])])["messages"]
-    assert messages[1]["content"].startswith("[image_url left out")
 
 
 @pytest.mark.parametrize("path", [CHAT, RESPONSES])

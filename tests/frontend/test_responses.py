@@ -104,7 +104,7 @@ def test_the_items_of_one_turn_become_one_message(stage):
         {"id": "a", "name": "crm__f", "arguments_json": "{}"},
         {"id": "b", "name": "patch", "arguments_json": r'{"input":"x \"y\"\n"}'},
     ]
-    left_out = "[input_image left out: this model reads only text]"
+    left_out = "[input_image left out: it is neither base64 nor a URL]"
     assert sent(stage, instructions="Be brief.", input=items)["conversation"]["messages"] == [
         {"role": "system", "content": "Be brief.\n\nRules."},
         {"role": "user", "content": "Go."},

@@ -50,4 +50,8 @@ sluice_fuzzer(request LIBRARY sluice_frontend
           frontend/openai/*.cc frontend/requests/json_text.cc frontend/requests/new_id.cc
           frontend/responses/*.cc frontend/infill/request.cc
   EXCLUDE "/(choice|error|output|reply|routes|tokenize)\\.cc$"
-  NEEDS sluice_proto)
+  NEEDS sluice_proto OpenSSL::Crypto)
+sluice_fuzzer(image LIBRARY sluice_images
+  SOURCES tokenizer_worker/vision/*.cc
+  EXCLUDE "/(fetch|picture_cache)\\.cc$"
+  NEEDS sluice_proto PkgConfig::Images GIF::GIF)

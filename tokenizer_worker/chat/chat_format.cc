@@ -126,7 +126,10 @@ json::object RequestVariables(const proto::Conversation& conversation, bool with
 }  // namespace
 
 ChatFormat::Variant::Variant(std::string_view text, const json::object& trusted)
-    : source(text), program(text), traits(ProbeTemplate(program, text, trusted)) {}
+    : source(text),
+      program(text),
+      traits(ProbeTemplate(program, text, trusted)),
+      needs_parts(NeedsParts(program, trusted)) {}
 
 ChatFormat::ChatFormat(const std::filesystem::path& directory, const TokenizerConfig& config,
                        const proto::TokenizerOptions& options)
@@ -193,7 +196,7 @@ bool ChatFormat::lists_tools() const {
 }
 
 jinja::Rendered ChatFormat::Render(const proto::Conversation& conversation, bool with_tools,
-                                   bool plain_calls) const {
+                                   bool plain_calls, std::vector<ShownImage>* images) const {
   const auto& chosen = tool_use_ && with_tools ? tool_use_ : default_;
   if (!chosen) {
     throw InvalidRequest("messages",
@@ -224,6 +227,9 @@ jinja::Rendered ChatFormat::Render(const proto::Conversation& conversation, bool
       rendered = RenderHarmony(chosen->program, trusted, std::move(variables), messages, is_sealed);
     } else {
       variables["messages"] = MessagesVariable(std::move(messages), traits);
+      std::vector<ShownImage> shown =
+          SplitIntoParts(variables["messages"].get_array(), chosen->needs_parts);
+      if (images != nullptr) *images = std::move(shown);
       rendered = chosen->program.Render(trusted, variables, is_sealed);
     }
   } catch (const jinja::RaisedByTemplate& error) {

@@ -6,6 +6,7 @@
 #include "common/json.h"
 #include "proto/control.pb.h"
 #include "proto/conversation.pb.h"
+#include "tokenizer_worker/chat/content_parts.h"
 #include "tokenizer_worker/chat/template_traits.h"
 #include "tokenizer_worker/jinja/template.h"
 #include "tokenizer_worker/model/tokenizer_config.h"
@@ -33,9 +34,10 @@ class ChatFormat {
   bool lists_tools() const;
 
   // `plain_calls`: the reply's calls are read in PlainCallSyntax(), which such a list then teaches.
+  // `images` gets those that the messages have marks of.
   // Throws a RequestError, or jinja::OverBudget if the conversation is too long for the template.
-  jinja::Rendered Render(const proto::Conversation& conversation, bool with_tools,
-                         bool plain_calls) const;
+  jinja::Rendered Render(const proto::Conversation& conversation, bool with_tools, bool plain_calls,
+                         std::vector<ShownImage>* images = nullptr) const;
 
  private:
   struct Variant {
@@ -44,6 +46,7 @@ class ChatFormat {
     std::string source;
     jinja::Template program;
     TemplateTraits traits;
+    bool needs_parts;
   };
 
   void ReadTemplateFile(const std::filesystem::path& path, std::optional<Variant>& variant) const;

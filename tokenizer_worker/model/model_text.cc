@@ -56,6 +56,7 @@ ModelText LoadModelText(const std::filesystem::path& directory,
       !model.chat_format.lists_tools()) {
     model.reply_syntax.tool_calls = PlainCallSyntax();
   }
+  model.image_options = options.images();
   model.infill_format = InfillFormat::Find(model.tokenizer);
   return model;
 }

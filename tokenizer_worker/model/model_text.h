@@ -9,6 +9,7 @@
 #include "tokenizer_worker/chat/chat_format.h"
 #include "tokenizer_worker/chat/infill_format.h"
 #include "tokenizer_worker/parsers/registry.h"
+#include "tokenizer_worker/vision/picture_cache.h"
 
 namespace sluice {
 
@@ -26,6 +27,8 @@ struct ModelText {
   std::vector<std::string> stop_strings;
   std::vector<std::string> unobeyed_keys;
   std::optional<uint32_t> thinking_budget;  // For a request that gives none.
+  proto::ImageOptions image_options;
+  std::unique_ptr<vision::PictureCache> pictures = std::make_unique<vision::PictureCache>();
 };
 
 // Throws an Error that names the file and the cause.

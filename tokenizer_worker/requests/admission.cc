@@ -93,7 +93,8 @@ Admitted Admit(const proto::Generate& request, TokenizedPrompt prompt, const Mod
   const std::vector<TokenId> stop_tokens = StopTokens(request, model, limits);
 
   Admitted admitted{.echoed_text = std::move(prompt.echoed_text),
-                    .prompt_end = std::move(prompt.end)};
+                    .prompt_end = std::move(prompt.end),
+                    .pixels = std::move(prompt.pixels)};
   proto::Submit& submit = admitted.submit;
   submit.mutable_prompt_ids()->Add(prompt.ids.begin(), prompt.ids.end());
   submit.mutable_boundaries()->Add(prompt.boundaries.begin(), prompt.boundaries.end());
@@ -101,6 +102,7 @@ Admitted Admit(const proto::Generate& request, TokenizedPrompt prompt, const Mod
     for (const TokenId id : request.token_ids().ids()) CheckToken(id, "tokens", limits);
     return admitted;
   }
+  submit.mutable_tiles()->Add(prompt.tiles.begin(), prompt.tiles.end());
   submit.set_request_id(request.request_id());
   submit.set_max_tokens(MaxTokens(request, submit.prompt_ids_size(), limits));
   // Text too: a tokenizer may have added tokens that the model has no embedding for.

@@ -15,6 +15,7 @@ struct Admitted {
   proto::Submit submit;     // Complete but for its sender. Its stop tokens are sorted.
   std::string echoed_text;  // The prompt, if the request asks for it.
   PromptEnd prompt_end;     // Of a conversation.
+  TilePixels pixels;
 };
 
 // Checks the request against the limits, and fills in whatever it leaves to the checkpoint. Throws

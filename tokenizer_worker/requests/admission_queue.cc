@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/work_watch.h"
+#include "tokenizer_worker/requests/prompt_images.h"
 #include "tokenizer_worker/requests/request_error.h"
 
 namespace sluice {
@@ -23,11 +24,11 @@ size_t SizeOf(const proto::Generate& request) {
          sizeof(TokenId) * request.token_ids().ids_size();
 }
 
-std::string PromptKey(proto::Generate request) {
+std::string PromptKey(proto::Generate request, const proto::ModelLimits& limits) {
   request.clear_request_id();
   request.clear_sampling();
   request.clear_resume();
-  return request.SerializeAsString();
+  return request.SerializeAsString() + limits.vision().SerializeAsString();
 }
 
 }  // namespace
@@ -47,8 +48,10 @@ AdmissionQueue::~AdmissionQueue() {
 
 void AdmissionQueue::Add(proto::Generate request, const proto::ModelLimits& limits) {
   const size_t bytes = SizeOf(request);
-  const size_t lane_index =
+  size_t lane_index =
       std::ranges::lower_bound(kLaneLimits, bytes, {}, &LaneLimits::bytes) - kLaneLimits.begin();
+  if (limits.has_vision() && HasImages(request))
+    lane_index = HasImageUrls(request) ? kFetchLane : kImageLane;
   const std::lock_guard lock(mutex_);
   Enqueue(lane_index, {std::move(request), limits, bytes});
 }
@@ -148,7 +151,7 @@ std::optional<OpenedRequest> AdmissionQueue::Attempt(size_t lane_index, const Jo
   const WorkWatch watch([&](size_t units) {
     lane.work_done += units;
     work += units;
-    lane.last.too_heavy = work > kLaneLimits[lane_index].work;
+    lane.last.too_heavy = lane_index < kImageLane && work > kLaneLimits[lane_index].work;
     if (lane.cancelled || lane.last.too_heavy) throw Interrupted();
   });
   try {
@@ -168,7 +171,8 @@ TokenizedPrompt AdmissionQueue::PromptOf(const Job& job, LastPrompt& last) const
     last = {};
     return TokenizePrompt(job.request, *model_, job.limits);
   }
-  if (std::string key = PromptKey(job.request); key != last.key) last = {.key = std::move(key)};
+  if (std::string key = PromptKey(job.request, job.limits); key != last.key)
+    last = {.key = std::move(key)};
   if (last.too_heavy) throw Interrupted();
   if (!last.prompt) last.prompt = TokenizePrompt(job.request, *model_, job.limits);
   return *last.prompt;

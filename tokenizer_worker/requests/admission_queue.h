@@ -21,6 +21,7 @@ namespace sluice {
 // There are three lanes with a thread each, for light, middling and heavy requests. A request takes
 // the first that its size allows, and starts again in the next if it needs more work than that lane
 // gives. So none waits behind much heavier ones, and only one heavy request holds working memory.
+// Images for a model that sees have a fourth lane, and a fifth if they must be fetched.
 class AdmissionQueue {
  public:
   struct LaneLimits {
@@ -58,6 +59,9 @@ class AdmissionQueue {
   uint64_t work_done() const;
 
  private:
+  static constexpr size_t kImageLane = kLaneLimits.size();
+  static constexpr size_t kFetchLane = kImageLane + 1;
+
   struct Job {
     proto::Generate request;
     proto::ModelLimits limits;
@@ -100,7 +104,7 @@ class AdmissionQueue {
   size_t max_waiting_bytes_;
   mutable std::mutex mutex_;
   std::vector<OpenedRequest> opened_;
-  std::array<Lane, kLaneLimits.size()> lanes_;
+  std::array<Lane, kFetchLane + 1> lanes_;
 };
 
 }  // namespace sluice

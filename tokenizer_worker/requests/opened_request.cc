@@ -29,6 +29,7 @@ OpenedRequest OpenRequest(const proto::Generate& request, Admitted admitted,
   } else if (!reply.Replay(admitted.submit, opened.events)) {
     opened.reply = std::move(reply);
     opened.submit = std::move(admitted.submit);
+    opened.pixels = std::move(admitted.pixels);
   }
   return opened;
 }

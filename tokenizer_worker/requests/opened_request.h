@@ -14,6 +14,7 @@ struct OpenedRequest {
   proto::Events events;        // Its first ones. With no reply, they are all that it gets.
   std::optional<Reply> reply;  // If the rank has work to do,
   proto::Submit submit;        // which is this.
+  TilePixels pixels;
 };
 
 OpenedRequest OpenRequest(const proto::Generate& request, Admitted admitted,

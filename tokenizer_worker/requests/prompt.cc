@@ -5,6 +5,7 @@
 #include "tokenizer_worker/bpe/detokenizer.h"
 #include "tokenizer_worker/jinja/budget.h"
 #include "tokenizer_worker/requests/constraint.h"
+#include "tokenizer_worker/requests/prompt_images.h"
 #include "tokenizer_worker/requests/request_error.h"
 
 namespace sluice {
@@ -57,14 +58,16 @@ jinja::Rendered RenderInfill(const proto::Infill& infill, const ModelText& model
 }
 
 jinja::Rendered Render(const proto::Generate& request, const ModelText& model,
-                       const proto::ModelLimits& limits) {
+                       const proto::ModelLimits& limits, const PromptImages& images,
+                       std::vector<ShownImage>& shown) {
   if (request.has_infill()) return RenderInfill(request.infill(), model);
   if (!request.has_conversation()) return {.text = request.text()};
   const std::optional<Syntax> calls = SyntaxOfReply(request, model).tool_calls;
   // Whatever parser has these tags reads JSON in them.
   const bool plain_calls = !calls || calls->markers[0] == PlainCallSyntax().markers[0];
   try {
-    return model.chat_format.Render(request.conversation(), OffersTools(request), plain_calls);
+    return model.chat_format.Render(images.conversation(), OffersTools(request), plain_calls,
+                                    &shown);
   } catch (const jinja::OverBudget& error) {
     // Agents know this kind of failure, some by these first words, and compact their history.
     throw RequestError(proto::Failure::CONTEXT_LENGTH, "messages",
@@ -94,7 +97,9 @@ TokenizedPrompt TokenizePrompt(const proto::Generate& request, const ModelText& 
       prompt.echoed_text = DecodePrompt(request.token_ids(), model.tokenizer.pieces());
     return prompt;
   }
-  jinja::Rendered rendered = Render(request, model, limits);
+  const PromptImages images(request, model, limits);
+  std::vector<ShownImage> shown;
+  jinja::Rendered rendered = Render(request, model, limits, images, shown);
   if (request.has_conversation()) prompt.end = EndOf(rendered, request.conversation());
   MarkedText text(std::move(rendered.text));
   for (const auto& [begin, end] : rendered.from_request) text.SetMark(begin, end, Mark::kRequest);
@@ -115,6 +120,7 @@ TokenizedPrompt TokenizePrompt(const proto::Generate& request, const ModelText& 
   for (const uint32_t boundary : encoding->tokens_before) {
     if (boundary > std::exchange(previous, boundary)) prompt.boundaries.push_back(boundary);
   }
+  images.Expand(shown, prompt);
   if (request.echo()) prompt.echoed_text = text.text();
   return prompt;
 }

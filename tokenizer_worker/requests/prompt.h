@@ -6,9 +6,13 @@
 
 #include "proto/control.pb.h"
 #include "proto/conversation.pb.h"
+#include "proto/sequence.pb.h"
 #include "tokenizer_worker/model/model_text.h"
 
 namespace sluice {
+
+// Of each of a prompt's tiles.
+using TilePixels = std::vector<std::shared_ptr<const vision::Bitmap>>;
 
 // The slow part of admission, which the choices of one prompt have in common.
 struct TokenizedPrompt {
@@ -16,6 +20,8 @@ struct TokenizedPrompt {
   std::vector<uint32_t> boundaries;  // As in proto::Submit.
   std::string echoed_text;           // If the request asks for it.
   PromptEnd end;                     // Of a conversation.
+  std::vector<proto::Tile> tiles;
+  TilePixels pixels;
 };
 
 // Whether the model is told of tools, and may call them.

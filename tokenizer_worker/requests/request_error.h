@@ -13,12 +13,12 @@ namespace sluice {
 class RequestError : public Error {
  public:
   template <class... Args>
-  RequestError(proto::Failure::Kind kind, const char* field, fmt::format_string<Args...> format,
+  RequestError(proto::Failure::Kind kind, std::string field, fmt::format_string<Args...> format,
                Args&&... args)
-      : Error(format, std::forward<Args>(args)...), kind_(kind), field_(field) {}
+      : Error(format, std::forward<Args>(args)...), kind_(kind), field_(std::move(field)) {}
 
   proto::Failure::Kind kind() const { return kind_; }
-  const char* field() const { return field_; }
+  const std::string& field() const { return field_; }
   // As in proto::Failure.
   uint32_t prompt_tokens() const { return prompt_tokens_; }
 
@@ -32,7 +32,7 @@ class RequestError : public Error {
 
  private:
   proto::Failure::Kind kind_;
-  const char* field_;
+  std::string field_;
   uint32_t prompt_tokens_ = 0;
 };
 

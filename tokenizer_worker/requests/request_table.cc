@@ -52,6 +52,7 @@ void RequestTable::OnGenerate(proto::Generate request) {
 void RequestTable::OnOpened(OpenedRequest opened) {
   if (opened.reply) {
     replies_.insert_or_assign(opened.request_id, std::move(*opened.reply));
+    if (!opened.pixels.empty()) pixels_[opened.request_id] = std::move(opened.pixels);
     proto::ToRank to_rank;
     proto::Submit& submit = *to_rank.mutable_submit() = std::move(opened.submit);
     submit.set_tokenizer(worker_index_);
@@ -66,6 +67,7 @@ void RequestTable::OnOpened(OpenedRequest opened) {
 
 void RequestTable::OnCancel(uint64_t request_id) {
   replies_.erase(request_id);
+  pixels_.erase(request_id);
   admissions_.Cancel([&](uint64_t id) { return id == request_id; });
   std::erase_if(waiting_for_limits_,
                 [&](const proto::Generate& request) { return request.request_id() == request_id; });
@@ -84,14 +86,30 @@ void RequestTable::OnOutput(const proto::StepOutput& output) {
   proto::Events& events = *message.mutable_events();
   for (const proto::SequenceOutput& sequence : output.sequences()) {
     if (const auto reply = replies_.find(sequence.request_id()); reply != replies_.end()) {
+      if (!sequence.wanted_tiles().empty()) {
+        SendPixels(sequence);
+        continue;
+      }
       if (!reply->second.Advance(sequence, events)) continue;
       replies_.erase(reply);
+      pixels_.erase(sequence.request_id());
     }
     if (sequence.finish_reason() == proto::FINISH_REASON_NONE && !sequence.has_failure()) {
       CancelOnRank(sequence.request_id());
     }
   }
   if (!events.events().empty()) peers_.frontend(message);
+}
+
+void RequestTable::SendPixels(const proto::SequenceOutput& wish) const {
+  for (const uint32_t tile : wish.wanted_tiles()) {
+    proto::ToRank message;
+    proto::Pixels& pixels = *message.mutable_pixels();
+    pixels.set_request_id(wish.request_id());
+    pixels.set_tile(tile);
+    pixels.set_rgb(pixels_.at(wish.request_id()).at(tile)->rgb);
+    peers_.rank(message);
+  }
 }
 
 void RequestTable::CancelOnRank(uint64_t request_id) const {

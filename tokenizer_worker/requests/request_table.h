@@ -41,6 +41,7 @@ class RequestTable {
   void OnCancel(uint64_t request_id);
   void OnOutput(const proto::StepOutput& output);
   void OnOpened(OpenedRequest opened);
+  void SendPixels(const proto::SequenceOutput& wish) const;
   void CancelOnRank(uint64_t request_id) const;
   bool IsOrphan(uint64_t request_id) const;
 
@@ -52,6 +53,8 @@ class RequestTable {
   uint32_t frontend_incarnation_ = 0;
   std::vector<proto::Generate> waiting_for_limits_;
   std::unordered_map<uint64_t, Reply> replies_;
+  // Of those that have images. The rank may ask again, after a preemption.
+  std::unordered_map<uint64_t, TilePixels> pixels_;
   AdmissionQueue admissions_;
 };
 

@@ -10,6 +10,7 @@ import {
   showConversations,
 } from "./conversations.js";
 import { byId, setChildren } from "./dom.js";
+import { contentOf, hasImages, startImages, takeImages } from "./images.js";
 import { currentKey } from "./key.js";
 import { codeBlock } from "./markdown.js";
 import { fitText, sendOnEnter, touch } from "./message.js";
@@ -51,9 +52,9 @@ function buildRequest() {
     // A message that was refused, as for its length, would get every later one refused too.
     if (turn.ending === "failed" && !turn.content) continue;
     const reply = { content: turn.content, reasoning_content: turn.reasoning || null };
-    messages.push({ role: "user", content: turn.prompt }, { role: "assistant", ...reply });
+    messages.push({ role: "user", content: contentOf(turn) }, { role: "assistant", ...reply });
   }
-  messages.push({ role: "user", content: views.at(-1).turn.prompt });
+  messages.push({ role: "user", content: contentOf(views.at(-1).turn) });
   const number = (text) => (text === "" ? null : Number(text));
   return {
     messages,
@@ -107,8 +108,8 @@ function addTurn(turn) {
   return view;
 }
 
-async function ask(text) {
-  const turn = newTurn(text);
+async function ask(text, images) {
+  const turn = newTurn(text, images);
   const view = addTurn(turn);
   const requestPaint = painter(view);
   running = new AbortController();
@@ -152,16 +153,16 @@ function resend(view, text) {
   if (!serverIsReady || !composer.reportValidity()) return;
   stop();
   for (const later of views.splice(views.indexOf(view))) later.node.remove();
-  ask(text);
+  ask(text, view.turn.images);
 }
 
 function submit(event) {
   event.preventDefault();
   const text = prompt.value;
-  if (running || !serverIsReady || text.trim() === "") return;
+  if (running || !serverIsReady || (text.trim() === "" && !hasImages())) return;
   prompt.value = "";
   fitText(prompt);
-  ask(text);
+  ask(text, takeImages());
 }
 
 function setSettings(settings) {
@@ -260,6 +261,7 @@ export function startChat() {
   });
   byId("new-chat").addEventListener("click", () => openChat(newId()));
   sendOnEnter(prompt);
+  startImages();
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape" && !event.isComposing) stop();
   });

@@ -46,7 +46,7 @@ function newestFirst() {
 }
 
 function listItem({ id, turns, updated }, isOpen, actions) {
-  const start = turns[0].prompt.trim().slice(0, TITLE_CHARACTERS);
+  const start = turns[0].prompt.trim().slice(0, TITLE_CHARACTERS) || "An image";
   const title = start.replace(/\s+/g, " ").replace(/[\ud800-\udbff]$/, "");
   const attributes = { type: "button", class: "quiet title", "aria-current": isOpen || null };
   const open = element("button", attributes, title);

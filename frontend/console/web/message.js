@@ -1,6 +1,7 @@
 // A message of the user's, and the form in which it is edited.
 
 import { element } from "./dom.js";
+import { thumbnail } from "./images.js";
 
 // On a touch screen, focus raises a keyboard over half of the page, and there is no Shift+Enter.
 export const touch = matchMedia("(pointer: coarse)");
@@ -41,9 +42,10 @@ function editor(text, onResend, onClose) {
   return { form, field };
 }
 
-export function messageNode(text, onResend) {
+export function messageNode({ prompt: text, images = [] }, onResend) {
   const edit = element("button", { type: "button", class: "quiet" }, "Edit");
-  const bubble = element("article", { class: "prompt", "aria-label": "You" }, text);
+  const shown = [...images.map(thumbnail), text];
+  const bubble = element("article", { class: "prompt", "aria-label": "You" }, shown);
   const node = element("div", { class: "message" }, edit, bubble);
   edit.addEventListener("click", () => {
     const { form, field } = editor(text, onResend, () => {

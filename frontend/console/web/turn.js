@@ -7,9 +7,10 @@ import { renderMarkdown } from "./markdown.js";
 import { messageNode } from "./message.js";
 
 // Plain data, so that it can be stored. Times are milliseconds from the request's start.
-export function newTurn(prompt) {
+export function newTurn(prompt, images = []) {
   return {
     prompt,
+    images,
     content: "",
     reasoning: "",
     chunks: 0,
@@ -73,7 +74,7 @@ export class TurnView {
     const footer = element("footer", {}, this.#figures, copy, retry);
     const parts = [this.#reasoning, this.#content, this.#error, footer];
     this.#reply = element("article", { class: "reply", "aria-label": "Reply" }, parts);
-    this.node = element("div", { class: "turn" }, messageNode(turn.prompt, onResend), this.#reply);
+    this.node = element("div", { class: "turn" }, messageNode(turn, onResend), this.#reply);
     this.#reasoning.addEventListener("toggle", () => this.render());
     this.render();
   }

@@ -6,6 +6,7 @@
 #include "kernels/cpu/simd/prefill_attention.h"
 #include "kernels/cpu/simd/scans.h"
 #include "kernels/cpu/simd/state_space.h"
+#include "kernels/cpu/simd/vision.h"
 
 namespace sluice::SLUICE_SIMD {
 
@@ -28,6 +29,10 @@ constinit const SimdKernels kKernels = {
     .advance_mamba1_channels = AdvanceMamba1Channels,
     .convolve_channels = ConvolveChannels,
     .norm_groups = NormGroups,
+    .norm_layer = NormLayer,
+    .apply_gelu = ApplyGelu,
+    .rotate_patch = RotatePatch,
+    .attend_patches = AttendPatches,
     .finite_max = FiniteMax,
     .find_at_least = FindAtLeast,
     .total_weight = TotalWeight,

@@ -79,8 +79,9 @@ inline void PrepareToken(const AttentionOp& op, int row) {
   const int half = op.rope.dim / 2;
   FloatBuffer<kMaxHeadDim / 2> cosines;
   FloatBuffer<kMaxHeadDim / 2> sines;
+  const RopePosition place = op.batch.RopePositionOf(span, row);
   for (int i = 0; i < half; ++i) {
-    const float angle = static_cast<float>(position) * op.rope.frequencies[i];
+    const float angle = static_cast<float>(op.batch.mrope.Along(place, i)) * op.rope.frequencies[i];
     cosines.data()[i] = __builtin_cosf(angle) * op.rope.scale;
     sines.data()[i] = __builtin_sinf(angle) * op.rope.scale;
   }

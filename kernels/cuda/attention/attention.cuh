@@ -141,7 +141,12 @@ class HeadRotation {
     float4 scales[kUnits] = {};
   };
 
-  __device__ HeadRotation(const AttentionOp& op, int position) : head_dim_(op.head_dim) {
+  __device__ HeadRotation(const AttentionOp& op, const SequenceSpan& span, int row)
+      : head_dim_(op.head_dim) {
+    const RopePosition position = op.batch.RopePositionOf(span, row);
+    const auto angle = [&](int i) {
+      return op.batch.mrope.Along(position, i) * op.rope.frequencies[i];
+    };
 #pragma unroll
     for (int i = 0; i < kUnits; ++i) {
       const int at = 2 * (i * kWarpSize + Lane());
@@ -153,8 +158,8 @@ class HeadRotation {
       unit.cos = {1, 1};
       unit.sin = {0, 0};
       if (rotates) {
-        sincosf(position * op.rope.frequencies[at], &unit.sin.x, &unit.cos.x);
-        sincosf(position * op.rope.frequencies[at + 1], &unit.sin.y, &unit.cos.y);
+        sincosf(angle(at), &unit.sin.x, &unit.cos.x);
+        sincosf(angle(at + 1), &unit.sin.y, &unit.cos.y);
       }
       unit.scale = rotates ? op.rope.scale : 1;
     }

@@ -313,7 +313,7 @@ __global__ void __launch_bounds__(kWarps<kDim>* kWarpSize, 2)
     block = blocks[min(index + kReaders<kDim>, last_page)];
   };
   load_page();
-  const HeadRotation<kDim> rotation(op, position);
+  const HeadRotation<kDim> rotation(op, group.span, row);
   const auto query_norm = rotation.Load(op.query_norm);
   const auto key_norm = rotation.Load(op.key_norm);
   AwaitEarlierKernels();

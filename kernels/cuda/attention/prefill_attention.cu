@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kThreads) PrepareHeads(AttentionOp op) {
   const SequenceSpan span = op.batch.spans[op.batch.span_of_row[row]];
   const int position = span.position + row - span.first_row;
   const int block = op.batch.blocks[span.first_page + position / kPageTokens];
-  const HeadRotation<kDim> rotation(op, position);
+  const HeadRotation<kDim> rotation(op, span, row);
   const auto query_norm = rotation.Load(op.query_norm);
   const auto key_norm = rotation.Load(op.key_norm);
   AwaitEarlierKernels();

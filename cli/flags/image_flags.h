@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cli/flags/flag_table.h"
+
+namespace sluice {
+
+void AddImageFlags(Subcommand& table, ServeCommand& command);
+
+}  // namespace sluice
