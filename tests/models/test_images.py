@@ -92,10 +92,10 @@ def test_a_hit_ends_inside_an_image_and_another_of_its_size_has_none(family, ora
     oracle = oracle_of(family)
     first, twin = IMAGES[0], IMAGES[3]
     with serve(oracle.folder, device) as server:
-        cold = ask(server, request([say("user", "Look at: ", first)]))
-        inside = ask(server, request([say("user", "Look at: ", first, " and say what.")]))
-        other = ask(server, request([say("user", "Look at: ", twin)]))
-        salted = ask(server, request([say("user", "Look at: ", first)], cache_salt="x"))
+        cold = ask(server, request([say("user", "See it:", first)]))
+        inside = ask(server, request([say("user", "See it:", first, " and say what.")]))
+        other = ask(server, request([say("user", "See it:", twin)]))
+        salted = ask(server, request([say("user", "See it:", first)], cache_salt="x"))
     assert inside.prompt_ids[inside.cached_tokens - 1 :][:2] == [IMAGE_PAD] * 2
     assert other.prompt_ids == cold.prompt_ids
     assert other.cached_tokens == salted.cached_tokens == 0

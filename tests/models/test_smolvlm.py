@@ -8,9 +8,10 @@ from oracle import BOUND, Oracle, logits_before
 from pictures import say
 from PIL import Image, ImageDraw, ImageFont
 from replies import ask, chat, serve
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoTokenizer, Idefics3Processor
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
-MAX_TOKENS = 16
+MAX_TOKENS = 48  # Past the answer's end, so that there are enough values for percentiles.
 
 
 def disc(colour):
@@ -58,12 +59,19 @@ def test_greedy_answers_are_those_of_transformers(folder, device, report):
         (disc("red"), "What colour is the circle?", "red"),
         (sign("SLUICE 47"), "What does the text say?", "47"),
     ]
-    processor = AutoProcessor.from_pretrained(folder)
+    processor = Idefics3Processor(
+        Idefics3ImageProcessorPil.from_pretrained(folder),
+        AutoTokenizer.from_pretrained(folder),
+        image_seq_len=64,
+        chat_template=json.loads((folder / "chat_template.json").read_text())["chat_template"],
+    )
     model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     oracle = Oracle(folder, model)
-    rounded = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16)
     with serve(folder, device) as server:
-        bodies = [chat([say("user", *each[:2])], MAX_TOKENS, temperature=0) for each in questions]
+        bodies = [
+            chat([say("user", *each[:2])], MAX_TOKENS, temperature=0, ignore_eos=True)
+            for each in questions
+        ]
         replies = [ask(server, body) for body in bodies]
     for (image, question, word), reply in zip(questions, replies, strict=True):
         parts = [{"type": "image"}, {"type": "text", "text": question}]
@@ -73,7 +81,11 @@ def test_greedy_answers_are_those_of_transformers(folder, device, report):
         inputs = processor(text=text, images=[image], return_tensors="pt")
         assert reply.prompt_ids == inputs["input_ids"][0].tolist()
         oracle.fp32 = Shown(model, inputs)
-        oracle.bf16 = oracle.fp32 if reply.in_fp32 else Shown(rounded, inputs)
+        if reply.in_fp32:
+            oracle.bf16 = oracle.fp32
+        else:
+            rounded = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16)
+            oracle.bf16 = Shown(rounded, inputs)
         parity = oracle.assert_parity([reply])
         logits = logits_before(oracle.fp32, reply.all_ids, len(reply.prompt_ids))
         gaps = logits.amax(-1) - logits[range(len(logits)), reply.token_ids]
