@@ -29,7 +29,8 @@ PageSalts SaltsOf(const proto::Submit& submit) {
   const auto delimited = [](const std::string& bytes) {
     return fmt::format("{}:{}", bytes.size(), bytes);
   };
-  PageSalts salts = {{0, delimited(submit.cache_salt())}};
+  PageSalts salts;
+  if (!submit.cache_salt().empty()) salts[0] = delimited(submit.cache_salt());
   for (const proto::Tile& tile : submit.tiles()) {
     salts[tile.position() / kPageTokens] +=
         fmt::format("{},{}", tile.position() % kPageTokens, delimited(tile.digest()));

@@ -76,6 +76,10 @@ void PrintPlan(const MemoryPlan& plan, const MemoryInfo& memory, const EngineFla
   if (plan.experts) PrintHostExperts(*plan.experts);
   if (plan.host_cache_bytes > 0)
     PrintBytes("host cache", plan.host_cache_bytes, "at most: prefixes that the device evicts");
+  if (const proto::Vision& vision = plan.limits.vision(); plan.limits.has_vision()) {
+    PrintFact("images", fmt::format("up to {} tokens {}", vision.max_tile_tokens(),
+                                    vision.has_squares() ? "a square" : "each"));
+  }
   PrintFact("context", limits.max_context() == limits.max_model_len()
                            ? fmt::format("{} tokens", limits.max_context())
                            : fmt::format("{} tokens of {}, as the KV cache holds no more",

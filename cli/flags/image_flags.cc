@@ -30,8 +30,7 @@ void AddImageFlags(Subcommand& table, ServeCommand& command) {
   EngineFlags& engine = command.engine;
   ImageFlags& flags = command.images;
   table.ModelGroup("Images");
-  table.Switch("--text-model-only,--language-model-only", engine.text_model_only,
-               "Leave the vision tower out");
+  table.Switch("--text-model-only", engine.text_model_only, "Leave the vision tower out");
   table.Switch("--enable-vision", engine.enable_vision, "Load it even where text loses by that")
       .excludes = "--text-model-only";
   table.Integer("--image-max-tokens", engine.max_image_tokens, 1, 65536,

@@ -187,7 +187,7 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
     {"--offline", kNothing, "*", kRefused, "set HF_HUB_OFFLINE=1"},
     {"--mlock --mmap --repack --check-tensors", kNothing, "*", kIgnored, kOwnLoader},
     {"-lm --load-mode", kOne, "*", kIgnored, kOwnLoader},
-    {"--no-mmproj", kNothing, "*", kMeans, "--text-model-only"},
+    {"--no-mmproj --language-model-only", kNothing, "*", kMeans, "--text-model-only"},
     {"--swa-full", kNothing, "*", kIgnored, kPoolsSizeThemselves},
     {"-cram --cache-ram --cache-reuse -ctxcp --ctx-checkpoints --swa-checkpoints -dt "
      "--defrag-thold", kOne, "*", kIgnored, kPoolsSizeThemselves},

@@ -8,15 +8,26 @@
 namespace sluice {
 namespace {
 
-constexpr double kLeastShareOfContext = 0.75;
+// Images that are scaled down to this take little more workspace than a step of text.
+constexpr uint32_t kSmallImageTokens = 4096;
+// Of the context and of the batch, which text keeps beside a tower that nobody has asked for.
+constexpr double kLeastShare = 0.75;
 
-// Such as "shorten the context", or empty if text loses little by the tower.
-std::string CostOfTower(const MemoryPlan& seeing, const MemoryPlan& blind, double least_share) {
+// Such as "shorten the context", or empty if text keeps these shares of what it has without.
+std::string CostOfTower(const MemoryPlan& seeing, const MemoryPlan& blind, double of_context,
+                        double of_batch) {
   if (!seeing.shortfall.empty()) return "not fit beside the other weights";
-  const uint32_t with = seeing.limits.max_context();
-  const uint32_t without = blind.limits.max_context();
-  if (with >= least_share * without) return "";
-  return fmt::format("shorten the context from {} to {} tokens", without, with);
+  const proto::ModelLimits& with = seeing.limits;
+  const proto::ModelLimits& without = blind.limits;
+  if (with.max_context() < of_context * without.max_context()) {
+    return fmt::format("shorten the context from {} to {} tokens", without.max_context(),
+                       with.max_context());
+  }
+  if (with.max_sequences() < of_batch * without.max_sequences()) {
+    return fmt::format("run {} requests together in place of {}", with.max_sequences(),
+                       without.max_sequences());
+  }
+  return "";
 }
 
 }  // namespace
@@ -59,8 +70,12 @@ void PlannedModel::AddTower() {
   std::string cost = "take memory from the weights that the device caches";
   if (!plan().experts) {
     Attempt seeing = Try(chosen_.offload, chosen_.with_mtp);
-    const double share = IsMadeForImages(text_) ? 0 : kLeastShareOfContext;
-    cost = CostOfTower(seeing.plan, plan(), options_.max_model_len() > 0 ? 1 : share);
+    if (options_.max_image_tokens() == 0 && !CostOfTower(seeing.plan, plan(), 1, 1).empty()) {
+      options_.set_max_image_tokens(kSmallImageTokens);
+      seeing = Try(chosen_.offload, chosen_.with_mtp);
+    }
+    const double share = IsMadeForImages(text_) ? 0 : kLeastShare;
+    cost = CostOfTower(seeing.plan, plan(), options_.max_model_len() > 0 ? 1 : share, share);
     if (cost.empty()) return void(chosen_ = std::move(seeing));
   }
   leave_out(fmt::format(

@@ -4,12 +4,13 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import pytest
 from pictures import picture
 from server import SLUICE, Server
 
-from ..frontend.stage import read_metrics, wait_for
+from ..frontend.stage import wait_for
 from .reciting_model import ANSWER, CONTEXT, give_a_tower, write_reciting_model
 
 AGENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sluice/agents"
@@ -71,8 +72,9 @@ def take_turn(home, model, settings, agent, *arguments, name="org/model", image_
             timeout=600,
         )
         print(done.stdout, done.stderr, server.log)
-        encoded = "sluice_encoded_image_tokens_total"
-        wait_for(lambda: read_metrics(server.port)[encoded] == image_tokens)
+        scrape = Request(f"{server.url}/metrics", headers={"Authorization": f"Bearer {KEY}"})
+        encoded = f"\nsluice_encoded_image_tokens_total {image_tokens}\n"
+        wait_for(lambda: encoded in urlopen(scrape).read().decode())
     assert done.returncode == 0
     assert settings_file.read_text().startswith(text)  # Codex adds the folders that it trusts.
     return [json.loads(line) for line in done.stdout.splitlines()]

@@ -341,6 +341,17 @@ def test_a_tools_image_is_seen_and_a_faulty_one_ends_no_session(eyes, path):
     np.testing.assert_array_equal(tiles, [SMALL])
 
 
+@pytest.mark.parametrize("name", ["Qwen3.6-35B-A3B", "Qwen3.8-27B-FP8", "Qwen3-VL-8B-Instruct"])
+def test_a_published_template_shows_the_users_and_the_tools_image(name, shared_checkpoints, folder):
+    source = (shared_checkpoints / f"Qwen--{name}" / "chat_template.jinja").read_text()
+    template = source.replace("<|image_pad|>", "<image>")
+    items = [*tool_loop(MESSAGES, messages_part(SMALL)), user(messages_part(SMALL), text("And?"))]
+    with Stage(folder, tokenizer={"chat_template": template}) as stage:
+        _, prompt, _ = Eyes(stage, folder).load(WHOLE).submit(MESSAGES, items)
+    shown = f"<|vision_start|>{FOUR}<|vision_end|>"
+    assert f"<tool_response>\n{shown}\n</tool_response>" in prompt and f"{shown}And?" in prompt
+
+
 def test_a_stored_response_keeps_its_image_and_a_count_includes_it(eyes):
     first, *_ = eyes.submit(RESPONSES, [user(responses_part(SMALL))])
     more = [{"role": "user", "content": "And?"}]

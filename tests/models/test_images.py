@@ -231,6 +231,22 @@ def test_a_tower_that_cannot_be_run_leaves_text_as_it_is(
     assert demanded.returncode == 1 and cause in demanded.stderr
 
 
+def test_a_tower_yields_to_text_where_memory_is_short(shared_checkpoints, cpu_only, tmp_path):
+    for name in ("config.json", "preprocessor_config.json"):
+        shutil.copy(shared_checkpoints / "Qwen--Qwen3.6-35B-A3B" / name, tmp_path)
+
+    def plan(gpu, *flags):
+        machine = ["--assume-gpu", gpu, "--assume-ram", "256G"]
+        result = run("check", tmp_path, "--dummy-weight", *machine, *flags)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    assert "up to 16384 tokens each" in plan("140G")
+    assert "up to 4096 tokens each" in plan("80G")
+    assert plan("8G") == plan("8G", "--text-model-only")
+    assert "up to 4096 tokens each" in plan("8G", "--enable-vision")
+
+
 def test_a_typed_image_token_stays_text_and_a_large_image_is_scaled_down(oracle_of, cpu_only):
     oracle = oracle_of("qwen3_5")
     with serve(oracle.folder, "cpu", "--image-max-tokens", 12) as server:

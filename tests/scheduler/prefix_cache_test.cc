@@ -122,7 +122,7 @@ TEST(PrefixCache, ForgottenPagesAreNeverFoundButStayLeased) {
   PrefixCache cache(MakeLimits({.num_blocks = 5}));
   {
     const Holder holder(cache, MakeTokens(1, 32));
-    cache.tree().Forget("", MakeTokens(1, 32));
+    cache.tree().Forget({}, MakeTokens(1, 32));
     EXPECT_EQ(HitLength(cache, MakeTokens(1, 32)), 0);
     EXPECT_EQ(cache.groups()[0]->available(), 2);
   }
@@ -151,10 +151,10 @@ class Checkpoints : public testing::Test {
     Insert(cache, tokens);
     states.EvictIdle(0);
     for (const int pages : {2, 1})
-      states.Insert(*cache.tree().Match("", tokens)[pages - 1], states.Allocate()).claims = 1;
+      states.Insert(*cache.tree().Match({}, tokens)[pages - 1], states.Allocate()).claims = 1;
   }
 
-  Hit Find() { return cache.FindHit(cache.tree().Match("", tokens)); }
+  Hit Find() { return cache.FindHit(cache.tree().Match({}, tokens)); }
 
   const TokenList tokens = MakeTokens(1, 48);
   PrefixCache cache{MakeLimits({.max_sequences = 1, .num_states = 3})};

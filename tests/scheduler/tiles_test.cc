@@ -167,7 +167,7 @@ TEST(Tiles, RepliesAreRightThroughChunksEvictionsPreemptionsAndDiscardedSteps) {
     TileSimulation simulation({.num_blocks = 20,
                                .max_step_tokens = 9 + below(120),
                                .num_states = seed % 2 == 0 ? 0 : 14,
-                               .speculation = {.mtp = seed % 3 == 0}},
+                               .speculation = {.mtp = seed % 3 == 0, .max_round_tokens = 9}},
                               kMaxTileTokens + below(60));
     for (int request = 0; request < 20; ++request) {
       Prompt prompt;
