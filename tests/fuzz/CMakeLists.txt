@@ -52,6 +52,6 @@ sluice_fuzzer(request LIBRARY sluice_frontend
   EXCLUDE "/(choice|error|output|reply|routes|tokenize)\\.cc$"
   NEEDS sluice_proto OpenSSL::Crypto)
 sluice_fuzzer(image LIBRARY sluice_images
-  SOURCES tokenizer_worker/vision/*.cc
+  SOURCES tokenizer_worker/vision/*.cc common/parallel.cc
   EXCLUDE "/(fetch|picture_cache)\\.cc$"
   NEEDS sluice_proto PkgConfig::Images GIF::GIF)

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <numbers>
 #include <numeric>
 #include <vector>
+
+#include "common/parallel.h"
 
 namespace sluice::vision {
 namespace {
@@ -60,36 +63,52 @@ std::vector<Taps> PlanAxis(int from, int to, Filter filter) {
 
 uint8_t ToByte(int32_t sum) { return std::clamp(sum >> kFractionBits, 0, 255); }
 
+// Calls fill(first, end) for all of a result's rows. The first token waits for this, so threads
+// share a large one.
+void InBands(const Bitmap& result, const std::function<void(int, int)>& fill) {
+  constexpr size_t kBandBytes = size_t{512} << 10;
+  const auto rows = static_cast<int>(std::max<size_t>(kBandBytes / result.row_bytes(), 1));
+  if (rows >= result.height) return fill(0, result.height);
+  ParallelFor((result.height + rows - 1) / rows, [&](size_t band, int /*thread*/) {
+    const int first = static_cast<int>(band) * rows;
+    fill(first, std::min(first + rows, result.height));
+  });
+}
+
 Bitmap ResizeRows(const Bitmap& from, int width, Filter filter) {
   const std::vector<Taps> axis = PlanAxis(from.width, width, filter);
   Bitmap to(width, from.height);
-  for (int y = 0; y < from.height; ++y) {
-    const uint8_t* line = from.row(y);
-    uint8_t* next = to.row(y);
-    for (const Taps& taps : axis) {
-      std::array<int32_t, 3> sums = {kHalf, kHalf, kHalf};
-      for (const uint8_t* pixel = line + 3 * taps.first; const int32_t weight : taps.weights) {
-        for (int32_t& sum : sums) sum += *pixel++ * weight;
+  InBands(to, [&](int first, int end) {
+    for (int y = first; y < end; ++y) {
+      const uint8_t* line = from.row(y);
+      uint8_t* next = to.row(y);
+      for (const Taps& taps : axis) {
+        std::array<int32_t, 3> sums = {kHalf, kHalf, kHalf};
+        for (const uint8_t* pixel = line + 3 * taps.first; const int32_t weight : taps.weights) {
+          for (int32_t& sum : sums) sum += *pixel++ * weight;
+        }
+        for (const int32_t sum : sums) *next++ = ToByte(sum);
       }
-      for (const int32_t sum : sums) *next++ = ToByte(sum);
     }
-  }
+  });
   return to;
 }
 
 Bitmap ResizeColumns(const Bitmap& from, int height, Filter filter) {
   const std::vector<Taps> axis = PlanAxis(from.height, height, filter);
   Bitmap to(from.width, height);
-  const size_t size = from.row_bytes();
-  std::vector<int32_t> sums(size);
-  for (int y = 0; y < height; ++y) {
-    std::ranges::fill(sums, kHalf);
-    for (int row = axis[y].first; const int32_t weight : axis[y].weights) {
-      const uint8_t* line = from.row(row++);
-      for (size_t i = 0; i < size; ++i) sums[i] += line[i] * weight;
+  InBands(to, [&](int first, int end) {
+    const size_t size = from.row_bytes();
+    std::vector<int32_t> sums(size);
+    for (int y = first; y < end; ++y) {
+      std::ranges::fill(sums, kHalf);
+      for (int row = axis[y].first; const int32_t weight : axis[y].weights) {
+        const uint8_t* line = from.row(row++);
+        for (size_t i = 0; i < size; ++i) sums[i] += line[i] * weight;
+      }
+      std::ranges::transform(sums, to.row(y), [](int32_t sum) { return ToByte(sum); });
     }
-    std::ranges::transform(sums, to.row(y), [](int32_t sum) { return ToByte(sum); });
-  }
+  });
   return to;
 }
 
