@@ -1,4 +1,4 @@
-sluice_library(sluice_ops SOURCES formats/*.cc ops/*.cc PUBLIC sluice_common)
+sluice_library(sluice_ops SOURCES formats/*.cc formats/gguf/*.cc ops/*.cc PUBLIC sluice_common)
 foreach(folder cpu reference check cuda)
   add_subdirectory(${folder})
 endforeach()

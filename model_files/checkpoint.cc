@@ -3,8 +3,10 @@
 #include <set>
 
 #include "common/error.h"
+#include "common/gguf_names.h"
 #include "common/json.h"
 #include "common/parallel.h"
+#include "model_files/gguf/gguf_model.h"
 
 namespace sluice {
 namespace {
@@ -38,9 +40,10 @@ std::vector<fs::path> ShardsOf(const fs::path& index) {
       throw Error("{} is missing: the download is incomplete",
                   (directory / "model.safetensors.index.json").string());
     }
-    if (path.extension() == ".gguf" || path.filename().string().starts_with("pytorch_model")) {
-      hint = "Sluice reads safetensors, not GGUF or PyTorch files";
-    }
+    if (path.extension() == ".gguf")
+      hint = "to serve a GGUF file, name the file and not its folder";
+    if (path.filename().string().starts_with("pytorch_model"))
+      hint = "Sluice reads safetensors and GGUF, not PyTorch files";
   }
   throw Error("{} is missing: {}", (directory / "model.safetensors").string(), hint);
 }
@@ -49,6 +52,13 @@ std::vector<fs::path> ShardsOf(const fs::path& index) {
 
 Checkpoint::Checkpoint(const fs::path& directory, Int4Conventions int4)
     : int4_(int4), listing_(directory / "model.safetensors") {
+  if (IsGguf(directory)) {
+    listing_ = directory;
+    gguf_ = std::make_shared<GgufModel>(directory);
+    gguf_tensors_ = gguf_->Tensors();
+    Add(gguf_tensors_);
+    return;
+  }
   std::vector<fs::path> paths = {listing_};
   if (!fs::exists(listing_)) {
     listing_ += ".index.json";
@@ -58,12 +68,24 @@ Checkpoint::Checkpoint(const fs::path& directory, Int4Conventions int4)
   files_.resize(paths.size());
   ParallelFor(paths.size(),
               [&](size_t i, int) { files_[i] = std::make_unique<SafetensorsFile>(paths[i]); });
-  for (const std::unique_ptr<SafetensorsFile>& file : files_) {
-    for (const StoredTensor& tensor : file->tensors()) {
-      const auto [first, added] = tensors_.emplace(tensor.name, &tensor);
-      if (!added) tensor.Refuse("is also in " + first->second->file->path().string());
-    }
+  for (const std::unique_ptr<SafetensorsFile>& file : files_) Add(file->tensors());
+}
+
+void Checkpoint::Add(const std::vector<StoredTensor>& tensors) {
+  for (const StoredTensor& tensor : tensors) {
+    const auto [first, added] = tensors_.emplace(tensor.name, &tensor);
+    if (!added) tensor.Refuse("is also in " + first->second->file->path().string());
   }
+}
+
+bool Checkpoint::IsMostlyCoarse() const {
+  int64_t lead = 0;
+  for (const StoredTensor& tensor : gguf_tensors_) {
+    const std::optional<WeightFormat> format = GgufFormatOf(tensor);
+    const int64_t weights = tensor.shape.size() == 2 ? tensor.shape[0] * tensor.shape[1] : 0;
+    lead += format && InfoOf(*format).element_bits < 8 ? weights : -weights;
+  }
+  return lead > 0;
 }
 
 const StoredTensor* Checkpoint::Find(std::string_view name) const {
@@ -75,7 +97,8 @@ const StoredTensor* Checkpoint::Find(std::string_view name) const {
 const StoredTensor& Checkpoint::Get(std::string_view name) const {
   const StoredTensor* tensor = Find(name);
   if (tensor == nullptr) {
-    throw Error("{}: tensor {} is missing, but config.json calls for it", listing_.string(), name);
+    throw Error("{}: tensor {} is missing, but {} calls for it", listing_.string(), name,
+                gguf_ ? "the header" : "config.json");
   }
   return *tensor;
 }

@@ -11,14 +11,16 @@
 
 namespace sluice {
 
+class GgufModel;
+
 // What only config.json can say about INT4 tensors.
 struct Int4Conventions {
   bool gptq_zeros_are_exact = false;  // Otherwise each is stored one too small.
   bool gptq_reorders = false;         // Its groups need not be consecutive columns.
 };
 
-// The tensors of a model folder, in one file or in shards. Opening it reads and checks every
-// header.
+// The tensors of a model folder, in one file or in shards, or of a GGUF file. Opening it reads and
+// checks every header.
 class Checkpoint {
  public:
   explicit Checkpoint(const std::filesystem::path& directory, Int4Conventions int4 = {});
@@ -35,15 +37,21 @@ class Checkpoint {
   const StoredTensor* Find(std::string_view name) const;
   // Throws an Error if there is none.
   const StoredTensor& Get(std::string_view name) const;
+  // Whether most of its weights are in GGUF's types of under 8 bits.
+  bool IsMostlyCoarse() const;
   // A hash of the tensors' names, types and sizes, and of a little of some. It tells checkpoints
   // apart, however their files are divided, but does not find damage.
   uint64_t Fingerprint() const;
 
  private:
+  void Add(const std::vector<StoredTensor>& tensors);
+
   Int4Conventions int4_;
   std::unique_ptr<DummyTensors> dummy_;
   std::filesystem::path listing_;  // The index, or the one file.
   std::vector<std::unique_ptr<SafetensorsFile>> files_;
+  std::shared_ptr<const GgufModel> gguf_;
+  std::vector<StoredTensor> gguf_tensors_;
   std::unordered_map<std::string_view, const StoredTensor*> tensors_;
 };
 

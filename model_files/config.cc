@@ -5,7 +5,9 @@
 #include <limits>
 
 #include "common/error.h"
+#include "common/gguf_names.h"
 #include "common/json.h"
+#include "model_files/gguf/gguf_model.h"
 
 namespace sluice {
 namespace {
@@ -81,6 +83,10 @@ json::object ParseOverrides(std::string_view text) {
   return text.empty() ? json::object() : ParseJson(text, "--hf-overrides").as_object();
 }
 
+std::string WhereIn(const std::filesystem::path& path, std::string_view overrides) {
+  return path.string() + (overrides.empty() ? ": " : ", as overridden: ");
+}
+
 }  // namespace
 
 Config::Config(std::shared_ptr<const json::object> object, std::string where)
@@ -89,11 +95,27 @@ Config::Config(std::shared_ptr<const json::object> object, std::string where)
       read_(std::make_shared<std::set<std::string, std::less<>>>()) {}
 
 Config Config::Read(const std::filesystem::path& path, std::string_view overrides) {
-  auto whole = std::make_shared<json::object>(ReadJsonFile(path));
+  return Of(ReadJsonFile(path), WhereIn(path, overrides), overrides);
+}
+
+Config Config::OfModel(const std::filesystem::path& model, std::string_view overrides) {
+  if (IsGguf(model)) return Of(GgufModel(model).config(), WhereIn(model, overrides), overrides);
+  std::error_code ignored;
+  if (!exists(model / "config.json", ignored)) {
+    for (const auto& entry : std::filesystem::directory_iterator(model, ignored)) {
+      if (entry.path().extension() == ".gguf")
+        throw Error("{} has no config.json. For GGUF, name the file, as in {}", model.string(), entry.path().string());
+    }
+  }
+  return Read(model / "config.json", overrides);
+}
+
+Config Config::Of(json::object object, std::string where, std::string_view overrides) {
+  auto whole = std::make_shared<json::object>(std::move(object));
   json::value* inner = whole->if_contains("text_config");
   json::object& text = inner != nullptr && inner->is_object() ? inner->get_object() : *whole;
   for (const auto& [key, value] : ParseOverrides(overrides)) Override(text, key, value);
-  return {std::move(whole), path.string() + (overrides.empty() ? ": " : ", as overridden: ")};
+  return {std::move(whole), std::move(where)};
 }
 
 void Config::RefuseUnreadOverrides(std::string_view overrides) const {
@@ -122,6 +144,8 @@ T Config::Get(std::string_view key, std::optional<T> otherwise, std::string_view
 }
 
 bool Config::IsNull(std::string_view key) const { return object_->contains(key) && !Has(key); }
+
+bool Config::IsList(std::string_view key) const { return Has(key) && Find(key)->is_array(); }
 
 bool Config::IsNegative(std::string_view key) const {
   return Has(key) && Find(key)->is_number() && Find(key)->to_number<double>() < 0;

@@ -21,9 +21,14 @@ class Config {
  public:
   // Each member of the JSON object `overrides` takes the place of that key of the text model.
   static Config Read(const std::filesystem::path& path, std::string_view overrides = {});
+  // Likewise, of a model's folder, or from the header of a GGUF file.
+  static Config OfModel(const std::filesystem::path& model, std::string_view overrides = {});
+  // `where` comes before a key in messages.
+  static Config Of(boost::json::object object, std::string where, std::string_view overrides = {});
 
   bool Has(std::string_view key) const { return Find(key) != nullptr; }
   bool IsNull(std::string_view key) const;
+  bool IsList(std::string_view key) const;
   bool IsNegative(std::string_view key) const;
   // Whether the value is this text, for a key that may also hold a number.
   bool Is(std::string_view key, std::string_view text) const;

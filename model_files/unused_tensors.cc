@@ -40,11 +40,13 @@ void RefuseUnusedTensors(const Checkpoint& checkpoint,
     if (!used.contains(tensor) && !IsHarmless(*tensor)) unused.push_back(tensor);
   }
   if (unused.empty()) return;
-  std::ranges::min(unused, {}, &StoredTensor::name)
-      ->Refuse(
-          fmt::format("{}may change the result, but config.json has no use for it. See that "
-                      "the config and the weights are of one model",
-                      unused.size() > 1 ? fmt::format("(and {} more) ", unused.size() - 1) : ""));
+  const StoredTensor& first = *std::ranges::min(unused, {}, &StoredTensor::name);
+  if (!first.stored_name.empty())
+    first.Refuse("may change the result, but this architecture has no use for it");
+  first.Refuse(
+      fmt::format("{}may change the result, but config.json has no use for it. See that "
+                  "the config and the weights are of one model",
+                  unused.size() > 1 ? fmt::format("(and {} more) ", unused.size() - 1) : ""));
 }
 
 }  // namespace sluice

@@ -116,15 +116,16 @@ std::vector<std::string> CheckModel(const CheckCommand& command, const ServeComm
         command.download ? FetchModelShowingProgress(flags, trial)
                          : FindLocalModel(flags.model, flags.revision, NeedsOf(flags));
     if (folder) {
-      PrintFact("folder", folder->string());
+      PrintFact(is_directory(*folder) ? "folder" : "file", folder->string());
       verdict = CheckFolder(*folder, command, serve, scratch.path(), faults);
       return;
     }
     const ModelPreview preview = PreviewModelShowingProgress(flags, trial, scratch.path());
     PrintFact("hub", fmt::format("{}, with {} of weights to download", flags.model,
                                  FormatBytes(preview.missing_bytes)));
-    verdict = CheckFolder(preview.folder, command, serve, scratch.path(), faults);
-    for (std::string& fault : faults.texts) fault = WithId(fault, preview.folder, flags.model);
+    verdict = CheckFolder(preview.model, command, serve, scratch.path(), faults);
+    for (std::string& fault : faults.texts)
+      fault = WithId(fault, preview.folder, HubModel(flags.model).id);
     // Another machine has another disk.
     const bool is_for_here = !command.assumed_gpu_bytes && !command.assumed_ram_bytes;
     if (is_for_here && !preview.disk_fault.empty()) throw Error("{}", preview.disk_fault);

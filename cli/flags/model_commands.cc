@@ -23,7 +23,8 @@ void AddTokens(Subcommand& table, std::string_view names, auto& value, std::stri
 
 void AddSourceFlags(Subcommand& table, ModelFlags& flags) {
   table.ModelGroup("Model");
-  table.Text("model,--model,--model-path", "MODEL", flags.model, "A folder or a hub id");
+  table.Text("model,--model,--model-path", "MODEL", flags.model,
+             "A folder, a GGUF file or a hub id");
   table.Text("--revision", "NAME", flags.revision, "The branch, tag or commit of a hub model");
   AddConfigFlag(table);
 }
@@ -78,7 +79,7 @@ void AddEngineFlags(Subcommand& table, EngineFlags& flags) {
   table.Integer("--state-cache-size", flags.state_cache_size, 1, 1 << 20,
                 "Recurrent states that a hybrid model keeps");
   table.Choice("--activation-dtype", flags.activation_dtype, {"auto", "bf16"},
-               "bf16 never rounds a product's input to FP8");
+               "bf16 never rounds a product's input to 8 bits");
   table.Switch("--enforce-eager", flags.enforce_eager, "Record no step as a CUDA graph");
   table.Choice("--speculation", flags.speculation, {"auto", "off", "mtp", "lookup"},
                "Where drafts come from: mtp, lookup, off or auto");

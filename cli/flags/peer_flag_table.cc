@@ -35,7 +35,7 @@ constexpr std::string_view kUnity = "1|1.|1.0|1.00";
 constexpr std::string_view kThinking =
     "set the template's variables with --chat-template-kwargs, or a --reasoning-budget";
 constexpr std::string_view kOverride = "set the keys of config.json with --hf-overrides";
-constexpr std::string_view kSafetensors = "Sluice reads safetensors; name the original model";
+constexpr std::string_view kSafetensors = "Sluice reads safetensors and GGUF";
 constexpr std::string_view kPlacement = "Sluice plans what goes on the GPU, within --gpu-memory";
 constexpr std::string_view kSpeculation = "Sluice drafts with the MTP layer and by lookup";
 constexpr std::string_view kDrafter =
@@ -127,9 +127,6 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
      "the sampler that it tunes is off"},
 
     // llama.cpp's names for our flags.
-    {"-m --model --model-path", kOne, "*.gguf", kRefused, kSafetensors},
-    // A GGUF quantisation's name follows the colon.
-    {"-hf -hfr --hf-repo", kOne, "*:*|*-GGUF|*-gguf", kRefused, kSafetensors},
     {"-m -hf -hfr --hf-repo", kOne, "*", kMeans, "--model={}"},
     {"-a --alias", kOne, "*,*", kMeans, "--model-alias={}"},
     {"-a --alias", kOne, "*", kMeans, "--served-model-name={}"},
@@ -179,7 +176,8 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
     {"-r --reverse-prompt --grammar --grammar-file -j -jf --json-schema*", kOne, "*", kRefused,
      "constrain or stop a reply in its request"},
     {"--rope-freq-* --yarn-[!o]* --override-kv", kOne, "*", kRefused, kOverride},
-    {"-mu --model-url -hff --hf-file -dr --docker-repo", kOne, "*", kRefused, kSafetensors},
+    {"-hff --hf-file", kOne, "*", kRefused, "name the file after a colon, as in OWNER/NAME:FILE"},
+    {"-mu --model-url -dr --docker-repo", kOne, "*", kRefused, "download the file, and name that"},
     {"--models-*", kOne, "*", kRefused, "list the models in a --config file, as [[models]]"},
     {"--lora --control-vector*", kOne, "*", kRefused, kNoLora},
     {"--embedding --embeddings --rerank --reranking", kNothing, "*", kRefused,

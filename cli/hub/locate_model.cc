@@ -9,6 +9,7 @@
 #include "cli/http/retry.h"
 #include "cli/hub/model_files.h"
 #include "cli/hub/names.h"
+#include "common/gguf_names.h"
 #include "common/platform/run_directory.h"
 
 namespace sluice {
@@ -16,15 +17,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::optional<fs::path> FindInCache(const HubSettings& settings, const std::string& id,
+std::optional<fs::path> FindInCache(const HubSettings& settings, const HubModel& model,
                                     const std::string& revision, ModelNeeds needs) {
   if (!IsContainedPath(revision)) {
     throw Error("--revision '{}' is not the name of a branch, tag or commit", revision);
   }
-  const CachedRepository cache(settings.cache, id);
+  const CachedRepository cache(settings.cache, model.id);
   const std::optional<std::string> commit = cache.FindCommit(revision);
-  if (!commit || !IsComplete(cache.Snapshot(*commit), needs)) return std::nullopt;
-  return cache.Snapshot(*commit);
+  return commit ? FindComplete(cache.Snapshot(*commit), model, needs) : std::nullopt;
 }
 
 [[noreturn]] void RefuseOffline(const HubSettings& settings, const std::string& id,
@@ -36,6 +36,7 @@ std::optional<fs::path> FindInCache(const HubSettings& settings, const std::stri
 }
 
 void ExpectSupported(const ModelChecks& checks, const fs::path& snapshot, const std::string& id) {
+  if (IsGguf(snapshot)) return;  // Its config is in the header, which comes later.
   try {
     checks.expect_supported(snapshot);
   } catch (const Error& fault) {
@@ -47,35 +48,38 @@ ModelFault FindFault(SnapshotDownload& download, const std::vector<RemoteFile>& 
                      const ModelChecks& checks, const std::string& id) {
   const RunDirectory outline;
   download.WriteOutline(weights, outline.path());
-  ModelFault fault = checks.find_fault(outline.path());
+  ModelFault fault = checks.find_fault(download.ModelIn(outline.path()));
   fault.cause = WithId(fault.cause, outline.path(), id);
   return fault;
 }
 
-fs::path LocateOnHub(const std::string& id, const std::string& revision, ModelNeeds needs,
+fs::path LocateOnHub(const std::string& name, const std::string& revision, ModelNeeds needs,
                      const DownloadProgress& on_progress, const ModelChecks& checks,
                      const std::stop_token& stop) {
   const HubSettings settings = ReadHubSettings();
-  const std::optional<fs::path> cached = FindInCache(settings, id, revision, needs);
+  const HubModel model(name);
+  const std::string& id = model.id;
+  const std::optional<fs::path> cached = FindInCache(settings, model, revision, needs);
   // An update with no weights would lead the revision away from a copy that has them.
   if (cached && needs == ModelNeeds::kNoWeights &&
-      FindInCache(settings, id, revision, ModelNeeds::kEverything)) {
+      FindInCache(settings, model, revision, ModelNeeds::kEverything)) {
     return *cached;
   }
   if (settings.offline) {
     if (cached) return *cached;
-    RefuseOffline(settings, id, revision);
+    RefuseOffline(settings, name, revision);
   }
   try {
     const CachedRepository cache(settings.cache, id);
-    SnapshotDownload download(settings, id, on_progress, stop);
-    fs::path snapshot = download.FetchSmallFiles(revision, needs, cached.has_value());
+    SnapshotDownload download(settings, model, on_progress, stop);
+    const fs::path snapshot = download.FetchSmallFiles(revision, needs, cached.has_value());
     const std::string commit = snapshot.filename();
-    if (!cached) ExpectSupported(checks, snapshot, id);
+    fs::path served = download.ModelIn(snapshot);
+    if (!cached) ExpectSupported(checks, served, id);
     std::vector<RemoteFile> weights;
     if (needs == ModelNeeds::kEverything) weights = download.DescribeWeights();
     RefuseFullDisk(cache, id, MissingBytes(cache, weights));
-    if (cached && snapshot != *cached) {
+    if (cached && served != *cached) {
       on_progress("Checking the update of " + id, 0, 0);
       const ModelFault fault = FindFault(download, weights, checks, id);
       if (fault.kind != ModelFault::Kind::kNone && fault.kind > checks.find_fault(*cached).kind) {
@@ -91,7 +95,7 @@ fs::path LocateOnHub(const std::string& id, const std::string& revision, ModelNe
     }
     download.Fetch(weights, "weights");
     cache.RecordCommit(revision, commit);
-    return snapshot;
+    return served;
   } catch (const Error& error) {
     if (cached) {
       LOG(WARNING) << "Using the cached copy of " << id << ", as " << error.what();
@@ -106,19 +110,20 @@ fs::path LocateOnHub(const std::string& id, const std::string& revision, ModelNe
 }
 
 // Otherwise it is a Hugging Face id. Throws an Error if it is neither.
-bool IsFolder(const std::string& model) {
+bool IsLocal(const std::string& model) {
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
   if (fs::is_directory(status)) return true;
-  if (model.ends_with(".gguf")) {
-    throw Error("{} is GGUF, and Sluice reads safetensors: name the original folder or hub id",
-                model);
-  }
   if (fs::exists(status)) {
-    throw Error("{} is a file: --model takes the folder that holds config.json and the safetensors",
-                model);
+    if (IsGguf(model)) return true;
+    throw Error(
+        "{} is a file: --model takes the folder that holds config.json and the safetensors, or a "
+        "GGUF file",
+        model);
   }
-  if (!IsRepositoryId(model)) {
+  const std::string id = HubModel(model).id;
+  if (id.ends_with(".gguf")) throw Error("cannot open the file {}: {}", model, error.message());
+  if (!IsRepositoryId(id)) {
     throw Error("cannot open the folder {}: {}; nor is that a Hugging Face id, such as OWNER/NAME",
                 model, error.message());
   }
@@ -130,14 +135,14 @@ bool IsFolder(const std::string& model) {
 fs::path LocateModel(const std::string& model, const std::string& revision, ModelNeeds needs,
                      const DownloadProgress& on_progress, const ModelChecks& checks,
                      const std::stop_token& stop) {
-  return IsFolder(model) ? fs::absolute(model)
-                         : LocateOnHub(model, revision, needs, on_progress, checks, stop);
+  return IsLocal(model) ? fs::absolute(model)
+                        : LocateOnHub(model, revision, needs, on_progress, checks, stop);
 }
 
 std::optional<fs::path> FindLocalModel(const std::string& model, const std::string& revision,
                                        ModelNeeds needs) {
-  if (IsFolder(model)) return fs::absolute(model);
-  return FindInCache(ReadHubSettings(), model, revision, needs);
+  if (IsLocal(model)) return fs::absolute(model);
+  return FindInCache(ReadHubSettings(), HubModel(model), revision, needs);
 }
 
 ModelPreview PreviewModel(const std::string& id, const std::string& revision, ModelNeeds needs,
@@ -145,12 +150,15 @@ ModelPreview PreviewModel(const std::string& id, const std::string& revision, Mo
                           const fs::path& scratch) try {
   HubSettings settings = ReadHubSettings();
   if (settings.offline) RefuseOffline(settings, id, revision);
-  const CachedRepository cache(std::exchange(settings.cache, scratch / "hub"), id);
-  SnapshotDownload download(settings, id, on_progress, {});
-  ExpectSupported(checks, download.FetchSmallFiles(revision, needs, /*has_cached_copy=*/false), id);
+  const HubModel model(id);
+  const CachedRepository cache(std::exchange(settings.cache, scratch / "hub"), model.id);
+  SnapshotDownload download(settings, model, on_progress, {});
+  const fs::path snapshot = download.FetchSmallFiles(revision, needs, /*has_cached_copy=*/false);
+  ExpectSupported(checks, download.ModelIn(snapshot), id);
   std::vector<RemoteFile> weights;
   if (needs == ModelNeeds::kEverything) weights = download.DescribeWeights();
   ModelPreview preview{.folder = scratch / "outline",
+                       .model = download.ModelIn(scratch / "outline"),
                        .missing_bytes = MissingBytes(cache, weights)};
   download.WriteOutline(weights, preview.folder);
   try {

@@ -29,10 +29,10 @@ struct ModelChecks {
   ModelFault::Kind tolerated = ModelFault::Kind::kNone;  // The worst with which it is downloaded.
 };
 
-// The absolute folder of `model`, which is a folder or a Hugging Face id. For an id, what the hub
-// cache lacks is downloaded first, as the HF_ variables direct. Throws an Error on failure, and
-// soon after a stop is requested; a later call takes up the download where it ended. An update does
-// not take the place of a cached copy if it has a worse kind of fault.
+// The absolute folder or GGUF file of `model`, which is such a path or a HubModel's name. For an
+// id, what the hub cache lacks is downloaded first, as the HF_ variables direct. Throws an Error on
+// failure, and soon after a stop is requested; a later call takes up the download where it ended.
+// An update does not take the place of a cached copy if it has a worse kind of fault.
 std::filesystem::path LocateModel(const std::string& model, const std::string& revision,
                                   ModelNeeds needs, const DownloadProgress& on_progress,
                                   const ModelChecks& checks, const std::stop_token& stop);
@@ -44,6 +44,7 @@ std::optional<std::filesystem::path> FindLocalModel(const std::string& model,
 // A hub model as far as it is known without its weights.
 struct ModelPreview {
   std::filesystem::path folder;  // See SnapshotDownload::WriteOutline.
+  std::filesystem::path model;   // That folder, or the GGUF file in it.
   uint64_t missing_bytes = 0;    // Of the weights, which the cache lacks.
   std::string disk_fault;        // If it has no room for those.
 };

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cli/hub/blob_download.h"
+#include "common/gguf_header.h"
 #include "common/platform/file.h"
 
 namespace sluice {
@@ -21,27 +22,31 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // Safetensors' own limit.
 
 }  // namespace
 
-SnapshotDownload::SnapshotDownload(const HubSettings& settings, const std::string& id,
+SnapshotDownload::SnapshotDownload(const HubSettings& settings, const HubModel& model,
                                    const DownloadProgress& on_progress, const std::stop_token& stop)
-    : id_(id),
+    : model_(model),
+      id_(model.id),
       on_progress_(on_progress),
       stop_(stop),
       backoff_(stop,
                [&on_progress](std::chrono::seconds done, std::chrono::seconds total) {
                  on_progress("Waiting as the hub asks", done.count(), total.count());
                }),
-      remote_(settings, id, stop),
-      cache_(settings.cache, id) {}
+      remote_(settings, model.id, stop),
+      cache_(settings.cache, model.id) {}
 
 fs::path SnapshotDownload::FetchSmallFiles(const std::string& revision, ModelNeeds needs,
                                            bool has_cached_copy) {
   listing_ = has_cached_copy ? remote_.List(revision, kUpdateCheckLimit)
                              : Retry(backoff_, [&] { return remote_.List(revision, kNoLimit); });
-  Fetch(Describe(SelectSmallFiles(id_, listing_.files, needs)), "configuration");
+  gguf_parts_ = ChooseGguf(model_, listing_.files, needs);
+  if (gguf_parts_.empty())
+    Fetch(Describe(SelectSmallFiles(id_, listing_.files, needs)), "configuration");
   return cache_.Snapshot(listing_.commit);
 }
 
 std::vector<RemoteFile> SnapshotDownload::DescribeWeights() {
+  if (!gguf_parts_.empty()) return Describe(gguf_parts_);
   return Describe(SelectWeightFiles(listing_.files, cache_.Snapshot(listing_.commit)));
 }
 
@@ -59,7 +64,12 @@ std::string SnapshotDownload::ReadHeader(const RemoteFile& file) {
   const auto read = [&](uint64_t count) {
     return Retry(backoff_, [&] { return remote_.ReadStart(file, count); });
   };
-  std::string start = read(kUsualHeaderBytes);
+  std::string start;
+  if (!gguf_parts_.empty()) {
+    GgufHeader::Read(id_ + "/" + file.name, [&](uint64_t count) { return start = read(count); });
+    return start;
+  }
+  start = read(kUsualHeaderBytes);
   uint64_t length = 0;
   if (start.size() >= sizeof length) std::memcpy(&length, start.data(), sizeof length);
   if (length > kMaxHeaderBytes || sizeof length + length <= start.size()) return start;
@@ -73,7 +83,8 @@ void SnapshotDownload::WriteOutline(const std::vector<RemoteFile>& weights,
     return folder / name;
   };
   const fs::path snapshot = fs::absolute(cache_.Snapshot(listing_.commit));
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot)) {
+  std::error_code absent;  // A GGUF model has no small files.
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot, absent)) {
     if (!entry.is_regular_file()) continue;
     const fs::path name = entry.path().lexically_relative(snapshot);
     // Another process may have finished it meanwhile.

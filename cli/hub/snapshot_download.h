@@ -22,12 +22,16 @@ using DownloadProgress =
 // last, so a snapshot that has them has everything. The arguments must outlive it.
 class SnapshotDownload {
  public:
-  SnapshotDownload(const HubSettings& settings, const std::string& id,
+  SnapshotDownload(const HubSettings& settings, const HubModel& model,
                    const DownloadProgress& on_progress, const std::stop_token& stop);
 
   // Returns the snapshot, to which the revision does not lead yet.
   std::filesystem::path FetchSmallFiles(const std::string& revision, ModelNeeds needs,
                                         bool has_cached_copy);
+  // What is served of the snapshot, or of its outline: that folder, or a GGUF file in it.
+  std::filesystem::path ModelIn(const std::filesystem::path& folder) const {
+    return gguf_parts_.empty() ? folder : folder / gguf_parts_.front();
+  }
   // Those that the snapshot lacks.
   std::vector<RemoteFile> DescribeWeights();
   // Makes `folder` look like the whole snapshot to whoever reads no weight: each of `weights` is
@@ -39,6 +43,7 @@ class SnapshotDownload {
   std::vector<RemoteFile> Describe(const std::vector<std::string>& names);
   std::string ReadHeader(const RemoteFile& file);
 
+  const HubModel& model_;
   const std::string& id_;
   const DownloadProgress& on_progress_;
   std::stop_token stop_;
@@ -46,6 +51,7 @@ class SnapshotDownload {
   RemoteRepository remote_;
   CachedRepository cache_;
   Listing listing_;
+  std::vector<std::string> gguf_parts_;
 };
 
 // What a download of `files` would add to the cache.

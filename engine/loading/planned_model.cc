@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include "common/error.h"
+#include "common/gguf_names.h"
 #include "common/parallel.h"
 #include "engine/vision/towers.h"
 #include "kernels/host.h"
@@ -78,7 +79,7 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
              .size = static_cast<int>(std::max(options.parallel().size(), 1U)),
              .whole_experts = options.parallel().expert_parallel()},
       agreement_(peers),
-      config_(Config::Read(directory / "config.json", options.config_overrides_json())),
+      config_(Config::OfModel(directory, options.config_overrides_json())),
       build_(FindFamily(config_)),
       checkpoint_(options.dummy_weights()
                       ? std::make_unique<Checkpoint>(std::make_unique<DummyTensors>(config_))
@@ -94,6 +95,8 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
       text_(config_, *checkpoint_),
       pins_embedding_(!backend_->is_host() && !options.has_pinned_memory()),
       directory_(directory) {
+  if (options.dummy_weights() && IsGguf(directory))
+    throw Error("--dummy-weight takes a folder with config.json, and not a GGUF file");
   if (shard_.size > 1) RefuseIndivisible();
   ranks_ = Connect(peers);
   Plan();
@@ -109,6 +112,7 @@ void PlannedModel::Plan() {
 
 ModelSource PlannedModel::SourceOf(WeightLoader& weights, Offload offload, Shard shard,
                                    bool with_mtp) const {
+  if (!options_.bf16_activations()) weights.AllowInt8Inputs();
   return {weights,  text_.config.Size("hidden_size"),
           kv_type_, backend_->delta_log_entries(),
           offload,  shard,

@@ -4,8 +4,10 @@
 #include <iterator>
 #include <numeric>
 
+#include "common/error.h"
 #include "engine/loading/narrowing.h"
 #include "kernels/formats/floats.h"
+#include "model_files/gguf/stored_blocks.h"
 
 namespace sluice {
 namespace {
@@ -50,6 +52,17 @@ void PlaceElements(const StoredLinear& part, const Weight& weight, std::byte* pl
   }
 }
 
+// A plane beside the elements, in the same steps of rows.
+void PlaceGgufPlane(const StoredLinear& part, Plane plane, size_t row_bytes, std::byte* place,
+                    std::vector<Transfer>& transfers) {
+  const int step = std::max(static_cast<int>(Transfer::kUsualBytes / RowBytes(part.shape)), 1);
+  for (int first = 0; first < part.shape.rows; first += step) {
+    const int rows = std::min(step, part.shape.rows - first);
+    transfers.push_back({place + first * row_bytes, rows * row_bytes,
+                         [=](std::byte* out) { ReadGgufPlane(part, plane, first, rows, out); }});
+  }
+}
+
 void PlaceBiases(const Stack& stack, std::byte* place, std::vector<Transfer>& transfers) {
   for (const StoredLinear& part : stack) {
     transfers.push_back({place, part.shape.rows * sizeof(float),
@@ -91,6 +104,10 @@ void WeightLoader::Skip(const StoredExpert& expert) {
 
 Weight WeightLoader::KindOf(const StoredLinear& part) const {
   const FormatInfo info = InfoOf(part.shape.format);
+  if (!backend_.Runs(part.shape.format)) {
+    part.elements->Refuse(fmt::format(
+        "is {}, for which there is no GPU kernel yet: --device cpu runs it", info.name));
+  }
   if (info.quantised && part.CanStayPacked())
     return {.format = part.shape.format, .group = part.shape.group};
   return {.format = FormatOf(backend_.WeightType(info.plain_type))};
@@ -100,6 +117,16 @@ Weight WeightLoader::Widest(const Weight& a, const Weight& b) const {
   if (a.format == b.format) return {.format = a.format, .group = std::min(a.group, b.group)};
   const bool quantised = IsQuantised(a.format) || IsQuantised(b.format);
   return {.format = FormatOf(backend_.WeightType(quantised ? FloatType::kBF16 : FloatType::kF32))};
+}
+
+// Q8_0 alone loses less than the inputs' rounding would add: docs/accuracy.md has the figures.
+void WeightLoader::AllowInt8Inputs() {
+  if (backend_.is_host()) most_bits_for_int8_ = checkpoint_.IsMostlyCoarse() ? 8 : 4;
+}
+
+Weight WeightLoader::WithRounding(Weight weight) const {
+  weight.int8_input = InfoOf(weight.format).element_bits <= most_bits_for_int8_;
+  return weight;
 }
 
 void WeightLoader::PlaceMatrix(const Stack& stack, const Weight& weight, std::byte* record,
@@ -118,6 +145,8 @@ void WeightLoader::PlaceMatrix(const Stack& stack, const Weight& weight, std::by
       const size_t bytes = BlockScaleBytes(ShapeOf({part}, weight));
       if (IsNarrowed(part, weight)) {
         PlaceNarrowScales(part, next, transfers);
+      } else if (part.in_gguf_blocks) {
+        PlaceGgufPlane(part, Plane::kBlockScales, bytes / part.shape.rows, next, transfers);
       } else {
         transfers.push_back({next, bytes, [part, group = weight.group](std::byte* out) {
                                part.ReadBlockScales(group, out);
@@ -135,10 +164,16 @@ void WeightLoader::PlaceMatrix(const Stack& stack, const Weight& weight, std::by
       next += transfers.back().bytes;
     }
   }
+  if (HighRowBytes(weight) == 0) return;
+  next = record + HighBitsOffset(weight);
+  for (const StoredLinear& part : stack) {
+    PlaceGgufPlane(part, Plane::kHighBits, HighRowBytes(weight), next, transfers);
+    next += part.shape.rows * HighRowBytes(weight);
+  }
 }
 
 Weight WeightLoader::Matrix(const Stack& stack, const Weight& kind) {
-  Weight weight = ShapeOf(stack, kind);
+  Weight weight = WithRounding(ShapeOf(stack, kind));
   std::byte* const record = arena_.Take(WeightBytes(weight));
   PlaceMatrix(stack, weight, record, transfers_);
   weight.data = record;
@@ -164,7 +199,8 @@ std::vector<Weight> WeightLoader::Matrices(const Stack& stack) {
 Weight WeightLoader::PlainMatrix(const Projection& projection, int cols, bool sparse) {
   const Stack stack = Find({projection}, cols);
   const WeightFormat stored = KindOf(stack.front()).format;
-  const Weight format = {.format = IsQuantised(stored) ? WeightFormat::kBF16 : stored};
+  const Weight format = {
+      .format = IsQuantised(stored) && !IsGgufFormat(stored) ? WeightFormat::kBF16 : stored};
   if (!sparse || !host_arena_) return Matrix(stack, format);
   Weight weight = ShapeOf(stack, format);
   std::byte* const record = host_arena_->Take(WeightBytes(weight));
@@ -188,7 +224,7 @@ ExpertsOp WeightLoader::ExpertLayout(std::span<const StoredExpert> experts) cons
     const bool narrows = narrows_ && std::ranges::all_of(experts, [&](const StoredExpert& expert) {
                            return CanNarrow(part_of(expert).shape);
                          });
-    return ShapeOf({part_of(experts.front())}, narrows ? kNarrowKind : kind);
+    return WithRounding(ShapeOf({part_of(experts.front())}, narrows ? kNarrowKind : kind));
   };
   using Part = const StoredLinear&;
   const StoredExpert& first = experts.front();
@@ -199,7 +235,7 @@ ExpertsOp WeightLoader::ExpertLayout(std::span<const StoredExpert> experts) cons
   if (first.gate_up.size() == 1) return layout;
   const Weight up = common([](const StoredExpert& one) -> Part { return one.gate_up.back(); });
   if (CanFuse(layout.gate_up, up)) {
-    layout.gate_up = ShapeOf(first.gate_up, Widest(layout.gate_up, up));
+    layout.gate_up = WithRounding(ShapeOf(first.gate_up, Widest(layout.gate_up, up)));
   } else {
     layout.up = up;
   }
@@ -276,6 +312,22 @@ const float* WeightLoader::Scales(const std::string& tensor, int size, float fac
       value = value * factor + offset;
   };
   return scales;
+}
+
+const float* WeightLoader::Quotients(std::vector<float> dividends, const std::string& tensor) {
+  const float* quotients = Floats(tensor, {static_cast<int>(dividends.size())});
+  auto& fill = transfers_.back().fill;
+  fill = [read = fill, dividends = std::move(dividends),
+          &stored = checkpoint_.Get(tensor)](std::byte* out) {
+    read(out);
+    auto* value = reinterpret_cast<float*>(out);
+    for (const float dividend : dividends) {
+      if (!(*value > 0)) stored.Refuse("must hold numbers above 0");
+      *value = dividend / *value;
+      ++value;
+    }
+  };
+  return quotients;
 }
 
 const std::byte* WeightLoader::Constant(std::span<const std::byte> bytes) {

@@ -27,13 +27,14 @@ class WeightLoader {
                std::optional<Arena> host_arena = std::nullopt);
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
+  const Backend& backend() const { return backend_; }
 
   // The parts, one below the other, as few matrices as their formats allow.
   std::vector<Weight> Matrices(const Stack& stack);
   std::vector<Weight> Matrices(const std::vector<Projection>& projections, Slice cols) {
     return Matrices(Find(projections, cols));
   }
-  // A matrix that is not quantised, whatever the checkpoint has.
+  // A matrix that an EmbedOp takes, whatever the checkpoint has.
   // One of which a step reads only a few rows is `sparse`, and goes to the host arena if there is
   // one.
   Weight PlainMatrix(const Projection& projection, int cols, bool sparse);
@@ -43,6 +44,9 @@ class WeightLoader {
   Weight NarrowMatrix(const Projection& projection, int cols);
   // From now on, so are experts and all large matrices.
   void NarrowTheRest() { narrows_ = true; }
+
+  // From now on, the CPU may round a product's input to 8 bits where the weights are much coarser.
+  void AllowInt8Inputs();
 
   // An op with only the sizes, the formats and `biased` of the record that all of them can have.
   ExpertsOp ExpertLayout(std::span<const StoredExpert> experts) const;
@@ -63,6 +67,8 @@ class WeightLoader {
                       const Shape& other_axes = {});
   // With each element multiplied by `factor`, and `offset` added.
   const float* Scales(const std::string& tensor, int size, float factor, float offset);
+  // Each of the `dividends`, over that element of the tensor.
+  const float* Quotients(std::vector<float> dividends, const std::string& tensor);
   template <class T>
   const T* Constant(const std::vector<T>& values) {
     return reinterpret_cast<const T*>(Constant(std::as_bytes(std::span(values))));
@@ -83,6 +89,7 @@ class WeightLoader {
   Weight KindOf(const StoredLinear& part) const;
   // One that holds both.
   Weight Widest(const Weight& a, const Weight& b) const;
+  Weight WithRounding(Weight weight) const;
   Weight Matrix(const Stack& stack, const Weight& kind);
   void PlaceMatrix(const Stack& stack, const Weight& weight, std::byte* record,
                    std::vector<Transfer>& transfers);
@@ -99,6 +106,7 @@ class WeightLoader {
   std::unordered_set<const StoredTensor*> used_;
   size_t unpacked_bytes_ = 0;
   bool narrows_ = false;
+  int most_bits_for_int8_ = 0;  // Of the elements of a matrix whose input may be rounded.
 };
 
 }  // namespace sluice

@@ -17,7 +17,10 @@ DeltaNetOp ReadDeltaNet(const Config& config) {
   const DeltaNetOp op{.num_key_heads = config.Size("linear_num_key_heads", 16),
                       .num_value_heads = config.Size("linear_num_value_heads", 32),
                       .key_dim = head_dim("linear_key_head_dim"),
-                      .value_dim = head_dim("linear_value_head_dim")};
+                      .value_dim = head_dim("linear_value_head_dim"),
+                      .key_run = config.Size("linear_key_head_run", 1)};  // Only GGUF has it.
+  if (op.num_key_heads % op.key_run != 0)
+    config.Refuse("linear_key_head_run", "must divide linear_num_key_heads");
   if (op.num_value_heads % op.num_key_heads != 0)
     config.Refuse("linear_num_key_heads", "must divide linear_num_value_heads");
   CheckConvolution(config, "linear_conv_kernel_dim");

@@ -25,25 +25,26 @@ std::string RopeType(const Config& rope) {
 // Every key of the section is about the arithmetic. For text, the three sections of a multimodal
 // rope have the same position, and make a plain one.
 void RefuseUnknownKeys(const Config& rope) {
-  constexpr std::array<std::string_view, 19> kKnown = {"rope_type",
-                                                       "type",
-                                                       "rope_theta",
-                                                       "partial_rotary_factor",
-                                                       "factor",
-                                                       "low_freq_factor",
-                                                       "high_freq_factor",
-                                                       "original_max_position_embeddings",
-                                                       "max_position_embeddings",
-                                                       "beta_fast",
-                                                       "beta_slow",
-                                                       "truncate",
-                                                       "attention_factor",
-                                                       "attn_factor",
-                                                       "mscale",
-                                                       "mscale_all_dim",
-                                                       "mrope_section",
-                                                       "mrope_interleaved",
-                                                       "finetuned"};
+  constexpr auto kKnown = std::to_array<std::string_view>({"rope_type",
+                                                           "type",
+                                                           "rope_theta",
+                                                           "partial_rotary_factor",
+                                                           "factor",
+                                                           "low_freq_factor",
+                                                           "high_freq_factor",
+                                                           "original_max_position_embeddings",
+                                                           "max_position_embeddings",
+                                                           "beta_fast",
+                                                           "beta_slow",
+                                                           "truncate",
+                                                           "attention_factor",
+                                                           "attn_factor",
+                                                           "mscale",
+                                                           "mscale_all_dim",
+                                                           "mrope_section",
+                                                           "mrope_interleaved",
+                                                           "finetuned",
+                                                           "frequency_divisors"});
   for (const std::string& key : rope.Keys()) {
     if (rope.Has(key) && std::ranges::count(kKnown, key) == 0) rope.Refuse(key, "is not supported");
   }
@@ -148,7 +149,10 @@ Rope ReadRope(const Config& config, WeightLoader& weights, int head_dim,
     const double slowed = std::clamp(degree(i, frequency), 0.0, 1.0);
     frequencies[i] = static_cast<float>(frequency * (1 - slowed + slowed / factor));
   }
-  return {.frequencies = weights.Constant(frequencies),
+  // GGUF has llama3's and the proportional scaling as a tensor, which this key names.
+  const std::string divisors = rope.Text("frequency_divisors", "");
+  return {.frequencies = divisors.empty() ? weights.Constant(frequencies)
+                                          : weights.Quotients(frequencies, divisors),
           .dim = dim,
           .scale = static_cast<float>(type == "yarn" ? YarnScale(rope, factor) : 1)};
 }

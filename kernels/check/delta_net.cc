@@ -25,6 +25,7 @@ struct Net {
   Decay decay = Decay::kByHead;
   int period = 0;  // If not 0, q, k and v repeat after this many tokens.
   int log_entries = 0;
+  int key_run = 1;
 
   int value_heads() const { return key_heads * group; }
   int keys() const { return key_heads * key_dim; }
@@ -255,7 +256,8 @@ void CheckDeltaNet(Trial& trial, Net net, const std::vector<Sequence>& sequences
                       // So large that the norm does not hide the scale of q.
                       .norm = {scale.On<float>(side), 0.02F / static_cast<float>(net.key_dim)},
                       .states = states.On<float>(side),
-                      .output = {output.On(side), native, tokens, net.values()}};
+                      .output = {output.On(side), native, tokens, net.values()},
+                      .key_run = net.key_run};
   };
   trial.RunOnDevice(op(Side::kDevice));
   reference::Run(op(Side::kReference));
@@ -273,7 +275,8 @@ void AddDeltaNetChecks(std::vector<KernelCheck>& checks) {
                        const std::vector<Sequence>& sequences) {
     checks.push_back({fmt::format("DeltaNet_{}x{}_{}To{}Heads_{}", net.key_dim, net.value_dim,
                                   net.key_heads, net.value_heads(), name),
-                      [=](Trial& trial) { CheckDeltaNet(trial, net, sequences); }});
+                      [=](Trial& trial) { CheckDeltaNet(trial, net, sequences); },
+                      net.key_run > 1 ? WeightFormat::kQ4_K : WeightFormat::kBF16});
   };
   for (const Net& net : {Net{}, Net{2, 3}, Net{3, 1, 16, 16}, Net{2, 2, 32, 32}, Net{2, 2, 16, 32},
                          Net{1, 5, 64, 24}, Net{2, 2, 8, 8}, Net{1, 2, 40, 72}}) {
@@ -284,6 +287,7 @@ void AddDeltaNetChecks(std::vector<KernelCheck>& checks) {
     add("Tentative", net, SegmentedShort(Batch::Mode::kTentative));
     add("Replay", net, SegmentedShort(Batch::Mode::kReplay));
   }
+  add("RunsOfKeys", {.key_heads = 4, .group = 3, .key_dim = 32, .key_run = 2}, SegmentedMixed());
   add("OneDecode", {16, 2}, {{{1}}});
   add("Mixed", {16, 2}, {{{1}}, {{16, 20}, From::kZero, To::kNew}});
   add("Mixed", {16, 3}, {{{1}}, {{34}}});

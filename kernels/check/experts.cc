@@ -31,6 +31,7 @@ struct ExpertsCase {
   std::optional<int> present;      // Only this many experts have a record.
   std::optional<WeightFormat> up;  // If set, the gate and the up are split.
   WeightFormat down = stored;
+  bool int8_input = false;
 };
 
 // Each expert takes a run of the slots, which go through all tokens before the next choice.
@@ -146,10 +147,10 @@ int DistinctTokens(const ExpertsCase& c) {
 
 void CheckExperts(Trial& trial, const ExpertsCase& c) {
   Random& random = trial.random();
-  const Weight gate_up =
-      ShapeOn(trial.backend(), c.stored, (c.up ? 1 : 2) * c.inner, c.hidden, random);
-  const Weight up = c.up ? ShapeOn(trial.backend(), *c.up, c.inner, c.hidden, random) : Weight{};
-  const Weight down = ShapeOn(trial.backend(), c.down, c.hidden, c.inner, random);
+  Weight gate_up = ShapeOn(trial.backend(), c.stored, (c.up ? 1 : 2) * c.inner, c.hidden, random);
+  Weight up = c.up ? ShapeOn(trial.backend(), *c.up, c.inner, c.hidden, random) : Weight{};
+  Weight down = ShapeOn(trial.backend(), c.down, c.hidden, c.inner, random);
+  gate_up.int8_input = up.int8_input = down.int8_input = c.int8_input;
   const Repeats repeats(c.tokens, DistinctTokens(c), random);
   const std::vector<ExpertChoice> chosen = MakeChoices(c, repeats.distinct(), random);
   const ScaleSpread spread(gate_up, random);
@@ -195,7 +196,7 @@ void CheckExperts(Trial& trial, const ExpertsCase& c) {
   // The input, the gated product and each choice's output may be rounded, each for an error with a
   // deviation of 0.45 roundings, and the first counts twice: about 1 in all. Unpacking both weights
   // makes that 1.5, and their larger rows 2.
-  const float rounding = trial.rounding();
+  const float rounding = c.int8_input ? kInt8Rounding : trial.rounding();
   ExpectClose(output, FloatType::kF32, {c.hidden},
               {.of_row = (IsQuantised(c.stored) || IsQuantised(c.down) ? 12.0F : 7.0F) * rounding,
                .of_element = 2 * rounding});
@@ -214,7 +215,31 @@ void Add(std::vector<KernelCheck>& checks, const ExpertsCase& c) {
   if (c.up) name += fmt::format("_Up{}", LabelOf(*c.up));
   if (c.down != c.stored) name += fmt::format("_Down{}", LabelOf(c.down));
   if (c.present) name += fmt::format("_{}Present", *c.present);
-  checks.push_back({name, [c](Trial& trial) { CheckExperts(trial, c); }});
+  if (c.int8_input) name += "_Int8";
+  checks.push_back({name, [c](Trial& trial) { CheckExperts(trial, c); }, c.stored});
+}
+
+// As GGUF files mix them.
+void AddGguf(std::vector<KernelCheck>& checks) {
+  using enum WeightFormat;
+  for (const bool int8_input : {false, true}) {
+    for (const int tokens : {1, 5, 150}) {
+      const auto add = [&](WeightFormat gate, std::optional<WeightFormat> up, WeightFormat down,
+                           int inner) {
+        Add(checks, {.stored = gate,
+                     .tokens = tokens,
+                     .experts = 4,
+                     .choices = 2,
+                     .inner = inner,
+                     .up = up,
+                     .down = down,
+                     .int8_input = int8_input});
+      };
+      add(kQ4_K, {}, kQ6_K, 256);
+      add(kIQ3_S, kQ5_K, kQ5_0, 96);
+      add(kQ8_0, {}, kMxfp4, 160);
+    }
+  }
 }
 
 // Biases and the limit, with widths that end inside a tile.
@@ -388,6 +413,7 @@ void AddExpertsChecks(std::vector<KernelCheck>& checks) {
   AddGptOss(checks);
   AddRaggedAndMixed(checks);
   AddDense(checks);
+  AddGguf(checks);
 }
 
 }  // namespace sluice

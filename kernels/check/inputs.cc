@@ -117,6 +117,33 @@ void FillScaledRows(const Weight& shape, uint8_t* record, Random& random) {
   }
 }
 
+// Any bits are valid but in a block's FP16 numbers. Those are set twice: first to measure the rest.
+void FillGguf(const Weight& shape, uint8_t* record, Random& random) {
+  const FormatInfo info = InfoOf(shape.format);
+  const std::span scales(record + BlockScalesOffset(shape), BlockScaleBytes(shape));
+  for (const std::span plane :
+       {std::span(record, shape.rows * RowBytes(shape)), scales,
+        std::span(record + HighBitsOffset(shape), shape.rows * HighRowBytes(shape))}) {
+    for (uint8_t& byte : plane) byte = static_cast<uint8_t>(random.Bits());
+  }
+  const float middle = static_cast<float>(1 << (info.element_bits + info.high_bits / 8)) /
+                       (info.gguf.scale_bits > 0 ? 2.0F : -2.0F);
+  const auto set_halves = [&](float size) {
+    for (size_t at = 0; at < scales.size(); at += info.block_scale_bytes) {
+      const float d = size * random.Between(0.5F, 1.4F) * (random.Below(2) == 0 ? 1.0F : -1.0F);
+      const std::array halves = {FloatToF16(d),
+                                 FloatToF16(d * middle * random.Between(0.7F, 1.3F))};
+      std::memcpy(&scales[at], halves.data(), info.gguf.has_min ? 4 : 2);
+    }
+  };
+  set_halves(1);
+  const int rows = std::min(shape.rows, 8);
+  std::vector<float> values(static_cast<size_t>(rows) * shape.cols);
+  for (int row = 0; row < rows; ++row) DecodeRow(shape.At(record), row, &values[row * shape.cols]);
+  const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  set_halves(static_cast<float>(std::sqrt(rows / squares)));
+}
+
 }  // namespace
 
 const char* LabelOf(WeightFormat format) {
@@ -150,6 +177,9 @@ std::vector<std::byte> MakeWeight(const Weight& shape, Random& random) {
       break;
     case WeightFormat::kInt4:
       FillInt4(shape, bytes, random);
+      break;
+      SLUICE_GGUF_CASES
+      FillGguf(shape, bytes, random);
       break;
   }
   return record;

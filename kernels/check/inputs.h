@@ -14,6 +14,9 @@ inline constexpr std::array kQuantisedFormats = {WeightFormat::kFp8, WeightForma
                                                  WeightFormat::kNvfp4, WeightFormat::kMxfp4,
                                                  WeightFormat::kInt4};
 
+// Inputs rounded to 8 bits are as far off as if this were Trial::rounding().
+constexpr float kInt8Rounding = 0.012F;
+
 // As part of a check's name.
 const char* LabelOf(WeightFormat format);
 

@@ -56,6 +56,7 @@ struct LinearCase {
   int cols;
   WeightFormat stored = WeightFormat::kBF16;
   RowRange fp8_rows;
+  bool int8_input = false;
 };
 
 constexpr float kEpsilon = 1e-5F;
@@ -87,11 +88,22 @@ void AvoidTies(std::vector<float>& input, FloatType type, const std::vector<floa
   }
 }
 
+// Makes each run of 32 lie on the steps that 8 bits have, so that rounding changes nothing.
+void PutOnInt8Steps(std::vector<float>& input, Random& random) {
+  for (size_t start = 0; start < input.size(); start += 32) {
+    const float step = std::ldexp(1.0F, -5 - random.Below(3));
+    for (float& x : std::span(input).subspan(start, 32))
+      x = std::clamp(std::round(x * 48), -127.0F, 127.0F) * step;
+    input[start + random.Below(32)] = (random.Below(2) == 0 ? 127.0F : -127.0F) * step;
+  }
+}
+
 // Rounded inputs give an error with a deviation of about 0.45 roundings, which a gate multiplies by
 // its other half, and a square by its root. Unpacking a weight may round its scale and the product
 // too, and its rows differ in size. The output's own rounding may differ by one unit, which is two
 // roundings.
 Tolerance ToleranceOf(const LinearCase& c, float rounding) {
+  if (c.int8_input && c.form.norm) rounding = kInt8Rounding;
   const bool gated = c.form.result != Result::kStore && c.form.result != Result::kAdd;
   return {.of_row = (gated ? 10.0F : 4.0F) * (IsQuantised(c.stored) ? 2.0F : 1.0F) * rounding,
           .of_element = (gated ? 6.0F : 3.0F) * rounding,
@@ -103,7 +115,8 @@ void CheckLinear(Trial& trial, const LinearCase& c) {
   const int rows = c.form.result == Result::kGated ? 2 * c.outputs : c.outputs;
   const FloatType input_type = c.form.norm ? FloatType::kF32 : trial.native();
   const FloatType output_type = c.form.fp32_output ? FloatType::kF32 : trial.native();
-  const Weight shape = ShapeOn(trial.backend(), c.stored, rows, c.cols, random);
+  Weight shape = ShapeOn(trial.backend(), c.stored, rows, c.cols, random);
+  shape.int8_input = c.int8_input;
   const bool rows_differ = c.fp8_rows.count > 0 && c.fp8_rows.count < c.tokens;
   const Repeats repeats(c.tokens, rows_differ ? c.tokens : 20, random);
 
@@ -130,6 +143,7 @@ void CheckLinear(Trial& trial, const LinearCase& c) {
   const bool quantises =
       c.fp8_rows.count > 0 && trial.backend().QuantisesInput(op(Side::kDevice, nullptr));
   std::vector<float> values = MakeInput(random, c, repeats.distinct());
+  if (c.int8_input && !c.form.norm) PutOnInt8Steps(values, random);
   if (!c.form.norm) values = spread.Undo(values);
   if (quantises) AvoidTies(values, input_type, scales, op(Side::kDevice, nullptr).rounded_run());
   Twin& input = trial.AddFloats("input", repeats.Spread(values), input_type);
@@ -153,9 +167,10 @@ void CheckLinear(Trial& trial, const LinearCase& c) {
 void Add(std::vector<KernelCheck>& checks, const LinearCase& c) {
   const int count = c.fp8_rows.count;
   checks.push_back(
-      {fmt::format("Linear_{}_{}_{}Tokens_{}x{}{}", LabelOf(c.stored), c.form.name, c.tokens,
-                   c.outputs, c.cols, count > 0 ? fmt::format("_{}Rounded", count) : ""),
-       [c](Trial& trial) { CheckLinear(trial, c); }});
+      {fmt::format("Linear_{}_{}_{}Tokens_{}x{}{}{}", LabelOf(c.stored), c.form.name, c.tokens,
+                   c.outputs, c.cols, count > 0 ? fmt::format("_{}Rounded", count) : "",
+                   c.int8_input ? "_Int8" : ""),
+       [c](Trial& trial) { CheckLinear(trial, c); }, c.stored});
 }
 
 // A delta net's projections: the large one is stored as it says, and its gates are BF16.
@@ -263,6 +278,20 @@ void AddWholeBlocks(std::vector<KernelCheck>& checks, WeightFormat format) {
   add(kResidual, 263, 128, 17408, {0, 263});
 }
 
+// The products are shared between these formats, so each needs only a few cases.
+void AddPacked(std::vector<KernelCheck>& checks, WeightFormat format, bool int8_input) {
+  const auto add = [&](const Form& form, int tokens, int outputs, int cols) {
+    Add(checks, {form, tokens, outputs, cols, format, {}, int8_input});
+  };
+  constexpr Form kBiasedGate = {"GatedBias", Result::kGated, false, true};
+  const bool is_ragged = InfoOf(format).col_multiple == 32;
+  for (const int tokens : {1, 2, 5, 7, 41}) {
+    add(kResidual, tokens, 53, is_ragged ? 1120 : 1280);
+    add(kBiasedGate, tokens, 13, is_ragged ? 32 : 256);
+  }
+  for (const int tokens : {1, 4, 270}) add(kProjection, tokens, 104, is_ragged ? 320 : 512);
+}
+
 }  // namespace
 
 void AddLinearChecks(std::vector<KernelCheck>& checks) {
@@ -314,6 +343,12 @@ void AddLinearChecks(std::vector<KernelCheck>& checks) {
     AddQuantised(checks, format);
     AddRaggedWidths(checks, format);
   }
+  for (const WeightFormat format : kGgufFormats) {
+    for (const bool int8_input : {false, true}) AddPacked(checks, format, int8_input);
+  }
+  for (const WeightFormat format :
+       {WeightFormat::kNvfp4, WeightFormat::kMxfp4, WeightFormat::kInt4})
+    AddPacked(checks, format, /*int8_input=*/true);
   AddWholeBlocks(checks, WeightFormat::kFp8Block);
   AddWholeBlocks(checks, WeightFormat::kFp8);
   AddPairs(checks, WeightFormat::kBF16);

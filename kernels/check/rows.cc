@@ -1,5 +1,6 @@
 #include "common/error.h"
 #include "kernels/check/families.h"
+#include "kernels/check/inputs.h"
 #include "kernels/check/segments.h"
 #include "kernels/check/trial.h"
 #include "kernels/reference/reference.h"
@@ -36,6 +37,24 @@ void CheckEmbed(Trial& trial, int rows, int cols, FloatType stored, bool is_part
   trial.RunOnDevice(op(Side::kDevice));
   reference::Run(op(Side::kReference));
   ExpectClose(output, kF32, {cols}, {});
+}
+
+void CheckPackedEmbed(Trial& trial, WeightFormat format) {
+  const Weight shape{.format = format, .rows = 11, .cols = 512};
+  const int rows = shape.rows;
+  Twin& table = trial.Add("table", MakeWeight(shape, trial.random()));
+  Twin& tokens = trial.Add("tokens", trial.random().Permutation(rows));
+  Twin& output = trial.AddPoison("output", sizeof(float) * rows * shape.cols);
+  const auto op = [&](Side side) {
+    return EmbedOp{.table = shape.At(table.On(side)),
+                   .tokens = tokens.On<int32_t>(side),
+                   .output = {output.On(side), kF32, rows, shape.cols},
+                   .first_token = 1,
+                   .scale = 4};
+  };
+  trial.RunOnDevice(op(Side::kDevice));
+  reference::Run(op(Side::kReference));
+  ExpectClose(output, kF32, {shape.cols}, {});
 }
 
 void CheckGather(Trial& trial, int rows, int cols) {
@@ -186,6 +205,10 @@ void AddRowChecks(std::vector<KernelCheck>& checks) {
   }
   checks.push_back({"Embed_PartScaled",
                     [](Trial& trial) { CheckEmbed(trial, 130, 72, FloatType::kBF16, true); }});
+  for (const WeightFormat format : kGgufFormats) {
+    checks.push_back({fmt::format("Embed_{}", LabelOf(format)),
+                      [=](Trial& trial) { CheckPackedEmbed(trial, format); }, format});
+  }
   checks.push_back({"Embed_F16", [](Trial& trial) { CheckEmbed(trial, 9, 72, FloatType::kF16); }});
   checks.push_back({"Embed_F32", [](Trial& trial) { CheckEmbed(trial, 9, 72, kF32); }});
 }

@@ -5,8 +5,8 @@ sluice_library(sluice_cpu
 
 # Compiles the inner loops for one instruction set. They are optimised in every kind of build:
 # simd/vector.h says why they depend on inlining.
-function(sluice_simd_kernels set)
-  add_library(sluice_simd_${set} OBJECT simd/kernels.cc)
+function(sluice_simd_kernels set sources)
+  add_library(sluice_simd_${set} OBJECT ${sources})
   target_include_directories(sluice_simd_${set} PRIVATE
     $<TARGET_PROPERTY:sluice_ops,INTERFACE_INCLUDE_DIRECTORIES>)
   target_compile_definitions(sluice_simd_${set} PRIVATE SLUICE_SIMD=${set})
@@ -14,10 +14,12 @@ function(sluice_simd_kernels set)
   target_sources(sluice_cpu PRIVATE $<TARGET_OBJECTS:sluice_simd_${set}>)
 endfunction()
 
-sluice_simd_kernels(portable)
+sluice_simd_kernels(portable simd/kernels.cc)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  sluice_simd_kernels(avx2 -mavx2 -mfma -mf16c)
-  sluice_simd_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+  sluice_simd_kernels(avx2 "simd/kernels.cc;simd/integer_kernels.cc" -mavx2 -mfma -mf16c)
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+  sluice_simd_kernels(avx512 simd/kernels.cc ${avx512})
+  sluice_simd_kernels(avx512_vnni simd/integer_kernels.cc ${avx512} -mavx512vnni)
 endif()
 
 add_executable(sluice_bandwidth bandwidth_main.cc)

@@ -20,11 +20,6 @@ struct Cores {
 // Enough that a thread which falls behind can be relieved of most of its share.
 constexpr int kTasksPerThread = 6;
 
-// With fewer tokens, too many of a panel's lanes would be idle.
-inline bool UsesPanels(const SimdKernels& kernels, int tokens) {
-  return tokens > kernels.lanes * 3 / 2;
-}
-
 template <class Integer>
 constexpr Integer CeilDiv(Integer a, Integer b) {
   return (a + b - 1) / b;

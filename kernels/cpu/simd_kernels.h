@@ -15,7 +15,7 @@ constexpr int kDotRows = 4;
 constexpr int kChannelsAtOnce = 128;
 
 // Whether the kernels take the input of such a weight with its columns in an order of their own.
-SLUICE_SIZE bool IsArranged(WeightFormat format) { return InfoOf(format).element_bits == 4; }
+SLUICE_SIZE bool IsArranged(WeightFormat format) { return InfoOf(format).element_bits <= 4; }
 
 // A rectangle of a LinearOp's output. A row is a row of the weight, and so a column of the output.
 struct LinearBlock {
@@ -62,25 +62,47 @@ struct Distribution {
   float floor;
 };
 
-struct SimdKernels {
-  int lanes;        // Floats in a vector.
-  int panel_width;  // Tokens in a panel.
-  int tile_rows;    // multiply_panels is fastest with a multiple of this many rows.
+// One way to compute a LinearOp's products.
+struct ProductKernels {
+  bool rounds_input;
+  int most_row_tokens;  // With more, multiply_panels is faster than multiply_rows.
+  int panel_width;      // Tokens in a panel: no more than SimdKernels::panel_width.
+  int tile_rows;        // multiply_panels is fastest with a multiple of this many rows.
 
-  // `to` may be `from`.
-  void (*normalize)(const float* from, int size, const RmsNorm& norm, float* to);
-  // Puts a row of input in the order that the format's kernels take. `to` may be `from`.
+  // Gives a row of input the form that the format's kernels take, in no more room. `to` may be
+  // `from`.
   void (*arrange)(const float* from, int size, WeightFormat format, float* to);
-  // to += from * factor
-  void (*add_scaled)(const float* from, int size, float factor, float* to);
-  // Transposes up to panel_width rows into panel[cols][panel_width], and fills the rest with zeros.
-  void (*pack_panel)(const float* from, size_t stride, int rows, int cols, float* panel);
+  // Puts `cols` columns from `first_col`, a multiple of 256, of up to panel_width arranged rows
+  // into their panel, with zeros for the other rows. A panel is no larger than so many rows.
+  void (*pack_panel)(WeightFormat format, const float* from, size_t stride, int rows, int first_col,
+                     int cols, float* panel);
   // For few tokens, with row-major input. Bound by reading the weights. The outputs are cut into
   // kDotRows equal parts, rounded up. The block lies in the first, and stands for the same rows of
   // each part. It has at most LinearBlock::kMaxTokens / kDotRows tokens.
   void (*multiply_rows)(const LinearOp& op, const LinearBlock& block);
   // For many tokens, with the input in panels. Bound by arithmetic. A block starts at a panel.
   void (*multiply_panels)(const LinearOp& op, const LinearBlock& block);
+};
+
+SLUICE_SIZE bool HasIntegerProducts(WeightFormat format) {
+  return IsArranged(format) || IsGgufFormat(format);
+}
+
+struct SimdKernels {
+  const ProductKernels& ProductsOf(const Weight& weight) const {
+    const bool rounds = weight.int8_input && HasIntegerProducts(weight.format);
+    return rounds && integer_products != nullptr ? *integer_products : float_products;
+  }
+
+  int lanes;        // Floats in a vector.
+  int panel_width;  // Tokens or queries in a panel.
+  ProductKernels float_products;
+  const ProductKernels* integer_products;  // Null if the set has none.
+
+  // `to` may be `from`.
+  void (*normalize)(const float* from, int size, const RmsNorm& norm, float* to);
+  // to += from * factor
+  void (*add_scaled)(const float* from, int size, float factor, float* to);
 
   // Norms and rotates a token's heads in place, and writes its keys and values to the cache.
   void (*prepare_token)(const AttentionOp& op, int row);
@@ -125,9 +147,13 @@ extern const SimdKernels kKernels;
 }
 namespace avx2 {
 extern const SimdKernels kKernels;
-}
+extern const ProductKernels kIntegerProducts;
+}  // namespace avx2
 namespace avx512 {
 extern const SimdKernels kKernels;
+}
+namespace avx512_vnni {
+extern const ProductKernels kIntegerProducts;
 }
 
 }  // namespace sluice

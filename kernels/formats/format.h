@@ -8,9 +8,21 @@
 
 namespace sluice {
 
-// A format's row of facts, from which every size follows. A matrix has up to three planes: its
-// elements, a scale for each block of them, and an FP32 scale for each row. Blocks at its edges may
-// be short.
+// How one of GGUF's types makes weights of its planes. gguf/layout.h explains it.
+struct GgufInfo {
+  int type = 0;  // Its number in a file.
+  int zero = 0;
+  bool has_min = false;
+  int sub_cols = 32;
+  int scale_bits = 0;
+  float scale_step = 1;
+  float scale_bias = 0;
+  int sign_bits = 0;
+};
+
+// A format's row of facts, from which every size follows. A matrix has up to four planes: its
+// elements, a scale for each block of them, an FP32 scale for each row, and further bits of its
+// elements. Blocks at its edges may be short.
 struct FormatInfo {
   // Of block_cols: each matrix has its own, which is Weight::group.
   static constexpr int kOwnGroup = 0;
@@ -24,6 +36,8 @@ struct FormatInfo {
   int col_multiple = 32;  // Of every matrix, and of every cut between its columns.
   bool quantised = true;
   FloatType plain_type = FloatType::kBF16;  // If it is not quantised.
+  int high_bits = 0;                        // For each eight columns.
+  GgufInfo gguf;
 };
 
 // What a format's reference decoder makes one weight of.

@@ -3,6 +3,7 @@
 
 #include "kernels/formats/fp8.h"
 #include "kernels/formats/fp8_block.h"
+#include "kernels/formats/gguf/types.h"
 #include "kernels/formats/int4.h"
 #include "kernels/formats/mxfp4.h"
 #include "kernels/formats/nvfp4.h"
@@ -14,7 +15,23 @@
 namespace sluice {
 
 // Every switch over it names each format, so the compiler finds all that a new one must add.
-enum class WeightFormat : uint8_t { kF32, kF16, kBF16, kFp8, kFp8Block, kNvfp4, kMxfp4, kInt4 };
+enum class WeightFormat : uint8_t {
+  kF32,
+  kF16,
+  kBF16,
+  kFp8,
+  kFp8Block,
+  kNvfp4,
+  kMxfp4,
+  kInt4,
+#define SLUICE_ENUMERATOR(format, Weights) format,
+  SLUICE_GGUF_FORMATS(SLUICE_ENUMERATOR)
+#undef SLUICE_ENUMERATOR
+};
+
+#define SLUICE_ELEMENT(format, Weights) WeightFormat::format,
+inline constexpr std::array kGgufFormats = {SLUICE_GGUF_FORMATS(SLUICE_ELEMENT)};
+#undef SLUICE_ELEMENT
 
 // Returns visit(the format's struct).
 template <class Visit>
@@ -36,14 +53,38 @@ SLUICE_SIZE auto VisitFormat(WeightFormat format, Visit visit) {
       return visit(Mxfp4Weights());
     case WeightFormat::kInt4:
       return visit(Int4Weights());
+#ifdef __CUDA_ARCH__  // No kernel takes them yet, so none pays for their branches.
+      SLUICE_GGUF_CASES break;
+#else
+#define SLUICE_VISIT(format, Weights) \
+  case WeightFormat::format:          \
+    return visit(Weights());
+      SLUICE_GGUF_FORMATS(SLUICE_VISIT)
+#undef SLUICE_VISIT
+#endif
   }
   __builtin_unreachable();
 }
 
+#ifdef __CUDA_ARCH__
 SLUICE_SIZE FormatInfo InfoOf(WeightFormat format) {
   return VisitFormat(format,
                      [](auto weights) __attribute__((always_inline)) { return weights.Info(); });
 }
+#else
+inline constexpr auto kFormatInfos = [] {
+  std::array<FormatInfo, static_cast<size_t>(kGgufFormats.back()) + 1> infos{};
+  for (size_t i = 0; i < infos.size(); ++i)
+    infos[i] = VisitFormat(static_cast<WeightFormat>(i), [](auto one) { return one.Info(); });
+  return infos;
+}();
+
+SLUICE_SIZE FormatInfo InfoOf(WeightFormat format) {
+  return kFormatInfos[static_cast<size_t>(format)];
+}
+#endif
+
+SLUICE_SIZE bool IsGgufFormat(WeightFormat format) { return InfoOf(format).gguf.type != 0; }
 
 SLUICE_SIZE bool IsQuantised(WeightFormat format) { return InfoOf(format).quantised; }
 
@@ -56,7 +97,7 @@ constexpr WeightFormat FormatOf(FloatType type) {
 // is row-major, and starts at a multiple of 256 bytes.
 struct Weight {
   SLUICE_HOST_DEVICE constexpr Weight At(const void* record) const {
-    return {record, format, rows, cols, group};
+    return {record, format, rows, cols, group, int8_input};
   }
 
   const void* data = nullptr;
@@ -64,6 +105,9 @@ struct Weight {
   int rows = 0;
   int cols = 0;
   int group = 0;  // See FormatInfo::kOwnGroup.
+  // Whether a product with it may first round each 32 inputs to 255 equal steps. A back end that
+  // does so does it for any number of tokens.
+  bool int8_input = false;
 };
 
 SLUICE_SIZE size_t RowBytes(const Weight& weight) {
@@ -96,9 +140,21 @@ SLUICE_SIZE size_t RowScalesOffset(const Weight& weight) {
   return BlockScalesOffset(weight) + PartBytes(BlockScaleBytes(weight));
 }
 
-SLUICE_SIZE size_t WeightBytes(const Weight& weight) {
+SLUICE_SIZE size_t HighBitsOffset(const Weight& weight) {
   return RowScalesOffset(weight) +
          (InfoOf(weight.format).row_scales ? PartBytes(weight.rows * sizeof(float)) : 0);
+}
+
+SLUICE_SIZE size_t HighRowBytes(const Weight& weight) {
+  return static_cast<size_t>(weight.cols) * InfoOf(weight.format).high_bits / 64;
+}
+
+// Kernels may read this far past any plane of a GGUF format.
+constexpr size_t kGgufSlackBytes = 64;
+
+SLUICE_SIZE size_t WeightBytes(const Weight& weight) {
+  const size_t slack = IsGgufFormat(weight.format) ? kGgufSlackBytes : 0;
+  return HighBitsOffset(weight) + PartBytes(weight.rows * HighRowBytes(weight) + slack);
 }
 
 // The reference decoder: writes one row of a weight in host memory as `cols` floats.

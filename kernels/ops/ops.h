@@ -24,7 +24,7 @@ namespace sluice {
 // output[i] = scale * table[tokens[i] - first_token], or zeros if the table has no such row. A
 // negative entry stands for latest_tokens[~entry].
 struct EmbedOp {
-  Weight table;  // Not quantised.
+  Weight table;  // Not quantised, unless in one of GGUF's own formats.
   const int32_t* tokens = nullptr;
   const int32_t* latest_tokens = nullptr;  // [slots]
   Activations output;                      // FP32
@@ -116,7 +116,7 @@ struct WriteCacheOp {
 // A gated delta net, between its projections. For each token of a sequence, in order:
 //   q, k, v = silu(sum over j of taps[j] * (the input of kConvTaps - 1 - j tokens ago))
 //   q = q / sqrt(sum(q^2) + 1e-6) / sqrt(key_dim), k = k / sqrt(sum(k^2) + 1e-6), head by head
-// and for each value head h, which uses key head h / (num_value_heads / num_key_heads):
+// and for each value head h, which uses key_head_of(h):
 //   S *= exp(-exp(a_log[h]) * softplus(a[h] + dt_bias[h]))
 //   S += sigmoid(b[h]) * (v - S k) k^T
 //   output = norm(S q) * silu(z)
@@ -124,6 +124,10 @@ struct DeltaNetOp {
   // The channels that the convolution covers: q, k and v.
   SLUICE_HOST_DEVICE int channels() const {
     return 2 * num_key_heads * key_dim + num_value_heads * value_dim;
+  }
+  SLUICE_HOST_DEVICE int key_head_of(int value_head) const {
+    return value_head / (key_run * num_value_heads / num_key_heads) * key_run +
+           value_head % key_run;
   }
   // One value head's state: S as [value_dim][key_dim], then the last inputs of its q, k and v as
   // [kConvTaps - 1, oldest first][2 * key_dim + value_dim]. Heads that share q and k each have a
@@ -158,6 +162,9 @@ struct DeltaNetOp {
   RmsNorm norm;             // Over one value head.
   float* states = nullptr;  // [block][value head][head_state_floats]
   Activations output;       // Native [tokens, num_value_heads * value_dim]
+  // So many key heads take turns among their value heads. It divides their number, and is above 1
+  // only beside one of GGUF's own formats, whose blocks fix the order of the output's columns.
+  int key_run = 1;
 };
 
 // Chooses each token's top_k experts, best first and among equals the lowest first. Logits that are

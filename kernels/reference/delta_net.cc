@@ -57,7 +57,7 @@ Row ReadColumns(const DeltaNetOp& op, size_t row, int first, int count) {
 // Returns the token's q, k and v, and moves the history on.
 std::vector<Row> Convolve(const DeltaNetOp& op, int row, int head, std::vector<Row>& history) {
   const int keys = op.num_key_heads * op.key_dim;
-  const int query = head / (op.num_value_heads / op.num_key_heads) * op.key_dim;
+  const int query = op.key_head_of(head) * op.key_dim;
   std::vector<Row> parts;
   Row& latest = history.emplace_back();
   for (const int first : {query, keys + query, 2 * keys + head * op.value_dim}) {

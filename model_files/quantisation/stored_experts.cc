@@ -19,6 +19,15 @@ StoredLinear FindBiasedStack(const Checkpoint& checkpoint, const std::string& na
   return first;
 }
 
+void FindBiases(const Checkpoint& checkpoint, Stack& stack) {
+  for (StoredLinear& part : stack) {
+    const std::string& weight = part.elements->name;
+    part.bias = &checkpoint.Get(weight.substr(0, weight.rfind('.')) + ".bias");
+    part.bias->ExpectShape({part.shape.rows});
+    FloatTypeOf(*part.bias);
+  }
+}
+
 std::vector<StoredExpert> Slices(StoredLinear gate_up, StoredLinear down, int count) {
   std::vector<StoredExpert> experts;
   for (int i = 0; i < count; ++i) {
@@ -79,6 +88,14 @@ std::vector<StoredExpert> FindExperts(const Checkpoint& checkpoint, const std::s
 std::vector<StoredExpert> FindInterleavedExperts(const Checkpoint& checkpoint,
                                                  const std::string& module, int count,
                                                  ExpertSize size) {
+  if (checkpoint.Find(module + ".0.gate_proj.weight") != nullptr) {
+    std::vector<StoredExpert> experts = FindExperts(checkpoint, module, count, size);
+    for (StoredExpert& expert : experts) {
+      FindBiases(checkpoint, expert.gate_up);
+      FindBiases(checkpoint, expert.down);
+    }
+    return experts;
+  }
   const auto [hidden, inner] = size;
   StoredLinear gate_up =
       FindBiasedStack(checkpoint, module + ".gate_up_proj", count, 2 * inner, hidden);

@@ -32,7 +32,8 @@ StoredExpert FindExpert(const Checkpoint& checkpoint, const std::string& module,
 std::vector<StoredExpert> FindExperts(const Checkpoint& checkpoint, const std::string& module,
                                       int count, ExpertSize size);
 
-// gpt-oss's: slices with biases, in MXFP4 or plain, whose gate and up rows alternate.
+// gpt-oss's: slices with biases, in MXFP4 or plain, whose gate and up rows alternate. GGUF has
+// them apart.
 std::vector<StoredExpert> FindInterleavedExperts(const Checkpoint& checkpoint,
                                                  const std::string& module, int count,
                                                  ExpertSize size);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "common/error.h"
+#include "model_files/gguf/gguf_file.h"
 
 namespace sluice {
 namespace {
@@ -17,7 +18,8 @@ bool IsScalar(const StoredTensor& tensor) { return tensor.bytes == SizeOf(FloatT
 
 void FindNvfp4Scales(const Checkpoint& checkpoint, const std::string& module,
                      StoredLinear& linear) {
-  const auto [data, format, rows, cols, group] = linear.shape;
+  const int rows = linear.shape.rows;
+  const int cols = linear.shape.cols;
   if (cols % kNvfp4BlockSize != 0) linear.elements->Refuse("must have a multiple of 16 inputs");
   linear.elements->ExpectShape({rows, cols / 2});
   linear.block_scales = &checkpoint.Get(module + ".weight_scale");
@@ -34,7 +36,8 @@ void FindNvfp4Scales(const Checkpoint& checkpoint, const std::string& module,
 }
 
 void FindFp8Scales(const Checkpoint& checkpoint, const std::string& module, StoredLinear& linear) {
-  const auto [data, format, rows, cols, group] = linear.shape;
+  const int rows = linear.shape.rows;
+  const int cols = linear.shape.cols;
   linear.elements->ExpectShape({rows, cols});
   // Qwen's scales multiply like the others, despite their name.
   const StoredTensor* scales = checkpoint.Find(module + ".weight_scale_inv");
@@ -83,7 +86,11 @@ StoredLinear StoredLinear::Find(const Checkpoint& checkpoint, const std::string&
   StoredLinear linear{.shape = {.rows = rows, .cols = cols},
                       .elements = checkpoint.Find(module + ".weight_packed")};
   if (linear.elements == nullptr) linear.elements = &checkpoint.Get(module + ".weight");
-  if (linear.elements->dtype == "U8") {
+  if (const std::optional<WeightFormat> format = GgufFormatOf(*linear.elements)) {
+    linear.shape.format = *format;
+    linear.in_gguf_blocks = true;
+    linear.elements->ExpectShape({rows, cols});
+  } else if (linear.elements->dtype == "U8") {
     linear.shape.format = WeightFormat::kNvfp4;
     FindNvfp4Scales(checkpoint, module, linear);
   } else if (linear.elements->dtype == "F8_E4M3") {

@@ -1,5 +1,5 @@
-// The spellings of a linear layer's weight: plain, Qwen's FP8, ModelOpt, compressed-tensors, and
-// those of INT4.
+// The spellings of a linear layer's weight: plain, Qwen's FP8, ModelOpt, compressed-tensors,
+// those of INT4, and GGUF's blocks.
 #pragma once
 
 #include <optional>
@@ -44,7 +44,7 @@ struct StoredLinear {
   void ReadBlockScales(int group, std::byte* out) const;
   void ReadRowScales(float* out) const;
   void ReadBias(float* out) const;
-  // Reads rows as plain numbers. Not for MXFP4, which always stays packed.
+  // Reads rows as plain numbers. Not for gpt-oss's own MXFP4, which always stays packed.
   std::vector<float> ReadDecoded(int first, int rows) const;
 
   Weight shape;  // Without data.
@@ -60,6 +60,7 @@ struct StoredLinear {
   bool divides = false;                      // By the row scale, rather than multiplying.
   const StoredTensor* bias = nullptr;        // An expert's, which goes into its record.
   std::optional<StoredInt4> int4;
+  bool in_gguf_blocks = false;  // Then gguf/stored_blocks.h reads its planes.
   bool transposed = false;
   bool interleaved =
       false;  // The file's even rows are the first half, and its odd ones the second.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/formats/floats.h"
+#include "model_files/gguf/stored_blocks.h"
 #include "model_files/quantisation/stored_linear.h"
 #include "model_files/safetensors/region.h"
 
@@ -110,6 +111,7 @@ std::vector<float> Decode(const StoredLinear& linear, int first, int rows) {
 }  // namespace
 
 void StoredLinear::ReadElements(int first, int rows, std::byte* out) const {
+  if (in_gguf_blocks) return ReadGgufPlane(*this, Plane::kElements, first, rows, out);
   if (int4)
     return int4->ReadNibbles(RowsOf(*this, first, rows), ColsOf(*this),
                              reinterpret_cast<uint32_t*>(out));
@@ -164,6 +166,7 @@ void StoredLinear::ReadRowScales(float* out) const {
 }
 
 std::vector<float> StoredLinear::ReadDecoded(int first, int rows) const {
+  if (in_gguf_blocks) return ReadGgufDecoded(*this, first, rows);
   CHECK(shape.format != WeightFormat::kMxfp4);
   if (int4) return int4->ReadDecoded(RowsOf(*this, first, rows), ColsOf(*this));
   const size_t cols = shape.cols;

@@ -99,19 +99,20 @@ std::string FormatShape(const Shape& shape) {
 }
 
 void StoredTensor::Read(uint64_t start, size_t count, void* out) const {
+  if (view) return view(start, count, out);
   if (file == nullptr) return MakeUp(*this, start, count, static_cast<std::byte*>(out));
   file->Read(offset + start, count, out);
 }
 
 void StoredTensor::Refuse(std::string_view problem) const {
-  throw Error("{}: tensor {} {}", file != nullptr ? file->path().string() : "--dummy-weight", name,
-              problem);
+  throw Error("{}: tensor {} {}", file != nullptr ? file->path().string() : "--dummy-weight",
+              stored_name.empty() ? name : stored_name, problem);
 }
 
 void StoredTensor::ExpectShape(const Shape& expected) const {
   if (shape == expected) return;
-  Refuse(fmt::format("has shape {}, but config.json calls for {}", FormatShape(shape),
-                     FormatShape(expected)));
+  Refuse(fmt::format("has shape {}, but {} calls for {}", FormatShape(shape),
+                     stored_name.empty() ? "config.json" : "the header", FormatShape(expected)));
 }
 
 FloatType FloatTypeOf(const StoredTensor& tensor) {
@@ -131,35 +132,38 @@ std::vector<float> ReadFloats(const StoredTensor& tensor) {
   return values;
 }
 
-SafetensorsFile::SafetensorsFile(std::filesystem::path path)
-    : path_(std::move(path)), file_(Open(path_)), status_(file_.Status()) {
-  ReadHeader();
-}
-
-void SafetensorsFile::ReadHeader() {
-  const uint64_t size = status_.size;
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : WeightsFile(path) {
+  const uint64_t size = this->size();
   std::string text(std::min<uint64_t>(size, 64), '\0');
   Read(0, text.size(), text.data());
-  RefuseGitLfsPointer(path_, text);
-  if (size < kLengthBytes) RefuseCutOff(path_, size, kLengthBytes);
+  RefuseGitLfsPointer(path, text);
+  if (size < kLengthBytes) RefuseCutOff(path, size, kLengthBytes);
   uint64_t header_bytes = 0;
   std::memcpy(&header_bytes, text.data(), kLengthBytes);
   if (header_bytes == 0 || header_bytes > kMaxHeaderBytes) {
-    throw Error("{} is not a safetensors file: download it again", path_.string());
+    throw Error("{} is not a safetensors file: download it again", path.string());
   }
   const uint64_t data_start = kLengthBytes + header_bytes;
-  if (size < data_start) RefuseCutOff(path_, size, data_start);
+  if (size < data_start) RefuseCutOff(path, size, data_start);
 
   text.resize(header_bytes);
   Read(kLengthBytes, text.size(), text.data());
-  const json::value header = ParseJson(text, "the header of " + path_.string());
-  if (!header.is_object()) throw Error("the header of {} is not an object", path_.string());
+  const json::value header = ParseJson(text, "the header of " + path.string());
+  if (!header.is_object()) throw Error("the header of {} is not an object", path.string());
+  std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : header.get_object()) {
     if (name == "__metadata__") continue;
-    tensors_.push_back({.name = name, .file = this});
-    ReadEntry(entry, data_start, tensors_.back());
+    tensors.push_back({.name = name, .file = this});
+    ReadEntry(entry, data_start, tensors.back());
   }
+  SetTensors(std::move(tensors), data_start);
+}
 
+WeightsFile::WeightsFile(std::filesystem::path path)
+    : path_(std::move(path)), file_(Open(path_)), status_(file_.Status()) {}
+
+void WeightsFile::SetTensors(std::vector<StoredTensor> tensors, uint64_t data_start) {
+  tensors_ = std::move(tensors);
   std::ranges::sort(tensors_, {}, [](const StoredTensor& tensor) {
     return std::pair(tensor.offset, tensor.bytes);
   });
@@ -168,10 +172,10 @@ void SafetensorsFile::ReadHeader() {
     if (tensor.offset < end) tensor.Refuse("overlaps the tensor before it");
     end = tensor.offset + tensor.bytes;
   }
-  if (size < end) RefuseCutOff(path_, size, end);
+  if (size() < end) RefuseCutOff(path_, size(), end);
 }
 
-void SafetensorsFile::Read(uint64_t offset, size_t count, void* out) const {
+void WeightsFile::Read(uint64_t offset, size_t count, void* out) const {
   // A write moves the file's time before its bytes, so no byte of other weights gets past this.
   if (file_.ReadAt(offset, count, out) < count || !file_.Status().HasSameContent(status_)) {
     throw Error("{} was modified while it was in use", path_.string());

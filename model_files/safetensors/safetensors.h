@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,7 @@
 
 namespace sluice {
 
-class SafetensorsFile;
+class WeightsFile;
 
 using Shape = std::vector<int64_t>;
 
@@ -28,12 +29,15 @@ struct StoredTensor {
   std::string name;
   std::string dtype;  // As the file spells it: BF16, F8_E4M3 ...
   Shape shape;
-  const SafetensorsFile* file = nullptr;
+  const WeightsFile* file = nullptr;
   uint64_t offset = 0;  // In the file.
   uint64_t bytes = 0;
   // Without a file, each 32 bits are random where `random_bits` has a 1, and else `fixed_bits`.
   uint32_t random_bits = 0;
   uint32_t fixed_bits = 0;
+  // For one that its file has under another name, or in another order, that name and its Read.
+  std::string stored_name;
+  std::function<void(uint64_t start, size_t count, void* out)> view;
 };
 
 // 0 for a type that we do not know.
@@ -44,24 +48,34 @@ FloatType FloatTypeOf(const StoredTensor& tensor);
 std::vector<float> ReadFloats(const StoredTensor& tensor);
 
 // An open file whose header has been checked against its size. No weight is read until asked for.
-class SafetensorsFile {
+class WeightsFile {
  public:
-  explicit SafetensorsFile(std::filesystem::path path);
-  SafetensorsFile(const SafetensorsFile&) = delete;
-  SafetensorsFile& operator=(const SafetensorsFile&) = delete;
+  WeightsFile(const WeightsFile&) = delete;
+  WeightsFile& operator=(const WeightsFile&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
   // Throws an Error if the file has been written since it was opened.
   void Read(uint64_t offset, size_t count, void* out) const;
 
- private:
-  void ReadHeader();
+ protected:
+  explicit WeightsFile(std::filesystem::path path);
+  ~WeightsFile() = default;
 
+  uint64_t size() const { return status_.size; }
+  // Throws an Error unless they lie apart, from `data_start` up to the file's end.
+  void SetTensors(std::vector<StoredTensor> tensors, uint64_t data_start);
+
+ private:
   std::filesystem::path path_;
   File file_;
   FileStatus status_;  // When it was opened.
   std::vector<StoredTensor> tensors_;
+};
+
+class SafetensorsFile : public WeightsFile {
+ public:
+  explicit SafetensorsFile(const std::filesystem::path& path);
 };
 
 }  // namespace sluice

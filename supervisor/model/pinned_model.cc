@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "common/error.h"
+#include "common/gguf_names.h"
 #include "common/model_folder.h"
 
 namespace sluice {
@@ -43,6 +44,13 @@ std::vector<std::string> ShardsOf(const fs::path& index) {
 }  // namespace
 
 PinnedModel::PinnedModel(const fs::path& folder, bool with_weights) {
+  if (IsGguf(folder)) {
+    // In the hub cache it is a link, and only the link has the name and the other parts beside it.
+    launch_.set_model_directory(fs::canonical(fs::absolute(folder).parent_path()) /
+                                folder.filename());
+    for (const std::string& part : GgufParts(this->folder())) Pin(part, /*has_weights=*/true);
+    return;
+  }
   launch_.set_model_directory(fs::canonical(folder));
   Pin(kConfigFile, /*has_weights=*/false);
   Pin(kTokenizerFile, /*has_weights=*/false);
@@ -63,7 +71,8 @@ void PinnedModel::Pin(const std::string& name, bool has_weights) {
   File file = File::ForReading(path);
   const FileStatus status = file.Status();
   const uint64_t fingerprint = Fingerprint(file, status.size, has_weights);
-  if (has_weights || name == kConfigFile) digest_ = AddToHash(digest_ + fingerprint, name);
+  if (has_weights || name == kConfigFile)
+    digest_ = AddToHash(digest_ + fingerprint, path.filename().string());
   files_.push_back({path, std::move(file), has_weights, status, fingerprint});
 }
 

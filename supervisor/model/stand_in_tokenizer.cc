@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "common/error.h"
+#include "common/gguf_names.h"
 #include "common/json.h"
 #include "common/model_folder.h"
 #include "common/text_file.h"
@@ -62,7 +63,7 @@ void Write(const fs::path& path, std::string_view text) {
 }  // namespace
 
 bool HasTokenizer(const fs::path& model) {
-  return fs::exists(model / kTokenizerFile) || fs::exists(model / kTiktokenFile);
+  return IsGguf(model) || fs::exists(model / kTokenizerFile) || fs::exists(model / kTiktokenFile);
 }
 
 fs::path WriteStandInTokenizer(const fs::path& model, const fs::path& parent) {

@@ -247,8 +247,8 @@ def test_a_file_is_not_a_model(hub, tiny_model):
 
 
 def test_a_repository_without_safetensors_is_refused_from_its_listing(hub):
-    hub.files["model.gguf"] = hub.files.pop(WEIGHTS)
-    assert "not GGUF" in failure_of(start())
+    hub.files["model.onnx"] = hub.files.pop(WEIGHTS)
+    assert "not ONNX" in failure_of(start())
     assert len(hub.requests) == 1
 
 

@@ -25,19 +25,19 @@ LLAMA_CPP = [
     ("qwen3.5-moe", "-m MODEL -ngl 999 -c 65536 -fa on -ctk q8_0 -ctv q8_0 --jinja --temp 0.7 "
      f"--top-p 0.8 --top-k 20 --min-p 0.0 --presence-penalty 1.5 --chat-template-kwargs "
      f"{NO_THINKING} --threads 6 --host 0.0.0.0 --port 8080 --metrics"),
-    ("qwen3.5", "<<-hf someone/Qwen3.6-27B-MTP-GGUF:UD-Q4_K_XL>> -ngl 99 -c 8192 -fa on -np 1 "
+    ("qwen3.5", "-hf MODEL -ngl 99 -c 8192 -fa on -np 1 "
      "--split-mode none --main-gpu 0 --jinja --spec-type draft-mtp --spec-draft-n-max 2"),
-    ("qwen3.5-moe", "<<-m qwen.gguf>> -ngl 99 --n-cpu-moe 30 --flash-attn on "
+    ("qwen3.5-moe", "-m MODEL -ngl 99 --n-cpu-moe 30 --flash-attn on "
      "<<--cache-type-k q4_0>> --cache-type-v q8_0 --ctx-size 32768 -np 1 --no-mmap --jinja "
      "--reasoning-budget 4096 <<--reasoning-budget-message Enough>> --reasoning-format deepseek "
      f"--chat-template-kwargs {KEEP_THINKING}"),
     ("qwen3.5", "--model MODEL --alias coder --n-gpu-layers 999 -c 20000 -n -1 -b 512 -ub 128 "
      "--no-context-shift --temp 0.7 --top-k 50 --repeat-penalty 1.1 <<--repeat-last-n 128>> "
      "--fit on <<--no-fused-gdn>> --ctx-checkpoints 8 --cache-ram 0 --reasoning on --timeout 3000"),
-    ("gpt-oss", "<<-hf ggml-org/gpt-oss-20b-GGUF>> --ctx-size 0 --jinja -ub 2048 -b 2048 -fa"),
+    ("gpt-oss", "-hf MODEL --ctx-size 0 --jinja -ub 2048 -b 2048 -fa"),
     ("gpt-oss", "--device CUDA0 --model MODEL --n-gpu-layers 99 --ctx-size 16384 --cont-batching "
      "--batch-size 2048 --ubatch-size 512 --no-mmap --split-mode layer --reasoning-format none"),
-    ("gemma4", "<<--model gemma-4-31B-Q8_0.gguf>> --ctx-size 40960 --jinja "
+    ("gemma4", "--model MODEL --ctx-size 40960 --jinja "
      "<<--split-mode tensor>> --gpu-layers 200 --cache-ram 98304 --parallel 3 "
      "<<--mmproj mmproj.gguf>> --model-draft mtp.gguf --spec-type draft-mtp "
      "--gpu-layers-draft 200"),

@@ -122,7 +122,7 @@ def test_a_flag_is_translated_or_noted(tiny_model, flags, context, ignored):
         "--typical 0.7",
         "-n 512",
         "-ctk q4_0",
-        "-hf owner/name:Q4_K_M",
+        "-hff model.gguf",
     ],
 )
 def test_a_flag_that_cannot_be_honoured_is_refused(tmp_path, flags):
@@ -149,9 +149,9 @@ def test_q8_0_is_the_8_bit_cache_with_a_note(tiny_model):
     assert "-ctk q8_0 is taken as --kv-cache-dtype=fp8" in theirs.stderr
 
 
-def test_a_gguf_file_is_named_as_such(tmp_path):
+def test_a_missing_gguf_file_is_not_taken_for_a_hub_id(tmp_path):
     result = run("check", tmp_path / "model.gguf")
-    assert result.returncode == 1 and "is GGUF, and Sluice reads safetensors" in result.stderr
+    assert result.returncode == 1 and "cannot open the file" in result.stderr
 
 
 def test_the_table_is_printed():

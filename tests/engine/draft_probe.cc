@@ -62,6 +62,7 @@ int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape)
   options.set_speculation(proto::SPECULATION_MTP);
   options.set_draft_tokens(std::stoi(arguments[3]));
   if (count > 4) options.set_moe_cache_size(std::stoi(arguments[4]));
+  options.set_bf16_activations(true);
   options.set_memory_ratio(0.9);
   options.set_max_prefill_length(50);
   options.set_kv_cache_tokens(2048);

@@ -45,6 +45,11 @@ sluice_fuzzer(reply LIBRARY sluice_tokenizer_worker
   SOURCES tokenizer_worker/parsers/*.cc common/json_reference.cc)
 sluice_fuzzer(safetensors LIBRARY sluice_model_files
   SOURCES model_files/safetensors/safetensors.cc kernels/formats/floats.cc)
+sluice_fuzzer(gguf LIBRARY sluice_model_files
+  SOURCES model_files/gguf/*.cc model_files/config.cc model_files/safetensors/safetensors.cc
+          kernels/formats/*.cc kernels/formats/gguf/*.cc common/gguf_*.cc
+          common/platform/file*.cc common/platform/wildcard.cc
+  EXCLUDE "/stored_blocks\\.cc$")
 sluice_fuzzer(request LIBRARY sluice_frontend
   SOURCES frontend/anthropic/*.cc frontend/fields/*.cc frontend/generate/request.cc
           frontend/openai/*.cc frontend/requests/json_text.cc frontend/requests/new_id.cc

@@ -17,6 +17,7 @@ import safetensors.numpy
 
 MODEL = "acme/tiny"
 WEIGHTS = "model.safetensors"
+LARGE = (".safetensors", ".gguf")
 INDEX = "model.safetensors.index.json"
 
 
@@ -70,7 +71,7 @@ class MockHub:
 
     def describe(self, name):
         data = self.files[name]
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE):
             etag = hashlib.sha256(data).hexdigest()
         else:
             etag = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
@@ -144,7 +145,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_file(hub, name)
         etag, size = hub.describe(name)
         headers = {"X-Repo-Commit": hub.commit, "X-Linked-Etag": f'"{etag}"'}
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE):
             location = f"{hub.store_url}/content/{quote(name)}?signature=1"
             self.reply(302, {**headers, "X-Linked-Size": size, "Location": location}, b"Found")
         else:

@@ -44,7 +44,10 @@ class Reply:
 
 
 def serve(model: Path, device: str, *flags: str | int, kv_cache_tokens: int = 8192) -> Server:
-    """Its caches have fixed sizes, so that many servers fit on one GPU."""
+    """Its caches have fixed sizes, so that many servers fit on one GPU. Unless the flags say
+    otherwise the CPU rounds no input, so that it can be held to FP32's bound."""
+    if device == "cpu" and "--activation-dtype" not in flags:
+        flags = ("--activation-dtype", "bf16", *flags)
     sizes = ["--kv-cache-tokens", str(kv_cache_tokens), "--state-cache-size", "96"]
     return Server(model, "--served-model-name", MODEL_NAME, "--device", device, *sizes, *flags)
 

@@ -146,7 +146,8 @@ ChatFormat::ChatFormat(const std::filesystem::path& directory, const TokenizerCo
   ReadTemplateFile(directory / "additional_chat_templates" / "tool_use.jinja", tool_use_);
   const auto read_from = [&](const char* name, const json::object& file) {
     if (const json::value* entry = FindField(file, "chat_template")) {
-      InFile(directory / name, [&] { ReadTemplates(*entry); });
+      InFile(is_directory(directory) ? directory / name : directory,
+             [&] { ReadTemplates(*entry); });
     }
   };
   if (!default_) read_from("tokenizer_config.json", config.settings());

@@ -1,6 +1,8 @@
 #include "tokenizer_worker/model/model_text.h"
 
+#include "common/gguf_names.h"
 #include "tokenizer_worker/model/generation_config.h"
+#include "tokenizer_worker/model/gguf_text.h"
 #include "tokenizer_worker/model/json_fields.h"
 #include "tokenizer_worker/model/tokenizer_config.h"
 
@@ -30,16 +32,21 @@ void ReadGenerationConfig(const json::object& generation, ModelText& model) {
 ModelText LoadModelText(const std::filesystem::path& directory,
                         const proto::TokenizerOptions& options) {
   const std::filesystem::path config_path = directory / "config.json";
-  const std::filesystem::path generation_path = directory / "generation_config.json";
+  const auto gguf = IsGguf(directory) ? std::optional(GgufText::Read(directory)) : std::nullopt;
+  const std::filesystem::path generation_path =
+      gguf ? directory : directory / "generation_config.json";
   const json::object config = ReadOptionalJsonFile(config_path);
-  const json::object generation = ReadOptionalJsonFile(generation_path);
-  const TokenizerConfig tokenizer_config(directory);
+  const json::object generation = gguf ? gguf->generation : ReadOptionalJsonFile(generation_path);
+  const TokenizerConfig tokenizer_config =
+      gguf ? TokenizerConfig(gguf->settings) : TokenizerConfig(directory);
   const std::string_view model_type =
       InFile(config_path, [&] { return StringField(config, "model_type", ""); });
 
   ChatFormat chat_format(directory, tokenizer_config, options);
   const TemplateWords words{chat_format.source(), chat_format.between_turns()};
-  ModelText model{.tokenizer = tokenizer_config.LoadTokenizer(model_type, words),
+  const auto from_header = [&] { return Tokenizer(gguf->tokenizer, words); };
+  ModelText model{.tokenizer = gguf ? InFile(directory, from_header)
+                                    : tokenizer_config.LoadTokenizer(model_type, words),
                   .chat_format = std::move(chat_format)};
   InFile(generation_path, [&] { ReadGenerationConfig(generation, model); });
   model.sampling_defaults.MergeFrom(options.sampling());

@@ -12,6 +12,10 @@ namespace sluice {
 class TokenizerConfig {
  public:
   explicit TokenizerConfig(const std::filesystem::path& directory);
+  // For a model that has them in a file of another kind, and no tokenizer.json.
+  explicit TokenizerConfig(json::object settings) : settings_(std::move(settings)) {
+    ReadSpecialTokens(settings_);
+  }
 
   const json::object& settings() const { return settings_; }
 

@@ -44,7 +44,7 @@ def model_folder(options: argparse.Namespace) -> Iterator[Path]:
             if status := subprocess.run(command, stdout=sys.stderr).returncode:
                 raise SystemExit(status)
             yield Path(folder)
-    elif Path(options.model).is_dir():
+    elif Path(options.model).exists():
         yield Path(options.model)
     else:
         from huggingface_hub import snapshot_download

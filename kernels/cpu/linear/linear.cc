@@ -16,28 +16,30 @@ size_t PanelFloats(const Cores& cores, const LinearOp& op) {
 // The input, normed and arranged for the weight.
 const float* PrepareInput(const Cores& cores, const LinearOp& op, float* prepared) {
   const bool has_norm = op.norm.scale != nullptr;
-  const bool arranges = IsArranged(op.weight.format);
+  const ProductKernels& products = cores.kernels.ProductsOf(op.weight);
+  const bool arranges = products.rounds_input || IsArranged(op.weight.format);
   if (!has_norm && !arranges) return RowOf(op.input, 0);
   cores.pool.For(op.input.rows, [&](size_t row, int /*thread*/) {
     const float* from = RowOf(op.input, row);
     float* to = prepared + row * op.input.cols;
     if (has_norm) cores.kernels.normalize(from, op.input.cols, op.norm, to);
-    if (arranges) cores.kernels.arrange(has_norm ? to : from, op.input.cols, op.weight.format, to);
+    if (arranges) products.arrange(has_norm ? to : from, op.input.cols, op.weight.format, to);
   });
   return prepared;
 }
 
 void PackPanels(const Cores& cores, const LinearOp& op, const float* input, float* panels) {
   constexpr int kTaskCols = 256;
-  const int width = cores.kernels.panel_width;
+  const ProductKernels& products = cores.kernels.ProductsOf(op.weight);
+  const int width = products.panel_width;
   const size_t cols = op.input.cols;
   const int strips = CeilDiv(op.input.cols, kTaskCols);
   cores.pool.For(CeilDiv(op.input.rows, width) * strips, [&](int task, int /*thread*/) {
     const int token = task / strips * width;
     const int col = task % strips * kTaskCols;
-    cores.kernels.pack_panel(
-        input + token * cols + col, cols, std::min(width, op.input.rows - token),
-        std::min(kTaskCols, op.input.cols - col), panels + token * cols + col * width);
+    products.pack_panel(op.weight.format, input + token * cols, cols,
+                        std::min(width, op.input.rows - token), col,
+                        std::min(kTaskCols, op.input.cols - col), panels + token * cols);
   });
 }
 
@@ -59,15 +61,16 @@ BlockShape ShapeForRows(const Cores& cores, const LinearOp& op, int part_rows) {
 // The largest blocks that make enough tasks. Fewer tokens mean that weights are widened more often,
 // and fewer rows that panels are fetched more often.
 BlockShape ShapeForPanels(const Cores& cores, const LinearOp& op) {
+  const ProductKernels& products = cores.kernels.ProductsOf(op.weight);
   BlockShape shape = {.rows = LinearBlock::kMaxRows, .tokens = LinearBlock::kMaxTokens};
   const auto too_few = [&] {
     return CeilDiv(op.output.cols, shape.rows) * CeilDiv(op.input.rows, shape.tokens) <
            cores.pool.size() * kTasksPerThread;
   };
   while (too_few() && shape.tokens > 64) shape.tokens /= 2;
-  while (too_few() && shape.rows > cores.kernels.tile_rows) shape.rows /= 2;
+  while (too_few() && shape.rows > products.tile_rows) shape.rows /= 2;
   const int even_tokens = CeilDiv(op.input.rows, CeilDiv(op.input.rows, shape.tokens));
-  shape.tokens = RoundUp(even_tokens, cores.kernels.panel_width);
+  shape.tokens = RoundUp(even_tokens, products.panel_width);
   return shape;
 }
 
@@ -97,15 +100,16 @@ size_t ScratchBytes(const Cores& cores, const LinearOp& op) {
 void Run(const Cores& cores, const LinearOp& op, std::byte* scratch) {
   if (op.input.rows == 0) return;
   const float* input = PrepareInput(cores, op, TakeArray<float>(scratch, InputFloats(op)));
-  if (UsesPanels(cores.kernels, op.input.rows)) {
+  const ProductKernels& products = cores.kernels.ProductsOf(op.weight);
+  if (op.input.rows > products.most_row_tokens) {
     auto* panels = TakeArray<float>(scratch, PanelFloats(cores, op));
     PackPanels(cores, op, input, panels);
     Multiply(cores, op, panels, op.output.cols, ShapeForPanels(cores, op),
-             cores.kernels.multiply_panels);
+             products.multiply_panels);
   } else {
     const int part_rows = CeilDiv(op.output.cols, kDotRows);
     Multiply(cores, op, input, part_rows, ShapeForRows(cores, op, part_rows),
-             cores.kernels.multiply_rows);
+             products.multiply_rows);
   }
 }
 

@@ -16,9 +16,13 @@ void Run(const Cores& cores, const EmbedOp& op, std::byte* /*scratch*/) {
     const int32_t token = (entry < 0 ? op.latest_tokens[~entry] : entry) - op.first_token;
     const std::span<float> output(RowOf(op.output, row), op.table.cols);
     if (token < 0 || token >= op.table.rows) return void(std::ranges::fill(output, 0));
-    ConvertFloats(output.data(), FloatType::kF32,
-                  static_cast<const std::byte*>(op.table.data) + token * row_bytes, type,
-                  op.table.cols);
+    if (IsQuantised(op.table.format)) {
+      DecodeRow(op.table, token, output.data());
+    } else {
+      ConvertFloats(output.data(), FloatType::kF32,
+                    static_cast<const std::byte*>(op.table.data) + token * row_bytes, type,
+                    op.table.cols);
+    }
     for (float& value : output) value *= op.scale;
   });
 }

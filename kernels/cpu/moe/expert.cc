@@ -10,11 +10,12 @@ namespace {
 // Computes a share of op.output, where input_of(token) is a row of the input. Every share arranges
 // the input for itself, which costs less than to make all threads meet once more.
 template <class InputOf>
-void Project(const SimdKernels& kernels, const LinearOp& op, const InputOf& input_of,
+void Project(const SimdKernels& all_kernels, const LinearOp& op, const InputOf& input_of,
              OutputShare share, std::byte* scratch) {
+  const ProductKernels& kernels = all_kernels.ProductsOf(op.weight);
   const int tokens = op.output.rows;
   const int cols = op.weight.cols;
-  const bool in_panels = UsesPanels(kernels, tokens);
+  const bool in_panels = tokens > kernels.most_row_tokens;
   const int rows = in_panels ? op.output.cols : CeilDiv(op.output.cols, kDotRows);
   const int share_rows = RoundUp(CeilDiv(rows, share.count), in_panels ? kernels.tile_rows : 1);
   const int begin = share.index * share_rows;
@@ -29,7 +30,8 @@ void Project(const SimdKernels& kernels, const LinearOp& op, const InputOf& inpu
     for (int i = 0; i < count; ++i) {
       kernels.arrange(input_of(first + i), cols, op.weight.format, arranged + i * cols);
     }
-    if (in_panels) kernels.pack_panel(arranged, cols, count, cols, panels + first * cols);
+    if (in_panels)
+      kernels.pack_panel(op.weight.format, arranged, cols, count, 0, cols, panels + first * cols);
   }
   const auto multiply = in_panels ? kernels.multiply_panels : kernels.multiply_rows;
   for (int row = begin; row < end; row += LinearBlock::kMaxRows) {

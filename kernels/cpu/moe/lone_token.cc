@@ -55,12 +55,16 @@ int TicketsFor(const Cores& cores, size_t bytes) {
   const bool row_scales = InfoOf(weight.format).row_scales;
   const size_t block_scales_at = BlockScalesOffset(weight);
   const size_t row_scales_at = RowScalesOffset(weight);
+  const size_t high_bytes = HighRowBytes(weight);
+  const size_t high_bits_at = HighBitsOffset(weight);
   for (int half = 0; half < weight.rows; half += op.output.cols) {
     for (int part = 0; part < op.output.cols; part += PartRows(op.output.cols)) {
       const size_t row = half + part + rows.begin;
       PrefetchBytes(weight.data, row * row_bytes, std::min(count * row_bytes, most));
       PrefetchBytes(weight.data, block_scales_at + row * scale_bytes,
                     std::min(count * scale_bytes, most / 4));
+      PrefetchBytes(weight.data, high_bits_at + row * high_bytes,
+                    std::min(count * high_bytes, most / 2));
       if (row_scales) PrefetchBytes(weight.data, row_scales_at + row * sizeof(float), 1);
       if (op.bias != nullptr) PrefetchBytes(op.bias, row * sizeof(float), 1);
     }
@@ -133,11 +137,12 @@ class LoneToken {
 
   void Multiply(const LinearOp& op, const float* input, Rows rows) const {
     for (int row = rows.begin; row < rows.end; row += LinearBlock::kMaxRows) {
-      kernels_.multiply_rows(op, {.input = input,
-                                  .first_row = row,
-                                  .rows = std::min(LinearBlock::kMaxRows, rows.end - row),
-                                  .first_token = 0,
-                                  .tokens = 1});
+      kernels_.ProductsOf(op.weight).multiply_rows(
+          op, {.input = input,
+               .first_row = row,
+               .rows = std::min(LinearBlock::kMaxRows, rows.end - row),
+               .first_token = 0,
+               .tokens = 1});
     }
   }
 
@@ -147,7 +152,7 @@ class LoneToken {
       kernels_.normalize(input, op_.input.cols, op_.norm, own.input);
       input = own.input;
     }
-    kernels_.arrange(input, op_.input.cols, op_.gate_up.format, own.input);
+    kernels_.ProductsOf(op_.gate_up).arrange(input, op_.input.cols, op_.gate_up.format, own.input);
     own.has_input = true;
   }
 
@@ -175,8 +180,9 @@ class LoneToken {
       }
     }
     const int cols = op_.down.cols;
+    const ProductKernels& products = kernels_.ProductsOf(op_.down);
     for (int i = 0; i < num_experts_; ++i)
-      kernels_.arrange(hidden_ + i * cols, cols, op_.down.format, own.hidden + i * cols);
+      products.arrange(hidden_ + i * cols, cols, op_.down.format, own.hidden + i * cols);
     own.has_hidden = true;
   }
 

@@ -6,6 +6,11 @@
 namespace sluice {
 namespace {
 
+[[maybe_unused]] SimdKernels WithIntegers(SimdKernels kernels, const ProductKernels& products) {
+  kernels.integer_products = &products;
+  return kernels;
+}
+
 // The features asked for here are those that CMakeLists.txt compiles each set with.
 const SimdKernels* FindKernels(InstructionSet set) {
 #ifdef __x86_64__
@@ -13,8 +18,12 @@ const SimdKernels* FindKernels(InstructionSet set) {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
-  if (set == InstructionSet::kAvx2 && avx2) return &avx2::kKernels;
-  if (set == InstructionSet::kAvx512 && avx512) return &avx512::kKernels;
+  static const SimdKernels narrow = WithIntegers(avx2::kKernels, avx2::kIntegerProducts);
+  static const SimdKernels wide = WithIntegers(
+      avx512::kKernels, __builtin_cpu_supports("avx512vnni") ? avx512_vnni::kIntegerProducts
+                                                             : avx2::kIntegerProducts);
+  if (set == InstructionSet::kAvx2 && avx2) return &narrow;
+  if (set == InstructionSet::kAvx512 && avx512) return &wide;
 #endif
   return set == InstructionSet::kPortable ? &portable::kKernels : nullptr;
 }

@@ -10,7 +10,7 @@ namespace sluice::SLUICE_SIMD {
 class DeltaHead {
  public:
   DeltaHead(const DeltaNetOp& op, int head) : op_(op), head_(head) {
-    const int key_head = head / (op.num_value_heads / op.num_key_heads);
+    const int key_head = op.key_head_of(head);
     parts_[0] = {key_head * op.key_dim, 0, op.key_dim};
     parts_[1] = {(op.num_key_heads + key_head) * op.key_dim, op.key_dim, op.key_dim};
     parts_[2] = {2 * op.num_key_heads * op.key_dim + head * op.value_dim, 2 * op.key_dim,

@@ -1,11 +1,10 @@
 // A linear layer for few tokens, bound by reading the weights or, if quantised, by unpacking them.
 #pragma once
 
+#include "kernels/cpu/simd/code_rows.h"
 #include "kernels/cpu/simd/linear.h"
 
 namespace sluice::SLUICE_SIMD {
-
-inline int RowsPerPart(const LinearOp& op) { return (op.output.cols + kDotRows - 1) / kDotRows; }
 
 // One row of each part times kTokens rows of input. The next call takes the next row of each, so a
 // core reads four long streams. On Zen 3 that gave 19 GB/s, and four adjacent rows at best 13.
@@ -90,21 +89,45 @@ void SumRows(const LinearOp& op, const LinearBlock& block, int offset, float* su
   }
 }
 
-inline void MultiplyRows(const LinearOp& op, const LinearBlock& block) {
-  BlockSums sums;
-  BlockSums second_half;
-  WithFormat(op.weight.format, [&]<class Format>(Format) {
-    SumRows<Format>(op, block, 0, sums.data());
-    if (op.result != LinearOp::Result::kGated) return;
-    SumRows<Format>(op, block, op.output.cols, second_half.data());
-  });
-  for (int part = 0; part < kDotRows; ++part) {
-    LinearBlock rows = block;
-    rows.first_row += part * RowsPerPart(op);
-    rows.rows = std::min(block.rows, op.output.cols - rows.first_row);
-    const int first = part * block.tokens * kSumsStride;
-    if (rows.rows > 0) FinishBlock(op, rows, sums.data() + first, second_half.data() + first);
+// Likewise, by way of a buffer that stays in L1. One form then serves many formats.
+template <>
+inline void SumRows<Widened>(const LinearOp& op, const LinearBlock& block, int offset,
+                             float* sums) {
+  constexpr int kCols = 1024;
+  const Record record(op.weight);
+  const RowWidener widen = WidenerOf(op.weight.format);
+  const int part_stride = block.tokens * kSumsStride;
+  FloatBuffer<kDotRows * kCols> rows;
+  FloatBuffer<kDotRows * kMaxDotInputs> products;
+  for (int i = 0; i < block.rows; ++i) {
+    for (int col = 0; col < op.weight.cols; col += kCols) {
+      const int size = std::min(kCols, op.weight.cols - col);
+      for (int r = 0; r < kDotRows; ++r) {
+        const int row = offset + block.first_row + i + r * RowsPerPart(op);
+        widen(record, std::min(row, op.weight.rows - 1), col, size, rows.data() + r * kCols);
+      }
+      for (int token = 0; token < block.tokens; token += kMaxDotInputs) {
+        const float* input = block.input + (block.first_token + token) * record.cols + col;
+        WithConstant<kMaxDotInputs>(block.tokens - token, [&](auto tokens) {
+          DotTile<F32, tokens> tile(rows.data(), 1, kDotRows - 1, kCols, input, op.weight.cols);
+          for (int k = 0; k < size; k += kLanes) tile.Add(k, kLanes);
+          tile.Write(products.data(), kDotRows, 1);
+          for (int k = 0; k < tokens * kDotRows; ++k) {
+            float& sum =
+                sums[k % kDotRows * part_stride + (token + k / kDotRows) * kSumsStride + i];
+            sum = (col == 0 ? 0 : sum) + products.data()[k];
+          }
+        });
+      }
+    }
   }
+}
+
+inline void MultiplyRows(const LinearOp& op, const LinearBlock& block) {
+  MultiplyParts(op, block, [&](int offset, float* sums) {
+    WithFormat(op.weight.format,
+               [&]<class Format>(Format) { SumRows<Format>(op, block, offset, sums); });
+  });
 }
 
 }  // namespace sluice::SLUICE_SIMD

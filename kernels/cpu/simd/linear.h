@@ -91,4 +91,42 @@ inline void FinishBlock(const LinearOp& op, const LinearBlock& block, const floa
   }
 }
 
+inline int RowsPerPart(const LinearOp& op) { return (op.output.cols + kDotRows - 1) / kDotRows; }
+
+// Computes a block for multiply_rows. sum_rows(offset, sums) writes sums[part][token][kSumsStride],
+// for the weight's rows from `offset`.
+template <class SumRows>
+void MultiplyParts(const LinearOp& op, const LinearBlock& block, const SumRows& sum_rows) {
+  BlockSums sums;
+  BlockSums second_half;
+  sum_rows(0, sums.data());
+  if (op.result == LinearOp::Result::kGated) sum_rows(op.output.cols, second_half.data());
+  for (int part = 0; part < kDotRows; ++part) {
+    LinearBlock rows = block;
+    rows.first_row += part * RowsPerPart(op);
+    rows.rows = std::min(block.rows, op.output.cols - rows.first_row);
+    const int first = part * block.tokens * kSumsStride;
+    if (rows.rows > 0) FinishBlock(op, rows, sums.data() + first, second_half.data() + first);
+  }
+}
+
+// Writes a block's products as [panel][kSumsStride][kPanelWidth], for the rows from `offset`.
+using PanelSummer = void (*)(const Weight& weight, const LinearBlock& block, int offset,
+                             float* sums);
+
+// Computes a block for multiply_panels.
+inline void MultiplyPanelsBy(PanelSummer sum_panels, const LinearOp& op, const LinearBlock& block) {
+  std::array<BlockSums, 2> halves;
+  BlockSums transposed;
+  for (int half = 0; half < (op.result == LinearOp::Result::kGated ? 2 : 1); ++half) {
+    sum_panels(op.weight, block, half * op.output.cols, transposed.data());
+    for (int token = 0; token < block.tokens; token += kPanelWidth) {
+      TransposeMatrix(transposed.data() + token * kSumsStride, kPanelWidth, block.rows,
+                      std::min(kPanelWidth, block.tokens - token),
+                      halves[half].data() + token * kSumsStride, kSumsStride);
+    }
+  }
+  FinishBlock(op, block, halves[0].data(), halves[1].data());
+}
+
 }  // namespace sluice::SLUICE_SIMD

@@ -1,6 +1,7 @@
 // A linear layer for many tokens, bound by arithmetic.
 #pragma once
 
+#include "kernels/cpu/simd/code_rows.h"
 #include "kernels/cpu/simd/linear.h"
 
 namespace sluice::SLUICE_SIMD {
@@ -14,6 +15,11 @@ inline void PackPanel(const float* from, size_t stride, int rows, int cols, floa
     if (rows < kPanelWidth) std::memset(strip, 0, sizeof(float) * width * kPanelWidth);
     TransposeMatrix(from + col, stride, rows, width, strip, kPanelWidth);
   }
+}
+
+inline void PackColumns(WeightFormat /*format*/, const float* from, size_t stride, int rows,
+                        int first_col, int cols, float* panel) {
+  PackPanel(from + first_col, stride, rows, cols, panel + first_col * kPanelWidth);
 }
 
 // Columns taken at a time: a tile's weights then stay in L1, and a block's panels in L2.
@@ -67,10 +73,11 @@ void AddTile(const float* decoded, const float* panel, int depth, bool first, fl
 // Tokens lie along the lanes, so the weights need no other layout than the checkpoint's: a tile of
 // them is widened once, and then broadcast against every panel.
 inline void SumPanels(const Weight& weight, const LinearBlock& block, int offset, float* sums) {
-  decltype(&WidenRow<F32>) widen_row = nullptr;
-  WithFormat(weight.format, [&]<class Format>(Format) { widen_row = WidenRow<Format>; });
+  RowWidener widen_row = WidenerOf(weight.format);
+  WithFormat(weight.format, [&]<class Format>(Format) {
+    if constexpr (!std::is_same_v<Format, Widened>) widen_row = WidenRow<Format>;
+  });
   FloatBuffer<kTileRows * kDepth> decoded;
-  BlockSums transposed;  // [panel][kSumsStride][kPanelWidth]
   const Record record(weight);
   const size_t cols = weight.cols;
   const int first_row = offset + block.first_row;
@@ -92,7 +99,7 @@ inline void SumPanels(const Weight& weight, const LinearBlock& block, int offset
                                                          : tile_at(block.rows, 0);
       for (int token = 0; token < block.tokens; token += kPanelWidth) {
         const float* panel = block.input + (block.first_token + token) * cols + col * kPanelWidth;
-        float* tile_sums = transposed.data() + token * kSumsStride + row * kPanelWidth;
+        float* tile_sums = sums + token * kSumsStride + row * kPanelWidth;
         WithConstant<kPanelVectors>((block.tokens - token + kLanes - 1) / kLanes,
                                     [&](auto vectors) {
                                       AddTile<vectors>(decoded.data(), panel, depth, col == 0,
@@ -101,21 +108,10 @@ inline void SumPanels(const Weight& weight, const LinearBlock& block, int offset
       }
     }
   }
-  for (int token = 0; token < block.tokens; token += kPanelWidth) {
-    TransposeMatrix(transposed.data() + token * kSumsStride, kPanelWidth, block.rows,
-                    std::min(kPanelWidth, block.tokens - token), sums + token * kSumsStride,
-                    kSumsStride);
-  }
 }
 
 inline void MultiplyPanels(const LinearOp& op, const LinearBlock& block) {
-  BlockSums sums;
-  BlockSums second_half;
-  SumPanels(op.weight, block, 0, sums.data());
-  if (op.result == LinearOp::Result::kGated) {
-    SumPanels(op.weight, block, op.output.cols, second_half.data());
-  }
-  FinishBlock(op, block, sums.data(), second_half.data());
+  MultiplyPanelsBy(SumPanels, op, block);
 }
 
 }  // namespace sluice::SLUICE_SIMD

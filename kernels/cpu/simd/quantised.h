@@ -33,6 +33,7 @@ struct Record {
       : elements(static_cast<const uint8_t*>(weight.data)),
         block_scales(elements + BlockScalesOffset(weight)),
         row_scales(reinterpret_cast<const float*>(elements + RowScalesOffset(weight))),
+        high_bits(elements + HighBitsOffset(weight)),
         cols(weight.cols),
         blocks_per_row(BlocksPerRow(weight)),
         group_shift(weight.group > 0 ? __builtin_ctz(weight.group) : 0) {}
@@ -40,6 +41,7 @@ struct Record {
   const uint8_t* elements;
   const uint8_t* block_scales;
   const float* row_scales;
+  const uint8_t* high_bits;
   size_t cols;
   size_t blocks_per_row;
   int group_shift;
@@ -236,6 +238,11 @@ class Int4 {
     return reinterpret_cast<Floats>(Groups(col, lanes) & ~Int4Group::kZeroMask);
   }
 
+  [[gnu::always_inline]] Floats Zeros(size_t col, int lanes) const {
+    return __builtin_convertvector(
+        reinterpret_cast<Ints>(Groups(col, lanes) & Int4Group::kZeroMask), Floats);
+  }
+
   static float row_scale() { return 1; }
 
  private:
@@ -253,6 +260,38 @@ class Int4 {
   const Int4Group* groups_;
   int shift_;
 };
+
+// Q8_0, in the natural order. A vector lies within one block, so it is scaled as it is unpacked.
+class Q8 {
+ public:
+  Q8() = default;
+  Q8(const Record& record, size_t row)
+      : elements_(record.elements + row * record.cols),
+        scales_(record.block_scales + row * record.blocks_per_row * sizeof(uint16_t)) {}
+
+  [[gnu::always_inline]] void PrefetchAfter(size_t col) const {
+    for (int i = 0; i < kGroupCols; i += kCacheLine) Prefetch(elements_ + col, kLeadBytes + i);
+    Prefetch(scales_ + col / 16, kLeadBytes / 4);
+  }
+
+  [[gnu::always_inline]] Floats Unpack(size_t col, int j, int lanes) const {
+    const Floats values = __builtin_convertvector(WidenBytes(elements_ + col + j * lanes), Floats);
+    const Floats scales = F16::Widen(Load<Halves>(scales_ + col / 16));
+    // A short vector may lie across two blocks, and its idle lanes stay in the last.
+    const Ints place = lanes == kLanes ? Ints{} : (LaneIndices() < lanes) & LaneIndices();
+    return values * Permute(scales, (place + j * lanes) >> 5);
+  }
+
+  static Floats Scales(size_t /*col*/, int /*lanes*/) { return Broadcast(1); }
+  static float row_scale() { return 1; }
+
+ private:
+  const uint8_t* elements_;
+  const uint8_t* scales_;
+};
+
+// Stands for GGUF's other formats, which code_rows.h widens into a buffer.
+struct Widened {};
 
 template <class Format>
 concept Quantised = std::is_constructible_v<Format, Record, size_t>;
@@ -277,6 +316,8 @@ inline void WithFormat(WeightFormat format, const Body& body) {
       return body(Mxfp4{});
     case WeightFormat::kInt4:
       return body(Int4{});
+      SLUICE_GGUF_CASES
+      return format == WeightFormat::kQ8_0 ? body(Q8{}) : body(Widened{});
   }
 }
 

@@ -11,6 +11,7 @@
 #include <initializer_list>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #ifdef __SSE2__
 #include <immintrin.h>
@@ -157,6 +158,40 @@ inline Halves SignExtend(Bytes bytes) {
 #else
   return __builtin_convertvector(bytes, Halves);
 #endif
+}
+
+// Reads kLanes signed bytes.
+inline Ints WidenBytes(const uint8_t* from) {
+#if defined(__AVX512F__)
+  return reinterpret_cast<Ints>(
+      _mm512_maskz_cvtepi8_epi32(0xFFFF, reinterpret_cast<__m128i>(Load<Bytes>(from))));
+#elif defined(__AVX2__)
+  return reinterpret_cast<Ints>(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+#else
+  return __builtin_convertvector(Load<Bytes>(from), Ints);
+#endif
+}
+
+// Lane i gets vector[indices[i]].
+template <class Vector>
+[[gnu::always_inline]] inline Vector Permute(Vector vector, Ints indices) {
+#if defined(__AVX512F__)
+  return reinterpret_cast<Vector>(_mm512_maskz_permutexvar_ps(
+      0xFFFF, reinterpret_cast<__m512i>(indices), reinterpret_cast<__m512>(vector)));
+#elif defined(__AVX2__)
+  return reinterpret_cast<Vector>(_mm256_permutevar8x32_ps(reinterpret_cast<__m256>(vector),
+                                                           reinterpret_cast<__m256i>(indices)));
+#else
+  return Vector{vector[indices[0]], vector[indices[1]], vector[indices[2]], vector[indices[3]]};
+#endif
+}
+
+// The even lanes of both, in order, or the odd ones.
+template <int kOdd, class Vector>
+[[gnu::always_inline]] inline Vector EveryOtherLane(Vector a, Vector b) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) SLUICE_INLINE {
+    return __builtin_shufflevector(a, b, (2 * kLane + kOdd)...);
+  }(std::make_integer_sequence<int, kLanes>());
 }
 
 // Reads 2 * kLanes bytes.

@@ -278,6 +278,8 @@ void WithFormat(WeightFormat format, Function function) {
       return function(Mxfp4Format());
     case WeightFormat::kInt4:
       return function(Int4Format());
+      SLUICE_GGUF_CASES
+      __builtin_trap();  // See Backend::Runs.
   }
 }
 
