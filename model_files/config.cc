@@ -104,7 +104,8 @@ Config Config::OfModel(const std::filesystem::path& model, std::string_view over
   if (!exists(model / "config.json", ignored)) {
     for (const auto& entry : std::filesystem::directory_iterator(model, ignored)) {
       if (entry.path().extension() == ".gguf")
-        throw Error("{} has no config.json. For GGUF, name the file, as in {}", model.string(), entry.path().string());
+        throw Error("{} has no config.json. For GGUF, name the file, as in {}", model.string(),
+                    entry.path().string());
     }
   }
   return Read(model / "config.json", overrides);
@@ -186,6 +187,13 @@ int Config::Size(std::string_view key, std::optional<int> otherwise) const {
 
 double Config::Number(std::string_view key, std::optional<double> otherwise) const {
   return Get(key, otherwise, "a finite number from 0 up", AsNumber);
+}
+
+double Config::SignedNumber(std::string_view key, std::optional<double> otherwise) const {
+  return Get(key, otherwise, "a number", [](const json::value& value) -> std::optional<double> {
+    if (!value.is_number() || !std::isfinite(value.to_number<double>())) return {};
+    return value.to_number<double>();
+  });
 }
 
 bool Config::Flag(std::string_view key, bool otherwise) const {

@@ -38,6 +38,8 @@ class Config {
   int Size(std::string_view key, std::optional<int> otherwise = {}) const;
   // A finite number from 0 up.
   double Number(std::string_view key, std::optional<double> otherwise = {}) const;
+  // A finite number of either sign.
+  double SignedNumber(std::string_view key, std::optional<double> otherwise = {}) const;
   bool Flag(std::string_view key, bool otherwise) const;
   std::string Text(std::string_view key, std::optional<std::string_view> otherwise = {}) const;
   // These are empty if the key is absent.

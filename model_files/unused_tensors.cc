@@ -23,7 +23,7 @@ bool IsHarmless(const StoredTensor& tensor) {
   }
   // Drafters, and the encoders of images and sound.
   for (const char* start : {"mtp.", "visual.", "vision_tower.", "embed_vision.", "vision_model.",
-                            "connector.", "audio_tower.", "embed_audio."}) {
+                            "connector.", "mm_projector.", "audio_tower.", "embed_audio."}) {
     if (WithoutNesting(tensor.name).starts_with(start)) return true;
   }
   // Some quantisers give every projection a bias of zeros.

@@ -35,6 +35,11 @@ size_t ScratchValues(const ExpertsOp& op) {
   return rows * op.input.cols + rows * op.num_choices * (op.down.cols + op.input.cols);
 }
 
+size_t ScratchValues(const RoutedExpertsOp& op) { return ScratchValues(op.experts); }
+
+// The scores of 128 tokens at a time.
+size_t ScratchValues(const IndexOp& op) { return size_t{2} * 128 * op.max_pools; }
+
 class AssumedGpu final : public Backend {
  public:
   explicit AssumedGpu(size_t bytes) : bytes_(bytes) {}

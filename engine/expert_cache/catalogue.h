@@ -13,7 +13,7 @@ namespace sluice {
 enum class Offload : uint8_t {
   kNothing,
   kExperts,
-  kMlps,  // Of a model with no experts. Each MLP is then its layer's only expert.
+  kMlps,  // Of a model with no experts. Each MLP is then one expert, or a few.
 };
 
 // How to read one record, to any place.

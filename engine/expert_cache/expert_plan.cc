@@ -34,11 +34,9 @@ void PlanHostExperts(ExpertPlan& plan, const proto::EngineOptions& options, size
         FormatBytes(largest), FormatBytes(host_bytes));
   }
   if (const int room = experts_in(host_bytes); room < plan.num_experts) {
-    // The device holds some of those that the host cannot, but less when its other pools grow.
-    const bool device_holds_the_rest = room + plan.start_slots / 2 >= plan.num_experts;
     const int share =
         static_cast<int>((host_bytes / largest + kFileBufferDivisor - 1) / kFileBufferDivisor);
-    plan.file_buffers = device_holds_the_rest ? std::min(share, kLeastFileBuffers) : share;
+    plan.file_buffers = plan.DeviceHoldsAllBut(room) ? std::min(share, kLeastFileBuffers) : share;
   }
   plan.on_host = experts_in(host_bytes - plan.file_buffers * largest);
   plan.pinned = plan.on_host;
@@ -50,9 +48,10 @@ void PlanHostExperts(ExpertPlan& plan, const proto::EngineOptions& options, size
 
 std::string ExpertPlan::Describe() const {
   return fmt::format(
-      "{} experts of {}: up to {} on the device, {} in host memory ({}), {} only in the checkpoint",
-      num_experts, FormatBytes(records.mean()), start_slots, on_host, FormatBytes(host_bytes()),
-      num_experts - on_host);
+      "{} experts of {}: up to {} on the device, {} in host memory ({}), {} only {}", num_experts,
+      FormatBytes(records.mean()), start_slots, on_host, FormatBytes(host_bytes()),
+      num_experts - on_host,
+      on_host < num_experts && DeviceHoldsAllBut(on_host) ? "on the device" : "in the checkpoint");
 }
 
 }  // namespace sluice

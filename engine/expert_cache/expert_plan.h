@@ -15,6 +15,8 @@ struct ExpertPlan {
   // The device memory of this many slots, and the most slots in this much of it.
   size_t DeviceBytes(int slots) const;
   int SlotsIn(size_t bytes) const;
+  // With room left for the cache to work in, and for the other pools to grow.
+  bool DeviceHoldsAllBut(int experts) const { return num_experts - experts <= start_slots * 3 / 4; }
   size_t host_bytes() const {
     return records.BytesOfFirst(on_host) + file_buffers * records.largest();
   }
@@ -31,7 +33,7 @@ struct ExpertPlan {
   int start_slots = 0;     // Those that it has while the other pools are empty.
   int max_slots = 0;       // The same, but for the flags.
 
-  // In host memory. The others stay in the checkpoint.
+  // In host memory. The others stay on the device, or else in the checkpoint.
   int on_host = 0;
   int pinned = 0;        // Of those, if the system lets them be.
   int file_buffers = 0;  // For the most used of the others.

@@ -2,11 +2,13 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <map>
 #include <span>
 #include <thread>
+#include <utility>
 
 #include "engine/memory/arena.h"
 #include "kernels/host.h"
@@ -19,6 +21,11 @@ constexpr float kGuessedFetchBytesPerNanosecond = 20;
 constexpr float kGuessedCpuBytesPerNanosecond = 30;
 
 constexpr std::chrono::milliseconds kPauseAfterFailure(20);
+
+// An exchange makes the device wait, for some tens of milliseconds at most.
+constexpr size_t kMostBytesToExchange = size_t{2} << 30;
+constexpr int kStepsToNextExchange = 8;
+constexpr int kStepsAfterNoExchange = 32;
 
 size_t LayOutTables(Arena arena, const ExpertCatalogue& catalogue, ExpertCache& cache) {
   cache.state = arena.Take<ExpertCacheState>(1);
@@ -219,7 +226,63 @@ void ExpertPool::ForgetUses() {
   device_.Copy(&cache_.state->counts, &latest_.counts, sizeof(latest_.counts));
 }
 
+void ExpertPool::Exchange(Tables& tables, int slot, int popular) {
+  const int unused = file_only_[slot];
+  const int freed = tables.experts[popular].slot;
+  const size_t bytes = plan_.records.BytesOf(slot);
+  std::byte* const place = cache_.slots + plan_.records.BytesOfFirst(slot);
+  host_.SwapPlaces(unused, popular);
+  device_.Copy(host_.record(unused), place, bytes);
+  device_.Copy(place, cache_.slots + plan_.records.BytesOfFirst(freed), bytes);
+  if (std::byte* unpinned = host_.record(popular)) device_.Copy(unpinned, place, bytes);
+  Vacate(tables, slot);
+  Vacate(tables, freed);
+  tables.experts[unused].home = std::exchange(tables.experts[popular].home, nullptr);
+  tables.experts[popular].slot = slot;
+  tables.owners[slot] = file_only_[slot] = popular;
+  tables.priorities[slot] = kKeptPriority;
+}
+
+int ExpertPool::Exchange() {
+  Tables tables = Download();
+  ExpertCacheState state;
+  device_.Copy(&state, cache_.state, sizeof(state));
+  if (state.unanswered) return 0;  // The CPU may be reading a record.
+  const auto frequency = [&](int slot) { return tables.experts[tables.owners[slot]].frequency; };
+  std::vector<int> slots;
+  for (int slot = 0; slot < num_slots_; ++slot) {
+    if (tables.owners[slot] != kNoExpert) slots.push_back(slot);
+  }
+  std::ranges::sort(slots, {}, frequency);
+  std::map<size_t, std::vector<int>> cached;  // By size, the most popular last.
+  for (const int slot : slots) {
+    if (tables.experts[tables.owners[slot]].home != nullptr)
+      cached[plan_.records.BytesOf(slot)].push_back(tables.owners[slot]);
+  }
+  // Frequencies are noisy, so a small lead is not worth the copy.
+  const float least_lead = 0.5F * static_cast<float>(catalogue_.top_k()) /
+                           static_cast<float>(catalogue_.layers.front().num_experts);
+  size_t bytes = 0;
+  int count = 0;
+  for (const int slot : slots) {
+    if (slot >= num_kept_ || tables.owners[slot] != file_only_[slot]) continue;
+    std::vector<int>& rivals = cached[plan_.records.BytesOf(slot)];
+    if (rivals.empty() ||
+        tables.experts[rivals.back()].frequency < 1.5F * frequency(slot) + least_lead)
+      continue;
+    Exchange(tables, slot, rivals.back());
+    rivals.pop_back();
+    ++count;
+    bytes += plan_.records.BytesOf(slot);
+    if (bytes >= kMostBytesToExchange) break;
+  }
+  if (count > 0) Upload(tables);
+  return count;
+}
+
 void ExpertPool::BeginStep() {
+  if (num_kept_ > 0 && host_.num_pinned() > 0 && --steps_to_exchange_ <= 0)
+    steps_to_exchange_ = Exchange() > 0 ? kStepsToNextExchange : kStepsAfterNoExchange;
   if (cpu_) cpu_->BeginStep();
 }
 

@@ -8,7 +8,8 @@
 namespace sluice {
 
 // Owns an expert cache: its slots and tables on the device, the records on the host, and the CPU's
-// threads. While steps run, the device alone decides what is in the slots.
+// threads. While steps run, the device alone decides what is in the slots. Between
+// them, experts that have no place on the host are exchanged for more popular ones.
 class ExpertPool {
  public:
   // It starts with no slots.
@@ -55,6 +56,10 @@ class ExpertPool {
   void OpenMailbox(int max_step_tokens);
   // For each slot from `first` on, the next of `experts` that has its size, or kNoExpert.
   std::vector<int> Seat(std::span<const int> experts, int first) const;
+  // Lets the slots of the experts that cannot be fetched follow use too. Returns how many changed.
+  int Exchange();
+  // The kept expert of a slot gets the home of a cached one, which takes its slot and stays there.
+  void Exchange(Tables& tables, int slot, int popular);
   // Puts the experts in the slots from `first` on.
   void Load(Tables& tables, std::span<const int> experts, int first);
 
@@ -66,6 +71,7 @@ class ExpertPool {
   std::vector<int> file_only_;
   int num_kept_ = 0;
   int num_slots_ = 0;
+  int steps_to_exchange_ = 0;
   Buffer tables_;
   std::unique_ptr<ElasticBuffer> slots_;
   ExpertCache cache_;

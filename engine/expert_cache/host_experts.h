@@ -23,9 +23,14 @@ class HostExperts {
   bool UnpinSome();
 
   // Null for one that is only in the checkpoint.
-  const std::byte* record(int expert) const { return records_[expert]; }
+  std::byte* record(int expert) const { return records_[expert]; }
   // The same record as the device sees it, or null if it is not pinned.
   const std::byte* home(int expert) const { return homes_[expert]; }
+  // They trade places, and records of one size. The caller fills them.
+  void SwapPlaces(int first, int second) {
+    std::swap(records_[first], records_[second]);
+    std::swap(homes_[first], homes_[second]);
+  }
 
  private:
   struct Piece {
@@ -39,7 +44,7 @@ class HostExperts {
   int per_layer_;
   int num_pinned_ = 0;
   std::vector<Piece> pieces_;
-  std::vector<const std::byte*> records_;
+  std::vector<std::byte*> records_;
   std::vector<const std::byte*> homes_;
 };
 

@@ -26,14 +26,14 @@ struct AttentionOptions {
 };
 
 // Grouped-query attention over a paged KV cache. With a window it keeps only the pages inside it.
-class Attention : public Layer {
+class Attention : public CachingLayer {
  public:
   Attention(ModelSource& source, const std::string& module, RmsNorm norm,
             const AttentionOptions& options);
 
   void Forward(const Pass& pass, Activations input, Activations sum) const override;
   // If it drafts.
-  void WriteCache(const Pass& pass, Activations input) const;
+  void WriteCache(const Pass& pass, Activations input) const override;
 
  private:
   AttentionOp Bind(const Pass& pass, const Linear& projection, Activations input) const;

@@ -7,6 +7,16 @@ Convolution::Convolution(ModelSource& source, const std::string& module,
   op_.taps = source.weights.Floats(module + ".weight", channels, {1, kConvTaps});
   if (bias) op_.biases = source.weights.Floats(module + ".bias", channels);
   for (const Slice& part : channels) op_.output.cols += part.size;
+  ClaimState(source);
+}
+
+Convolution::Convolution(ModelSource& source, const std::vector<Projection>& modules) {
+  op_.taps = source.weights.StackedFloats(modules, {1, kConvTaps});
+  for (const Projection& module : modules) op_.output.cols += module.rows.size;
+  ClaimState(source);
+}
+
+void Convolution::ClaimState(ModelSource& source) {
   state_ =
       source.caches.Claim(CacheKind::OfStates(), sizeof(float) * (kConvTaps - 1) * op_.output.cols);
 }

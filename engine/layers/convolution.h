@@ -7,18 +7,22 @@
 
 namespace sluice {
 
-// The short causal convolution before one of Mamba's scans.
+// The short causal convolution before a scan.
 class Convolution {
  public:
   Convolution() = default;
   // `channels` are this rank's.
   Convolution(ModelSource& source, const std::string& module, const std::vector<Slice>& channels,
               bool bias);
+  // Of several modules side by side, with no bias.
+  Convolution(ModelSource& source, const std::vector<Projection>& modules);
 
   // Of the input's first columns.
   Activations Forward(const Pass& pass, Activations input) const;
 
  private:
+  void ClaimState(ModelSource& source);
+
   ConvOp op_;
   CachePart state_;
 };

@@ -59,13 +59,28 @@ ExpertGroup::ExpertGroup(ModelSource& source, const ExpertsOp& op, const StoredE
   op_.num_choices = 1;
 }
 
-void ExpertGroup::Forward(const Pass& pass, Activations input, const ExpertChoice* choices,
-                          int choice_stride, Activations output) const {
+ExpertsOp ExpertGroup::Bind(Activations input, const ExpertChoice* choices, int choice_stride,
+                            Activations output) const {
   ExpertsOp experts = op_;
   experts.input = input;
   experts.choices = choices;
   experts.choice_stride = choice_stride;
   experts.output = output;
+  return experts;
+}
+
+void ExpertGroup::Forward(const Pass& pass, const RouteOp& route, Activations input,
+                          Activations output) const {
+  if (!place_)
+    return pass.Emit(
+        RoutedExpertsOp{route, Bind(input, route.choices, route.num_choices(), output)});
+  pass.Emit(route);
+  Forward(pass, input, route.choices, route.num_choices(), output);
+}
+
+void ExpertGroup::Forward(const Pass& pass, Activations input, const ExpertChoice* choices,
+                          int choice_stride, Activations output) const {
+  ExpertsOp experts = Bind(input, choices, choice_stride, output);
   if (!place_) return pass.Emit(experts);
 
   const ExpertCache& cache = pass.caches.experts;

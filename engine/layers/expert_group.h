@@ -18,11 +18,14 @@ class ExpertGroup {
   // A shared expert by itself, whose number is `number`.
   ExpertGroup(ModelSource& source, const ExpertsOp& op, const StoredExpert& shared, int number);
 
-  int num_choices() const { return op_.num_choices; }
+  // After the route, whose first choices it takes.
+  void Forward(const Pass& pass, const RouteOp& route, Activations input, Activations output) const;
   void Forward(const Pass& pass, Activations input, const ExpertChoice* choices, int choice_stride,
                Activations output) const;
 
  private:
+  ExpertsOp Bind(Activations input, const ExpertChoice* choices, int choice_stride,
+                 Activations output) const;
   void ForwardThroughCache(const Pass& pass, ExpertsOp experts, bool prefetches) const;
 
   ExpertsOp op_;

@@ -2,9 +2,23 @@
 
 #include <glog/logging.h>
 
-#include <array>
+#include <algorithm>
 
 namespace sluice {
+namespace {
+
+// How many experts an offloaded MLP becomes. With several, the CPU computes some while PCIe brings
+// the others. All layers and all ranks must have as many.
+int CountParts(const ModelSource& source, const StoredLinear& down) {
+  constexpr int kParts = 4;
+  constexpr int kLeastUnits = 2048;
+  if (source.experts.per_layer > 0) return source.experts.per_layer;
+  const int parts = kParts * source.shard.size;
+  const bool divides = down.shape.cols % (parts * std::max(down.col_block(), kFp8BlockSize)) == 0;
+  return divides && down.shape.cols >= parts * kLeastUnits ? kParts : 1;
+}
+
+}  // namespace
 
 GatedMlp::GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm,
                    const MlpOptions& options) {
@@ -12,12 +26,20 @@ GatedMlp::GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm,
   const StoredExpert whole =
       FindExpert(weights.checkpoint(), module, {source.hidden_size, options.inner_size});
   const Slice inner = InnerSlice(source.shard, whole.down.front());
-  const std::array own = {whole.Part(inner)};
   if (source.offload == Offload::kMlps && !options.bias) {
-    expert_.emplace(source,
-                    ExpertsOp{.norm = norm, .num_choices = 1, .activation = options.activation},
-                    own, 1, std::span<const StoredExpert>());
-    choice_ = weights.Constant(std::vector{ExpertChoice{0, 1}});
+    const int count = CountParts(source, whole.down.front());
+    CHECK_EQ(inner.size % count, 0);
+    const int size = inner.size / count;
+    std::vector<StoredExpert> parts;
+    std::vector<ExpertChoice> choices;
+    for (int i = 0; i < count; ++i) {
+      parts.push_back(whole.Part({inner.whole, inner.first + i * size, size}));
+      choices.push_back({i, 1});
+    }
+    experts_.emplace(
+        source, ExpertsOp{.norm = norm, .num_choices = count, .activation = options.activation},
+        parts, count, std::span<const StoredExpert>());
+    choices_ = weights.Constant(choices);
     return;
   }
   LinearOp gate_up{
@@ -28,12 +50,13 @@ GatedMlp::GatedMlp(ModelSource& source, const std::string& module, RmsNorm norm,
     if (source.shard.rank == 0)
       down.bias = weights.Biases({{module + ".down_proj", source.hidden_size}});
   }
-  gate_up_ = {weights.Matrices(own[0].gate_up), gate_up};
-  down_ = {weights.Matrices(own[0].down), down};
+  const StoredExpert own = whole.Part(inner);
+  gate_up_ = {weights.Matrices(own.gate_up), gate_up};
+  down_ = {weights.Matrices(own.down), down};
 }
 
 void GatedMlp::Forward(const Pass& pass, Activations input, Activations sum) const {
-  if (expert_) return expert_->Forward(pass, input, choice_, /*choice_stride=*/0, sum);
+  if (experts_) return experts_->Forward(pass, input, choices_, /*choice_stride=*/0, sum);
   const Activations inner = pass.Temporary(down_.cols());
   gate_up_.Forward(pass, input, inner);
   down_.Forward(pass, inner, sum);
@@ -41,7 +64,7 @@ void GatedMlp::Forward(const Pass& pass, Activations input, Activations sum) con
 
 void GatedMlp::ForwardBeside(const Layer& other, const Pass& pass, Activations input,
                              Activations sum) const {
-  CHECK(!expert_);
+  CHECK(!experts_);
   const Activations inner = pass.Temporary(down_.cols());
   gate_up_.Forward(pass, input, inner);
   other.Forward(pass, input, sum);

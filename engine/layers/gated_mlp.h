@@ -27,9 +27,9 @@ class GatedMlp : public Layer {
  private:
   Linear gate_up_;
   Linear down_;
-  // In their place, if the weights do not stay on the device: an expert that every token chooses.
-  std::optional<ExpertGroup> expert_;
-  const ExpertChoice* choice_ = nullptr;
+  // In their place, if the weights do not stay on the device: experts that every token chooses.
+  std::optional<ExpertGroup> experts_;
+  const ExpertChoice* choices_ = nullptr;
 };
 
 }  // namespace sluice

@@ -69,6 +69,8 @@ struct Pass {
   Collectives* ranks = nullptr;    // Null for a lone rank, and in a pass that only measures.
   Arena* kept = nullptr;           // Null but in a round.
   std::span<const ImageRows> images = {};
+  const int32_t* tokens = nullptr;  // As in EmbedOp. A drafter's passes have none.
+  const int32_t* latest_tokens = nullptr;
 };
 
 // sum += this rank's part of f(norm(input)). Both are FP32, and they may be one.
@@ -76,6 +78,12 @@ class Layer {
  public:
   virtual ~Layer() = default;
   virtual void Forward(const Pass& pass, Activations input, Activations sum) const = 0;
+};
+
+// An attention that can fill its cache without attending, as an MTP layer's must.
+class CachingLayer : public Layer {
+ public:
+  virtual void WriteCache(const Pass& pass, Activations input) const = 0;
 };
 
 }  // namespace sluice

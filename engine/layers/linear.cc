@@ -9,6 +9,10 @@ Linear Linear::Input(ModelSource& source, const std::vector<Projection>& project
           {.norm = norm, .bias = bias ? source.weights.Biases(projections) : nullptr}};
 }
 
+Linear Linear::Inner(ModelSource& source, const Projection& projection, int cols, RmsNorm norm) {
+  return {source.weights.Matrices({projection}, cols), {.norm = norm}};
+}
+
 Linear Linear::Output(ModelSource& source, const std::string& module, Slice cols, bool bias) {
   const std::vector<Projection> output = {{module, source.hidden_size}};
   std::vector<Weight> matrices = source.weights.Matrices(output, cols);
@@ -47,6 +51,12 @@ void Linear::Forward(const Pass& pass, Activations input, Activations output) co
     pass.Emit(op);
     if (!gated) pass.Emit(CopyOp{op.output, output, first_row});
   }
+}
+
+Activations Linear::Forward(const Pass& pass, Activations input) const {
+  const Activations output = pass.Temporary(rows());
+  Forward(pass, input, output);
+  return output;
 }
 
 void Linear::ForwardWith(const Linear& small, const Pass& pass, Activations input,

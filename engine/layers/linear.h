@@ -18,6 +18,9 @@ class Linear {
   // Stores the `projections` of the residual stream, side by side.
   static Linear Input(ModelSource& source, const std::vector<Projection>& projections, RmsNorm norm,
                       bool bias = false);
+  // Stores a projection of `cols` other numbers, which are FP32 if they are to be normed.
+  static Linear Inner(ModelSource& source, const Projection& projection, int cols,
+                      RmsNorm norm = {});
   // Projects this rank's columns, and adds to the residual stream. One rank has the bias.
   static Linear Output(ModelSource& source, const std::string& module, Slice cols,
                        bool bias = false);
@@ -28,6 +31,8 @@ class Linear {
   int cols() const { return matrices_.front().cols; }
 
   void Forward(const Pass& pass, Activations input, Activations output) const;
+  // Into new native rows.
+  Activations Forward(const Pass& pass, Activations input) const;
   // With a small one that has the same norm, and may share its kernel.
   void ForwardWith(const Linear& small, const Pass& pass, Activations input, Activations output,
                    Activations small_output) const;

@@ -43,7 +43,7 @@ Slice Divide(const ModelSource& source, std::vector<StoredExpert>& routed,
 Moe::Moe(ModelSource& source, const std::string& module, RmsNorm norm, const MoeOptions& options)
     : route_(options.routing) {
   WeightLoader& weights = source.weights;
-  const int hidden = source.hidden_size;
+  const int hidden = options.latent_size > 0 ? options.latent_size : source.hidden_size;
   std::vector<Projection> router = {{module + "." + options.router, route_.num_experts}};
   std::vector<StoredExpert> routed =
       options.find_experts(weights.checkpoint(), module + "." + options.experts, route_.num_experts,
@@ -66,23 +66,26 @@ Moe::Moe(ModelSource& source, const std::string& module, RmsNorm norm, const Moe
 }
 
 void Moe::Forward(const Pass& pass, Activations input, Activations sum) const {
+  Forward(pass, input, input, sum);
+}
+
+void Moe::Forward(const Pass& pass, Activations routed, Activations input, Activations sum) const {
   const int stride = route_.num_choices();
   RouteOp route = route_;
   route.logits = pass.Temporary(input.rows, router_.rows(), FloatType::kF32);
   route.choices = pass.workspace.Take<ExpertChoice>(static_cast<size_t>(input.rows) * stride);
-  router_.Forward(pass, input, route.logits);
-  pass.Emit(route);
+  route.tokens = pass.tokens;
+  route.latest_tokens = pass.latest_tokens;
+  router_.Forward(pass, routed, route.logits);
 
   // Every group must read the input as it is now.
   if (groups_.size() > 1 && sum.data == input.data) {
     input = pass.Temporary(sum.rows, sum.cols, FloatType::kF32);
     pass.Emit(CopyOp{sum, input});
   }
-  const ExpertChoice* choices = route.choices;
-  for (const ExpertGroup& group : groups_) {
-    group.Forward(pass, input, choices, stride, sum);
-    choices += group.num_choices();
-  }
+  groups_.front().Forward(pass, route, input, sum);
+  if (groups_.size() > 1)
+    groups_.back().Forward(pass, input, route.choices + route.top_k, stride, sum);
 }
 
 }  // namespace sluice

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/layers/expert_group.h"
+#include "engine/layers/gated_mlp.h"
 #include "engine/layers/linear.h"
 
 namespace sluice {
@@ -13,6 +14,7 @@ struct MoeOptions {
   RouteOp routing;  // Without its logits and its choices.
   int inner_size = 0;
   int shared_inner_size = 0;
+  int latent_size = 0;  // Of the experts' input and output, if it is not the residual's.
   Activation activation;
   std::optional<RmsNorm> router_norm;  // If it is not the experts'.
   bool router_bias = false;
@@ -30,6 +32,8 @@ class Moe : public Layer {
   Moe(ModelSource& source, const std::string& module, RmsNorm norm, const MoeOptions& options);
 
   void Forward(const Pass& pass, Activations input, Activations sum) const override;
+  // With a latent size. The router reads `routed`.
+  void Forward(const Pass& pass, Activations routed, Activations input, Activations sum) const;
 
  private:
   Linear router_;
@@ -37,6 +41,24 @@ class Moe : public Layer {
   // Each takes the next of a token's choices. There is one, unless the shared expert differs from
   // the others in size or format.
   std::vector<ExpertGroup> groups_;
+};
+
+// A mixture beside a shared MLP, which no router weighs. The options' shared expert is that MLP.
+class MoeBesideMlp : public Layer {
+ public:
+  MoeBesideMlp(ModelSource& source, const std::string& module, RmsNorm norm,
+               const MoeOptions& options)
+      : routed_(source, module, norm, options),
+        shared_(source, module + "." + options.shared_expert, norm,
+                {options.shared_inner_size, options.activation}) {}
+
+  void Forward(const Pass& pass, Activations input, Activations sum) const override {
+    shared_.ForwardBeside(routed_, pass, input, sum);
+  }
+
+ private:
+  Moe routed_;
+  GatedMlp shared_;
 };
 
 }  // namespace sluice

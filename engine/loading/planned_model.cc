@@ -21,7 +21,8 @@ std::vector<std::string> WarningsAbout(const WeightLoader& weights, const Memory
                     "formats do not suit the quantised kernels",
                     FormatBytes(weights.unpacked_bytes())));
   }
-  if (const auto& experts = plan.experts; experts && experts->on_host < experts->num_experts) {
+  if (const auto& experts = plan.experts;
+      experts && !experts->DeviceHoldsAllBut(experts->on_host)) {
     warnings.push_back(fmt::format(
         "the experts take {}, but host memory has room for {}: the device keeps as many of the "
         "others as it can, and the rest are read from the checkpoint when they are needed, which "

@@ -102,6 +102,29 @@ void WeightLoader::Skip(const StoredExpert& expert) {
   NoteUse(expert.down.front());
 }
 
+void WeightLoader::Skip(std::string_view prefix) {
+  for (const auto& [name, tensor] : checkpoint_.tensors()) {
+    if (name.starts_with(prefix)) used_.insert(tensor);
+  }
+}
+
+const int32_t* WeightLoader::FixedExperts(const std::string& tensor, int tokens,
+                                          const RouteOp& route) {
+  if (DummyTensors* dummy = checkpoint_.dummy())
+    dummy->AddFixedExperts(tensor, tokens, route.top_k, route.num_experts);
+  const StoredTensor& table = checkpoint_.Get(tensor);
+  table.ExpectShape({tokens, route.top_k});
+  if (table.dtype != "I64" && table.dtype != "I32")
+    table.Refuse(fmt::format("is {}, but must be I64 or I32", table.dtype));
+  used_.insert(&table);
+  const size_t bytes = sizeof(int32_t) * tokens * route.top_k;
+  transfers_.push_back(
+      {arena_.Take(bytes), bytes, [&table, count = route.num_experts](std::byte* out) {
+         std::ranges::copy(ReadFixedExperts(table, count), reinterpret_cast<int32_t*>(out));
+       }});
+  return reinterpret_cast<const int32_t*>(transfers_.back().place);
+}
+
 Weight WeightLoader::KindOf(const StoredLinear& part) const {
   const FormatInfo info = InfoOf(part.shape.format);
   if (!backend_.Runs(part.shape.format)) {
@@ -300,6 +323,17 @@ const float* WeightLoader::Floats(const std::string& tensor, const std::vector<S
   auto* const floats = arena_.Take<float>(total * CountOf(other_axes));
   float* next = floats;
   for (const Slice& part : parts) next = PlaceFloats(tensor, part, other_axes, next);
+  return floats;
+}
+
+const float* WeightLoader::StackedFloats(const std::vector<Projection>& modules,
+                                         const Shape& other_axes) {
+  size_t total = 0;
+  for (const Projection& module : modules) total += module.rows.size;
+  auto* const floats = arena_.Take<float>(total * CountOf(other_axes));
+  float* next = floats;
+  for (const auto& [module, rows] : modules)
+    next = PlaceFloats(module + ".weight", rows, other_axes, next);
   return floats;
 }
 

@@ -28,6 +28,7 @@ class WeightLoader {
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Backend& backend() const { return backend_; }
+  FloatType activation_type() const { return backend_.activation_type(); }
 
   // The parts, one below the other, as few matrices as their formats allow.
   std::vector<Weight> Matrices(const Stack& stack);
@@ -38,6 +39,13 @@ class WeightLoader {
   // One of which a step reads only a few rows is `sparse`, and goes to the host arena if there is
   // one.
   Weight PlainMatrix(const Projection& projection, int cols, bool sparse);
+
+  // For a GroupedLinearOp: a matrix of each of the module's `groups` of rows, which have one size.
+  Weight GroupMatrices(const std::string& module, const std::vector<Slice>& groups, int cols);
+  // Likewise, but each is transposed, and has an identity of `passed` rows after it on the
+  // diagonal.
+  Weight TransposedGroupMatrices(const std::string& module, const std::vector<Slice>& groups,
+                                 int cols, int passed);
 
   // A matrix that only drafts may be rounded to four bits, if it has more and its width suits.
   static bool CanNarrow(const Weight& shape);
@@ -59,12 +67,18 @@ class WeightLoader {
 
   // For another rank's, whose tensors then do not count as unused.
   void Skip(const StoredExpert& expert);
+  // Likewise, for those whose names start so, such as a drafter's.
+  void Skip(std::string_view prefix);
+  // RouteOp::fixed_experts
+  const int32_t* FixedExperts(const std::string& tensor, int tokens, const RouteOp& route);
 
   // The projections' biases, one after the other.
   const float* Biases(const std::vector<Projection>& projections);
   // The `parts` of its first axis, one after the other.
   const float* Floats(const std::string& tensor, const std::vector<Slice>& parts,
                       const Shape& other_axes = {});
+  // The same of the weights of several modules.
+  const float* StackedFloats(const std::vector<Projection>& modules, const Shape& other_axes);
   // With each element multiplied by `factor`, and `offset` added.
   const float* Scales(const std::string& tensor, int size, float factor, float offset);
   // Each of the `dividends`, over that element of the tensor.
@@ -90,6 +104,8 @@ class WeightLoader {
   // One that holds both.
   Weight Widest(const Weight& a, const Weight& b) const;
   Weight WithRounding(Weight weight) const;
+  // A plain format in which the part loses the least.
+  Weight PlainKindOf(const StoredLinear& part) const;
   Weight Matrix(const Stack& stack, const Weight& kind);
   void PlaceMatrix(const Stack& stack, const Weight& weight, std::byte* record,
                    std::vector<Transfer>& transfers);

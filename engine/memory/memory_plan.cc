@@ -18,6 +18,9 @@ constexpr size_t kDriverReserve = size_t{384} << 20;
 constexpr size_t kMostContextBytes = size_t{768} << 20;
 // Left free on the host for the server's other needs, and for the system's.
 constexpr size_t kHostReserve = size_t{2} << 30;
+// Beside a GPU the experts also leave one part in this many. The driver's tables for pinned pages
+// and the buffers of the CPU's experts grow with the model.
+constexpr size_t kHostMarginDivisor = 16;
 // Without a flag, the host cache may take one part in this many of the free host memory.
 constexpr size_t kHostCacheDivisor = 4;
 // On the CPU, room for so many experts to pass from their files, even if the budget takes all.
@@ -259,7 +262,8 @@ size_t DefaultHostCacheBytes(const MemoryPlan& plan, const ModelCosts& model,
 size_t HostBytesForExperts(const MemoryPlan& plan, const ModelCosts& model,
                            const DeviceFacts& device, const proto::EngineOptions& options) {
   const size_t available = device.available_on_host / RanksOnHost(options);
-  size_t taken = model.host_weight_bytes + std::min(kHostReserve, available / 4);
+  size_t taken = model.host_weight_bytes +
+                 std::min(kHostReserve + available / kHostMarginDivisor, available / 4);
   if (device.is_host) {
     // The device's memory is the same memory. What its budget leaves is the host's.
     taken = std::min(plan.budget_bytes,

@@ -33,6 +33,9 @@ constexpr std::array kFamilies = {
     Family{"JambaForCausalLM", "jamba", BuildJamba},
     Family{"Gemma4ForCausalLM", "gemma4_text", BuildGemma4},
     Family{"Gemma4ForConditionalGeneration", "gemma4", BuildGemma4},
+    Family{"DeepseekV4ForCausalLM", "deepseek_v4", BuildDeepseekV4},
+    Family{"Glm5NextForConditionalGeneration", "glm5_next", BuildGlm5},
+    Family{"KimiK3ForConditionalGeneration", "kimi_k3", BuildKimiK3},
 };
 
 }  // namespace

@@ -38,8 +38,10 @@ class Model {
   const Tower* tower() const { return tower_.get(); }
   void set_tower(std::shared_ptr<const Tower> tower) { tower_ = std::move(tower); }
 
-  // From the embedded tokens, which it may change, to the rows that the head takes.
+  // From the embedded tokens, which it may change, to the last rows, which are kept.
   virtual Activations Forward(const Pass& pass, Activations embedded) const = 0;
+  // What the head takes of those.
+  virtual Activations ForHead(const Pass& /*pass*/, Activations rows) const { return rows; }
 
  private:
   Vocabulary vocabulary_;

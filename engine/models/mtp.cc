@@ -15,6 +15,15 @@ Linear HalfOfProjection(ModelSource& source, const MtpOptions& options, const st
 
 }  // namespace
 
+void BuildResident(ModelSource& source, const std::function<void(ModelSource&)>& build) {
+  if (source.offload != Offload::kNothing) source.weights.NarrowTheRest();
+  ModelSource resident{source.weights,           source.hidden_size, source.kv_type,
+                       source.delta_log_entries, Offload::kNothing,  source.shard};
+  std::swap(resident.caches, source.caches);
+  build(resident);
+  std::swap(resident.caches, source.caches);
+}
+
 Mtp::Mtp(ModelSource& source, const Model& model, const MtpOptions& options)
     : models_norm_(model.vocabulary().final_norm()),
       of_embedding_(HalfOfProjection(source, options, options.embedding_norm, 0)),
@@ -23,13 +32,8 @@ Mtp::Mtp(ModelSource& source, const Model& model, const MtpOptions& options)
               model.vocabulary().ForDrafts(source, options.norms.Load(source, options.final_norm)),
               model.context_length()),
       latest_rows_(source.caches.Claim(CacheKind::OfKeys(0), sizeof(float) * source.hidden_size)) {
-  // Its weights stay on the device, where an expert cache would miss the room.
-  if (source.offload != Offload::kNothing) source.weights.NarrowTheRest();
-  ModelSource resident{source.weights,           source.hidden_size, source.kv_type,
-                       source.delta_log_entries, Offload::kNothing,  source.shard};
-  std::swap(resident.caches, source.caches);
-  attention_ = &options.add_layers(layers_, resident);
-  std::swap(resident.caches, source.caches);
+  BuildResident(source,
+                [&](ModelSource& from) { attention_ = &options.add_layers(layers_, from); });
 }
 
 Activations Mtp::Shift(const Pass& pass, Activations rows) const {

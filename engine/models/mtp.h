@@ -3,7 +3,6 @@
 #include <functional>
 #include <string>
 
-#include "engine/layers/attention.h"
 #include "engine/models/decoder.h"
 
 namespace sluice {
@@ -16,8 +15,12 @@ struct MtpOptions {
   std::string hidden_norm;
   std::string final_norm;
   // Adds its layers, of which the first is the attention that it returns.
-  std::function<const Attention&(Decoder&, ModelSource&)> add_layers;
+  std::function<const CachingLayer&(Decoder&, ModelSource&)> add_layers;
 };
+
+// Calls `build` with a source whose weights stay on the device, where an expert cache would miss
+// the room.
+void BuildResident(ModelSource& source, const std::function<void(ModelSource&)>& build);
 
 // A multi-token prediction layer. From the model's normed last row of token t - 1 and the embedding
 // of token t, it predicts token t + 1.
@@ -40,7 +43,7 @@ class Mtp final : public Drafter {
   Linear of_embedding_;
   Linear of_rows_;
   Decoder layers_;
-  const Attention* attention_;
+  const CachingLayer* attention_ = nullptr;
   CachePart latest_rows_;
 };
 

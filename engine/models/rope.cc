@@ -12,12 +12,6 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-// transformers 4 wrote rope_scaling, with rope_theta beside it; 5 writes rope_parameters.
-Config RopeSection(const Config& config) {
-  const Config scaling = config.Section("rope_scaling");
-  return scaling.empty() ? config.Section("rope_parameters") : scaling;
-}
-
 std::string RopeType(const Config& rope) {
   return rope.Text("rope_type", rope.Text("type", "default"));
 }
@@ -108,24 +102,11 @@ double YarnScale(const Config& rope, double factor) {
   return rope.Number("attention_factor", usual * rope.Number("attn_factor", 1));
 }
 
-}  // namespace
-
-Rope ReadRope(const Config& config, WeightLoader& weights, int head_dim,
-              const RopeDefaults& defaults, std::string_view layer_type) {
-  const Config rope =
-      layer_type.empty() ? RopeSection(config) : RopeSection(config).Section(layer_type);
-  if (!layer_type.empty() && rope.empty() && !RopeSection(config).empty())
-    RopeSection(config).Refuse(layer_type,
-                               "is missing: this model has a rope for each kind of layer");
+Rope MakeRope(const Config& config, const Config& rope, WeightLoader& weights, int head_dim,
+              int rotated, double theta) {
   RefuseUnknownKeys(rope);
   const std::string type = RopeType(rope);
-  const double theta = Setting(config, rope, "rope_theta", defaults.theta);
   if (theta <= 1) config.Refuse("rope_theta", "must be above 1");
-  const auto rotated = static_cast<int>(
-      head_dim * Setting(config, rope, "partial_rotary_factor", defaults.rotary_share));
-  if (rotated == 0 || rotated % 8 != 0 || rotated > head_dim) {
-    config.Refuse("partial_rotary_factor", "must rotate a multiple of 8 of a head's elements");
-  }
   // A proportional rope pairs a whole head's elements, and leaves its slowest pairs as they are.
   const int dim = type == "proportional" ? head_dim : rotated;
 
@@ -155,6 +136,35 @@ Rope ReadRope(const Config& config, WeightLoader& weights, int head_dim,
                                           : weights.Quotients(frequencies, divisors),
           .dim = dim,
           .scale = static_cast<float>(type == "yarn" ? YarnScale(rope, factor) : 1)};
+}
+
+}  // namespace
+
+// transformers 4 wrote rope_scaling, with rope_theta beside it; 5 writes rope_parameters.
+Config RopeSection(const Config& config) {
+  const Config scaling = config.Section("rope_scaling");
+  return scaling.empty() ? config.Section("rope_parameters") : scaling;
+}
+
+Rope ReadRope(const Config& config, WeightLoader& weights, int head_dim,
+              const RopeDefaults& defaults, std::string_view layer_type) {
+  const Config rope =
+      layer_type.empty() ? RopeSection(config) : RopeSection(config).Section(layer_type);
+  if (!layer_type.empty() && rope.empty() && !RopeSection(config).empty())
+    RopeSection(config).Refuse(layer_type,
+                               "is missing: this model has a rope for each kind of layer");
+  const double theta = Setting(config, rope, "rope_theta", defaults.theta);
+  const auto rotated = static_cast<int>(
+      head_dim * Setting(config, rope, "partial_rotary_factor", defaults.rotary_share));
+  if (rotated == 0 || rotated % 8 != 0 || rotated > head_dim) {
+    config.Refuse("partial_rotary_factor", "must rotate a multiple of 8 of a head's elements");
+  }
+  return MakeRope(config, rope, weights, head_dim, rotated, theta);
+}
+
+Rope ReadScaledRope(const Config& config, const Config& section, WeightLoader& weights, int dim,
+                    double theta) {
+  return MakeRope(config, section, weights, dim, dim, theta);
 }
 
 int ReadContextLength(const Config& config, int default_length) {

@@ -16,6 +16,12 @@ struct RopeDefaults {
 Rope ReadRope(const Config& config, WeightLoader& weights, int head_dim,
               const RopeDefaults& defaults = {}, std::string_view layer_type = "");
 
+// The section that says how it is scaled.
+Config RopeSection(const Config& config);
+// A rope over all of `dim` elements, scaled as such a section says. An empty one scales nothing.
+Rope ReadScaledRope(const Config& config, const Config& section, WeightLoader& weights, int dim,
+                    double theta);
+
 // The positions that the model can take, with any YaRN extension.
 int ReadContextLength(const Config& config, int default_length);
 

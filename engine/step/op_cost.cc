@@ -100,6 +100,62 @@ struct Accountant {
             4 * cells * op.batch.num_tokens};
   }
 
+  OpCost operator()(const KdaOp& op) const {
+    const double cells = 1.0 * op.width() * op.head_dim;
+    return {"KDA", 6 * BytesOf(op.output) + 4 * cells * StatesMoved(op.batch),
+            7 * cells * op.batch.num_tokens};
+  }
+
+  OpCost operator()(const StoreRowsOp& op) const {
+    return {"store rows", 2 * BytesOf(op.input) * op.rows.cols / op.input.cols};
+  }
+  OpCost operator()(const PoolOp& op) const {
+    return {"pool", 2.0 * SizeOf(backend.activation_type()) * op.width() * op.batch.num_tokens};
+  }
+
+  OpCost operator()(const IndexOp& op) const {
+    OpCost cost{"index", BytesOf(op.queries)};
+    for (const SequenceSpan& span : Download(op.batch.spans, op.batch.num_spans)) {
+      const int pools = (span.position + span.length) / op.pool_tokens;
+      cost.bytes += 1.0 * pools * op.keys.cols * static_cast<double>(SizeOf(op.queries.type));
+      cost.flops += 2.0 * op.queries.cols * span.length * (span.position + span.length / 2.0) /
+                    op.pool_tokens;
+    }
+    return cost;
+  }
+
+  OpCost operator()(const LatentAttentionOp& op) const {
+    OpCost cost{op.picks != nullptr ? "latent attention, picked" : "latent attention",
+                BytesOf(op.queries) + BytesOf(op.output)};
+    const std::vector spans = Download(op.batch.spans, op.batch.num_spans);
+    const std::vector span_of_row = Download(op.batch.span_of_row, op.batch.num_tokens);
+    LatentAttentionOp on_host = op;
+    on_host.batch.spans = spans.data();
+    on_host.batch.span_of_row = span_of_row.data();
+    for (int row = 0; row < op.batch.num_tokens; ++row) {
+      const double seen = SeenRows(on_host, row).size();
+      cost.flops += 2 * seen * (op.queries.cols + op.output.cols);
+      if (row == spans[span_of_row[row]].first_row)
+        cost.bytes += seen * op.tokens.cols * static_cast<double>(SizeOf(op.queries.type));
+    }
+    return cost;
+  }
+
+  OpCost operator()(const GroupedLinearOp& op) const {
+    return {fmt::format("{} {} x {}, {} groups", InfoOf(op.weight.format).name, op.weight.rows,
+                        op.weight.cols, op.groups),
+            static_cast<double>(op.groups * WeightBytes(op.weight)) + BytesOf(op.input) +
+                BytesOf(op.output),
+            FlopsPerToken(op.weight) * op.groups * op.input.rows};
+  }
+
+  OpCost operator()(const HyperConnectionOp& op) const {
+    return {"hyper-connection", 4.0 * op.num_mixes * op.streams.cols + 2.75 * BytesOf(op.streams)};
+  }
+  OpCost operator()(const AttentionResidualOp& op) const {
+    return {"attention residual", (op.num_blocks + 2) * BytesOf(op.sum)};
+  }
+
   OpCost operator()(const ExpertsOp& op) const {
     std::set<int32_t> chosen;
     const std::vector<ExpertChoice> choices = Download(
@@ -125,6 +181,12 @@ struct Accountant {
   OpCost operator()(const SpliceOp& op) const {
     const size_t each = SizeOf(op.from.type) + SizeOf(op.to.type);
     return {"splice", static_cast<double>(each) * op.rows * op.cols};
+  }
+
+  OpCost operator()(const RoutedExpertsOp& op) const {
+    OpCost cost = (*this)(op.experts);
+    cost.label = "route, " + cost.label;
+    return cost;
   }
 
   Backend& backend;

@@ -183,10 +183,10 @@ void ProfileStep(const ProfiledStep& step, StepRunner& runner, const Ceilings& c
   std::vector<Group> groups;
   double floor = 0;
   const auto account = [&](StepRunner::Stage stage, const OpCall& call) {
-    OpCost cost = CostOf(call.op, backend);
+    backend.Run(call.op, call.scratch);
+    OpCost cost = CostOf(call.op, backend);  // It may depend on what the op chose.
     if (stage == StepRunner::Stage::kDrafts) cost.label.insert(0, "draft: ");
     if (stage == StepRunner::Stage::kReplay) cost.label.insert(0, "replay: ");
-    backend.Run(call.op, call.scratch);
     calls.push_back(call);
     auto group = std::ranges::find(groups, cost.label, &Group::label);
     if (group == groups.end()) group = groups.insert(group, {cost.label});

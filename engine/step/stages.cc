@@ -172,8 +172,8 @@ Program Stages::Forward(const StepCounts& counts, int num_logit_rows, const Cach
     mrope.positions = images.positions.empty() ? nullptr : memory.positions;
     for (Batch& batch : batches) batch.mrope = mrope;
   }
-  const Pass pass{program,         arena_, native_, caches,    batches,
-                  counts.fp8_rows, ranks_, kept,    image_rows};
+  const Pass pass{program, arena_, native_,    caches,         batches,       counts.fp8_rows,
+                  ranks_,  kept,   image_rows, arrays_.tokens, latest_tokens_};
   const ModelInput input{arrays_.tokens, latest_tokens_, arrays_.logit_rows,
                          Logits(num_logit_rows)};
   const Vocabulary& vocabulary = model_.vocabulary();
@@ -182,7 +182,7 @@ Program Stages::Forward(const StepCounts& counts, int num_logit_rows, const Cach
     const Arena::Scope following(arena_);
     drafter->Follow(pass, input, rows);
   }
-  vocabulary.ComputeLogits(pass, rows, input);
+  vocabulary.ComputeLogits(pass, model_.ForHead(pass, rows), input);
   return program;
 }
 

@@ -14,6 +14,9 @@ const std::vector<KernelCheck>& KernelChecks() {
     AddAttentionChecks(checks);
     AddDeltaNetChecks(checks);
     AddStateSpaceChecks(checks);
+    AddLatentChecks(checks);
+    AddGroupedLinearChecks(checks);
+    AddResidualChecks(checks);
     AddRouteChecks(checks);
     AddPlaceChecks(checks);
     AddExpertsChecks(checks);

@@ -32,6 +32,7 @@ struct ExpertsCase {
   std::optional<WeightFormat> up;  // If set, the gate and the up are split.
   WeightFormat down = stored;
   bool int8_input = false;
+  bool routed = false;  // A route makes the choices, of which the last is a shared expert.
 };
 
 // Each expert takes a run of the slots, which go through all tokens before the next choice.
@@ -140,6 +141,14 @@ struct Arena {
   std::vector<std::optional<size_t>> offsets;
 };
 
+// From which a route chooses the same experts, in another order and with other weights.
+std::vector<float> LogitsFor(const ExpertsCase& c, const std::vector<ExpertChoice>& choices) {
+  std::vector<float> logits(c.routed ? c.tokens * c.experts : 0);
+  for (size_t i = 0; c.routed && i < choices.size(); ++i)
+    logits[i / c.choices * c.experts + choices[i].expert] = choices[i].weight;
+  return logits;
+}
+
 int DistinctTokens(const ExpertsCase& c) {
   if (c.long_tail) return c.tokens;
   return std::max(c.hidden, c.inner) > 1024 ? 8 : 40;
@@ -184,7 +193,21 @@ void CheckExperts(Trial& trial, const ExpertsCase& c) {
                      .activation = c.activation,
                      .output = {output.On(side), FloatType::kF32, c.tokens, c.hidden}};
   };
-  trial.RunOnDevice(op(Side::kDevice));
+  Twin& logits = trial.Add("logits", LogitsFor(c, repeats.Spread(chosen)));
+  const auto route = [&](Side side) {
+    return RouteOp{.logits = {logits.On(side), FloatType::kF32, c.tokens, c.experts},
+                   .num_experts = c.experts - 1,
+                   .top_k = c.choices - 1,
+                   .scoring = RouteOp::Scoring::kSoftmaxOverChosen,
+                   .shared = RouteOp::SharedExpert::kSigmoidGated,
+                   .choices = choices.On<ExpertChoice>(side)};
+  };
+  if (c.routed) {
+    trial.RunOnDevice(RoutedExpertsOp{route(Side::kDevice), op(Side::kDevice)});
+    reference::Run(route(Side::kReference));
+  } else {
+    trial.RunOnDevice(op(Side::kDevice));
+  }
 
   ExpertsOp part = op(Side::kReference);
   part.input = repeats.DistinctRows(part.input);
@@ -207,11 +230,14 @@ void Add(std::vector<KernelCheck>& checks, const ExpertsCase& c) {
                                  c.choices, c.experts, c.hidden, c.inner);
   if (c.favourites > 0) name += "_Skewed";
   if (c.long_tail) name += "_LongTail";
+  if (c.routed) name += "_Routed";
   if (!c.in_place) name += "_Apart";
   if (c.padding > 0) name += "_Strided";
   if (c.biased) name += "_Biased";
   if (c.activation.kind == Activation::Kind::kLimitedSwiglu) name += "_Limited";
   if (c.activation.kind == Activation::Kind::kGeglu) name += "_Geglu";
+  if (c.activation.kind == Activation::Kind::kClampedSwiglu) name += "_Clamped";
+  if (c.activation.kind == Activation::Kind::kSitu) name += "_Situ";
   if (c.up) name += fmt::format("_Up{}", LabelOf(*c.up));
   if (c.down != c.stored) name += fmt::format("_Down{}", LabelOf(c.down));
   if (c.present) name += fmt::format("_{}Present", *c.present);
@@ -329,6 +355,22 @@ void AddRaggedAndMixed(std::vector<KernelCheck>& checks) {
   }
 }
 
+// DeepSeek's and GLM's activation, and Kimi's with its 16 choices.
+void AddBounded(std::vector<KernelCheck>& checks) {
+  for (const int tokens : {1, 3, 7, 40, 300}) {
+    for (const WeightFormat format : {WeightFormat::kMxfp4, WeightFormat::kNvfp4}) {
+      Add(checks, {.stored = format,
+                   .tokens = tokens,
+                   .activation = {Activation::Kind::kClampedSwiglu, 10}});
+      Add(checks, {.stored = format,
+                   .tokens = tokens,
+                   .experts = 20,
+                   .choices = kMaxChoices,
+                   .activation = {Activation::Kind::kSitu, 4, 6}});
+    }
+  }
+}
+
 // A dense MLP, as one expert.
 void AddDense(std::vector<KernelCheck>& checks) {
   for (const int tokens : {1, 5, 70}) {
@@ -410,8 +452,18 @@ void AddExpertsChecks(std::vector<KernelCheck>& checks) {
        .choices = 9,
        .hidden = 128,
        .favourites = 64});
+  for (const int tokens : {1, 2, 4, 20}) {
+    for (const int experts : {13, 257, 300})
+      add({.stored = kNvfp4,
+           .tokens = tokens,
+           .experts = experts,
+           .choices = 9,
+           .favourites = 12,
+           .routed = true});
+  }
   AddGptOss(checks);
   AddRaggedAndMixed(checks);
+  AddBounded(checks);
   AddDense(checks);
   AddGguf(checks);
 }

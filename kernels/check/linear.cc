@@ -30,7 +30,7 @@ constexpr Form kGate = {"NormGated", Result::kGated, true};
 constexpr Form kLogits = {"NormStoreFp32", Result::kStore, true, false, true};
 constexpr Form kBiasedLogits = {"NormStoreFp32Bias", Result::kStore, true, true, true};
 constexpr std::array kModelForms = {kProjection, kResidual, kGate, kLogits};
-constexpr std::array<Form, 16> kOtherForms = {{
+constexpr std::array<Form, 17> kOtherForms = {{
     {"Store", Result::kStore},
     {"StoreBias", Result::kStore, false, true},
     {"NormStore", Result::kStore, true},
@@ -45,6 +45,7 @@ constexpr std::array<Form, 16> kOtherForms = {{
     {"NormGatedBias", Result::kGated, true, true},
     {"NormGeglu", Result::kGated, true, false, false, {Activation::Kind::kGeglu}},
     {"NormGatedByOutput", Result::kGatedByOutput, true},
+    {"NormGluByOutput", Result::kGatedByOutput, true, false, false, {Activation::Kind::kGlu}},
     {"GegluByOutputBias", Result::kGatedByOutput, false, true, false, {Activation::Kind::kGeglu}},
     {"NormSquaredReluBias", Result::kSquaredRelu, true, true},
 }};

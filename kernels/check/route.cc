@@ -2,8 +2,11 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <iterator>
 #include <limits>
+#include <optional>
 #include <set>
+#include <utility>
 
 #include "common/error.h"
 #include "kernels/check/families.h"
@@ -23,6 +26,8 @@ struct RouteCase {
   bool normalize = true;
   Logits logits = Logits::kPlain;
   bool scaled = false;
+  std::optional<RouteOp::Scoring> by_score;  // With a bias, unless the experts are fixed.
+  bool fixed = false;
 
   int cols() const { return experts + (shared ? 1 : 0); }
   int num_choices() const { return top_k + (shared ? 1 : 0); }
@@ -50,6 +55,14 @@ std::vector<float> MakeLogits(const RouteCase& c, Random& random) {
   return logits;
 }
 
+// For a vocabulary as large as the batch.
+std::vector<int32_t> MakeFixedExperts(const RouteCase& c, Random& random) {
+  std::vector<int32_t> table;
+  for (int token = 0; c.fixed && token < c.tokens; ++token)
+    std::copy_n(random.Permutation(c.experts).begin(), c.top_k, std::back_inserter(table));
+  return table;
+}
+
 void ExpectValid(const RouteCase& c, int token, std::span<const ExpertChoice> choices,
                  Faults& faults) {
   std::set<int> seen;
@@ -67,16 +80,27 @@ void CheckRoute(Trial& trial, const RouteCase& c) {
   Twin& logits = trial.Add("logits", MakeLogits(c, trial.random()));
   Twin& choices = trial.AddPoison("choices", sizeof(ExpertChoice) * c.tokens * width);
   Twin& scales = trial.Add("scales", trial.random().Bells(c.scaled ? c.experts : 0, 0.2F, 1));
+  Twin& bias =
+      trial.Add("bias", trial.random().Bells(c.by_score && !c.fixed ? c.experts : 0, 0.2F));
+  Twin& table = trial.Add("fixed_experts", MakeFixedExperts(c, trial.random()));
+  std::vector<int32_t> ids = trial.random().Permutation(c.tokens);
+  Twin& latest = trial.Add("latest_tokens", std::vector{0, std::exchange(ids.back(), ~1)});
+  Twin& tokens = trial.Add("tokens", ids);
   const auto op = [&](Side side) {
     return RouteOp{
         .logits = {logits.On(side), FloatType::kF32, c.tokens, c.cols()},
         .num_experts = c.experts,
         .top_k = c.top_k,
-        .scoring =
-            c.normalize ? RouteOp::Scoring::kSoftmaxOverChosen : RouteOp::Scoring::kSoftmaxOverAll,
+        .scoring = c.by_score.value_or(c.normalize ? RouteOp::Scoring::kSoftmaxOverChosen
+                                                   : RouteOp::Scoring::kSoftmaxOverAll),
         .shared = c.shared ? RouteOp::SharedExpert::kSigmoidGated : RouteOp::SharedExpert::kNone,
         .expert_scales = scales.On<float>(side),
-        .choices = choices.On<ExpertChoice>(side)};
+        .choices = choices.On<ExpertChoice>(side),
+        .scale = c.by_score ? 2.5F : 1,
+        .choice_bias = bias.On<float>(side),
+        .fixed_experts = table.On<int32_t>(side),
+        .tokens = tokens.On<int32_t>(side),
+        .latest_tokens = latest.On<int32_t>(side)};
   };
   trial.RunOnDevice(op(Side::kDevice));
   reference::Run(op(Side::kReference));
@@ -108,11 +132,14 @@ void CheckRoute(Trial& trial, const RouteCase& c) {
 void AddRouteChecks(std::vector<KernelCheck>& checks) {
   const auto add = [&](const RouteCase& c) {
     constexpr std::array kLogitNames = {"", "_Tied", "_Huge", "_NotFinite"};
-    checks.push_back({fmt::format("Route_Top{}Of{}{}{}{}{}_{}Tokens", c.top_k, c.experts,
-                                  c.shared ? "_Shared" : "", c.normalize ? "_Normalized" : "",
-                                  c.scaled ? "_Scaled" : "",
-                                  kLogitNames.at(static_cast<size_t>(c.logits)), c.tokens),
-                      [c](Trial& trial) { CheckRoute(trial, c); }});
+    constexpr std::array kScoringNames = {"", "", "_Sigmoid", "_SqrtSoftplus"};
+    checks.push_back(
+        {fmt::format(
+             "Route_Top{}Of{}{}{}{}{}{}{}_{}Tokens", c.top_k, c.experts, c.shared ? "_Shared" : "",
+             c.normalize ? "_Normalized" : "", c.scaled ? "_Scaled" : "",
+             kScoringNames.at(static_cast<size_t>(c.by_score.value_or(RouteOp::Scoring()))),
+             c.fixed ? "_Fixed" : "", kLogitNames.at(static_cast<size_t>(c.logits)), c.tokens),
+         [c](Trial& trial) { CheckRoute(trial, c); }});
   };
   for (const auto& [experts, top_k] : {std::pair{4, 1},
                                        {4, 4},
@@ -134,6 +161,13 @@ void AddRouteChecks(std::vector<KernelCheck>& checks) {
   for (const int tokens : {1, 2, 4, 5, 33, 300}) add({tokens, 256, 8});
   for (const bool shared : {false, true}) add({9, 128, 8, shared, true, Logits::kPlain, true});
   add({5, kMaxExperts, kMaxChoices, false});
+  for (const auto scoring : {RouteOp::Scoring::kSigmoid, RouteOp::Scoring::kSqrtSoftplus}) {
+    for (const auto& [experts, top_k] : {std::pair{256, 6}, {288, 8}, {896, 16}}) {
+      for (const bool fixed : {false, true})
+        add({9, experts, top_k, false, true, Logits::kPlain, false, scoring, fixed});
+      add({30, experts, top_k, false, true, Logits::kNotFinite, false, scoring});
+    }
+  }
 }
 
 }  // namespace sluice

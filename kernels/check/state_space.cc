@@ -177,6 +177,48 @@ void CheckMamba2(Trial& trial, const Heads& shape, const std::vector<Sequence>& 
       {.of_row = 16 * rounding, .of_element = 4 * rounding, .rows_together = shape.head_dim});
 }
 
+// It is FP32 up to its output, which may be rounded before its norm and after.
+void CheckKda(Trial& trial, int heads, int dim, const std::vector<Sequence>& sequences) {
+  Random& random = trial.random();
+  const SegmentLayout layout(sequences, random);
+  const std::array batches = layout.AddTo(trial);
+  const int tokens = layout.num_tokens;
+  const FloatType native = trial.native();
+  const int width = heads * dim;
+  Twin& qkv = trial.AddFloats("qkv", random.Bells(tokens * 3 * width, 1, 0.7F), native);
+  Twin& forget = trial.AddFloats("forget", random.Bells(tokens * width, 2), native);
+  Twin& betas = trial.Add("betas", random.Bells(tokens * heads));
+  Twin& gates = trial.AddFloats("gates", random.Bells(tokens * width), native);
+  Twin& a_log = trial.Add("a_log", Between(heads, -0.5F, 0.5F, random));
+  Twin& dt_bias = trial.Add("dt_bias", random.Bells(width, 2, -5));
+  Twin& scale = trial.Add("norm", random.Bells(dim, 0.3F, 1));
+  Twin& states = AddStates(trial, layout, width * dim);
+  Twin& output = trial.AddPoison("output", SizeOf(native) * tokens * width);
+  const auto op = [&](Side side) {
+    return KdaOp{.batch = batches.at(static_cast<size_t>(side)),
+                 .qkv = {qkv.On(side), native, tokens, 3 * width},
+                 .forget = {forget.On(side), native, tokens, width},
+                 .betas = {betas.On(side), kF32, tokens, heads},
+                 .gates = {gates.On(side), native, tokens, width},
+                 .num_heads = heads,
+                 .head_dim = dim,
+                 .a_log = a_log.On<float>(side),
+                 .dt_bias = dt_bias.On<float>(side),
+                 .lower_bound = -5,
+                 .norm = {scale.On<float>(side), 1e-3F},
+                 .states = states.On<float>(side),
+                 .output = {output.On(side), native, tokens, width}};
+  };
+  trial.RunOnDevice(op(Side::kDevice));
+  reference::Run(op(Side::kReference));
+  if (layout.has_outputs()) {
+    ExpectClose(output, native, {dim, heads},
+                {.of_row = 4 * kFp32Rounding, .of_element = 3 * trial.rounding(), .least_rms = 1});
+  }
+  ExpectClose(states, kF32, {dim, dim},
+              {.of_row = 4 * kFp32Rounding, .of_element = 4 * kFp32Rounding, .rows_together = dim});
+}
+
 void CheckGroupNorm(Trial& trial, GroupNormOp::Stage stage, int tokens, int cols, int group_size) {
   constexpr int kGroups = 3;
   Random& random = trial.random();
@@ -220,6 +262,8 @@ void AddStateSpaceChecks(std::vector<KernelCheck>& checks) {
       add(fmt::format("Conv_{}_{}", channels, name), CheckConv, channels, channels > 8, sequences);
       add(fmt::format("Mamba1_{}_{}", channels, name), CheckMamba1, channels, sequences);
     }
+    for (const auto& [heads, dim] : {std::pair{2, 128}, {5, 40}})
+      add(fmt::format("Kda_{}x{}_{}", heads, dim, name), CheckKda, heads, dim, sequences);
     for (const Heads& shape : {Heads{}, Heads{2, 1, 64, 256}, Heads{3, 3, 80, 136},
                                Heads{6, 2, 8, 8, 0.1F, 0.5F}, Heads{3, 1, 24, 16}}) {
       add(fmt::format("Mamba2_{}x{}_{}", shape.head_dim, shape.state_dim, name), CheckMamba2, shape,
@@ -229,6 +273,7 @@ void AddStateSpaceChecks(std::vector<KernelCheck>& checks) {
   const std::vector<Sequence> long_prompt = {{{1500}, From::kZero}};
   add("Mamba1_LongPrompt", CheckMamba1, 40, long_prompt);
   add("Mamba2_LongPrompt", CheckMamba2, Heads{3, 1, 16, 128}, long_prompt);
+  add("Kda_LongPrompt", CheckKda, 1, 64, long_prompt);
 
   using enum GroupNormOp::Stage;
   for (const int tokens : {1, 37}) {

@@ -20,6 +20,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
   sluice_simd_kernels(avx512 simd/kernels.cc ${avx512})
   sluice_simd_kernels(avx512_vnni simd/integer_kernels.cc ${avx512} -mavx512vnni)
+  sluice_simd_kernels(amx simd/amx.cc ${avx512} -mamx-tile -mamx-bf16)
 endif()
 
 add_executable(sluice_bandwidth bandwidth_main.cc)

@@ -42,7 +42,7 @@ class LazyBuffer final : public ElasticBuffer {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(int threads, InstructionSet set, std::chrono::microseconds spin_time)
-      : pool_(threads, spin_time), cores_{KernelsFor(set), pool_}, set_(set) {}
+      : pool_(threads, spin_time), cores_{KernelsFor(set), pool_, TileKernelsFor(set)}, set_(set) {}
 
   std::string Describe() const override {
     return fmt::format("CPU ({}, {} thread{})", NameOf(set_), pool_.size(),

@@ -15,6 +15,7 @@ namespace sluice::cpu {
 struct Cores {
   const SimdKernels& kernels;
   ThreadPool& pool;
+  const TileKernels* tiles = nullptr;  // Null without AMX.
 };
 
 // Enough that a thread which falls behind can be relieved of most of its share.
@@ -56,6 +57,9 @@ size_t ScratchBytes(const Cores& cores, const DeltaNetOp& op);
 size_t ScratchBytes(const Cores& cores, const ConvOp& op);
 size_t ScratchBytes(const Cores& cores, const Mamba1Op& op);
 size_t ScratchBytes(const Cores& cores, const Mamba2Op& op);
+size_t ScratchBytes(const Cores& cores, const IndexOp& op);
+size_t ScratchBytes(const Cores& cores, const GroupedLinearOp& op);
+size_t ScratchBytes(const Cores& cores, const KdaOp& op);
 size_t ScratchBytes(const Cores& cores, const ExpertsOp& op);
 size_t ScratchBytes(const Cores& cores, const SampleOp& op);
 
@@ -75,6 +79,14 @@ void Run(const Cores& cores, const ConvOp& op, std::byte* scratch);
 void Run(const Cores& cores, const Mamba1Op& op, std::byte* scratch);
 void Run(const Cores& cores, const Mamba2Op& op, std::byte* scratch);
 void Run(const Cores& cores, const GroupNormOp& op, std::byte* scratch);
+void Run(const Cores& cores, const StoreRowsOp& op, std::byte* scratch);
+void Run(const Cores& cores, const PoolOp& op, std::byte* scratch);
+void Run(const Cores& cores, const IndexOp& op, std::byte* scratch);
+void Run(const Cores& cores, const LatentAttentionOp& op, std::byte* scratch);
+void Run(const Cores& cores, const GroupedLinearOp& op, std::byte* scratch);
+void Run(const Cores& cores, const KdaOp& op, std::byte* scratch);
+void Run(const Cores& cores, const HyperConnectionOp& op, std::byte* scratch);
+void Run(const Cores& cores, const AttentionResidualOp& op, std::byte* scratch);
 void Run(const Cores& cores, const RouteOp& op, std::byte* scratch);
 void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch);
 void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);
@@ -97,6 +109,14 @@ inline size_t ScratchBytes(const Cores& cores, const LinearPairOp& op) {
 inline void Run(const Cores& cores, const LinearPairOp& op, std::byte* scratch) {
   Run(cores, op.large, scratch);
   Run(cores, op.small, scratch);
+}
+
+inline size_t ScratchBytes(const Cores& cores, const RoutedExpertsOp& op) {
+  return ScratchBytes(cores, op.experts);
+}
+inline void Run(const Cores& cores, const RoutedExpertsOp& op, std::byte* scratch) {
+  Run(cores, op.route, scratch);
+  Run(cores, op.experts, scratch);
 }
 
 }  // namespace sluice::cpu

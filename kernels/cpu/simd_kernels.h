@@ -117,6 +117,7 @@ struct SimdKernels {
                              float* spare);
   // Likewise, for a head, or for up to kChannelsAtOnce channels from `first`.
   void (*advance_mamba2_head)(const Mamba2Op& op, const SequenceSpan& span, int head, float* spare);
+  void (*advance_kda_head)(const KdaOp& op, const SequenceSpan& span, int head, float* spare);
   void (*advance_mamba1_channels)(const Mamba1Op& op, const SequenceSpan& span, int first,
                                   float* spare);
   void (*convolve_channels)(const ConvOp& op, const SequenceSpan& span, int first, float* spare);
@@ -142,6 +143,21 @@ struct SimdKernels {
   float (*read_memory)(const std::byte* data, size_t bytes, int streams, bool prefetch);
 };
 
+// The products for AMX. Each input is split into two BF16 numbers, which keep 16 of its bits.
+struct TileKernels {
+  static constexpr int kTokens = 8;  // Of a panel, which takes as many bytes as its FP32 rows.
+  static constexpr int kRows = 16;
+
+  bool (*takes)(const Weight& weight);
+  // Writes columns [begin, end), in multiples of 32, of up to kTokens rows to their panel.
+  void (*pack_panel)(const float* const* rows, int count, int begin, int end, float* panel);
+  // As SimdKernels::multiply_panels. A block has a multiple of kRows.
+  void (*multiply_panels)(const LinearOp& op, const LinearBlock& block);
+};
+
+namespace amx {
+extern const TileKernels kKernels;
+}
 namespace portable {
 extern const SimdKernels kKernels;
 }

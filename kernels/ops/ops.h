@@ -13,6 +13,9 @@
 #include "kernels/ops/batch.h"
 #include "kernels/ops/collective.h"
 #include "kernels/ops/expert_cache.h"
+#include "kernels/ops/kda.h"
+#include "kernels/ops/latent.h"
+#include "kernels/ops/residuals.h"
 #include "kernels/ops/rows.h"
 #include "kernels/ops/sampling.h"
 #include "kernels/ops/state_space.h"
@@ -171,13 +174,29 @@ struct DeltaNetOp {
 // not finite still give distinct, valid experts.
 struct RouteOp {
   // What makes the chosen experts' weights.
-  enum class Scoring : uint8_t { kSoftmaxOverAll, kSoftmaxOverChosen };
+  enum class Scoring : uint8_t {
+    kSoftmaxOverAll,
+    kSoftmaxOverChosen,
+    // These score each expert by itself. The best have the largest score plus choice_bias, and a
+    // weight is scale * its score / (the sum of the chosen scores + kLeastTotal).
+    kSigmoid,
+    kSqrtSoftplus,
+  };
   enum class SharedExpert : uint8_t {
     kNone,
     // Every token also chooses expert num_experts, with the sigmoid of that column of the logits.
     kSigmoidGated,
   };
 
+  static constexpr float kLeastTotal = 1e-20F;
+
+  SLUICE_HOST_DEVICE bool is_softmax() const {
+    return scoring == Scoring::kSoftmaxOverAll || scoring == Scoring::kSoftmaxOverChosen;
+  }
+  SLUICE_HOST_DEVICE const int32_t* FixedExpertsOf(int row) const {
+    const size_t token = tokens[row] < 0 ? latest_tokens[~tokens[row]] : tokens[row];
+    return fixed_experts + token * top_k;
+  }
   SLUICE_HOST_DEVICE int num_shared() const { return shared == SharedExpert::kNone ? 0 : 1; }
   SLUICE_HOST_DEVICE int num_choices() const { return top_k + num_shared(); }
 
@@ -188,6 +207,14 @@ struct RouteOp {
   SharedExpert shared = SharedExpert::kNone;
   const float* expert_scales = nullptr;  // [num_experts], optional. They multiply the weights.
   ExpertChoice* choices = nullptr;       // [tokens][num_choices]
+
+  // Not for a softmax:
+  float scale = 1;
+  const float* choice_bias = nullptr;  // [num_experts], optional.
+  // [vocabulary][top_k], optional. A token then chooses those of its id, in that order.
+  const int32_t* fixed_experts = nullptr;
+  const int32_t* tokens = nullptr;  // As in EmbedOp.
+  const int32_t* latest_tokens = nullptr;
 };
 
 // Decides where each of a layer's chosen experts is computed, and fills the table of an ExpertsOp.
@@ -264,6 +291,13 @@ struct ExpertsOp {
   Activations output;  // FP32. It may be the input.
 };
 
+// A route, and then experts that take its choices, which may share a kernel. No op writes their
+// table of records.
+struct RoutedExpertsOp {
+  RouteOp route;
+  ExpertsOp experts;
+};
+
 // For each row: score = Penalize(logit + bias), or kMaskedScore for a token that its mask forbids.
 // Temperature 0 takes the best score, and among equals the lowest id. Otherwise scores are divided
 // by the temperature and filtered, in this order:
@@ -315,8 +349,10 @@ struct CountOp {
 
 using Op = std::variant<EmbedOp, GatherOp, CopyOp, ClearOp, NormOp, ShiftOp, AddNormedOp, SoftCapOp,
                         LinearOp, LinearPairOp, AttentionOp, WriteCacheOp, DeltaNetOp, ConvOp,
-                        Mamba1Op, Mamba2Op, GroupNormOp, RouteOp, PlaceOp, ExpertsOp, JoinOp,
-                        SampleOp, CountOp, AllReduceOp, GatherColumnsOp, BroadcastOp, PatchifyOp,
+                        Mamba1Op, Mamba2Op, GroupNormOp, RouteOp, PlaceOp, ExpertsOp,
+                        RoutedExpertsOp, JoinOp, StoreRowsOp, PoolOp, IndexOp, LatentAttentionOp,
+                        GroupedLinearOp, KdaOp, HyperConnectionOp, AttentionResidualOp, SampleOp,
+                        CountOp, AllReduceOp, GatherColumnsOp, BroadcastOp, PatchifyOp,
                         PatchPositionsOp, LayerNormOp, GeluOp, PatchAttentionOp, SpliceOp>;
 
 // An op, and memory that it may use for as many bytes as Backend::ScratchBytes says.

@@ -35,8 +35,8 @@ struct NormOp {
 // cell keeps the input of its latest token for the next span, and counts as recurrent state.
 struct ShiftOp {
   Batch batch;
-  Activations input;  // FP32. A tentative batch of lone tokens needs none.
-  RmsNorm norm;
+  Activations input;        // FP32. A tentative batch of lone tokens needs none.
+  RmsNorm norm;             // Optional.
   float* states = nullptr;  // The cells: [block][columns]
   Activations output;       // FP32
 };

@@ -39,6 +39,10 @@ struct Activation {
     kGeglu,   // gelu(gate) * up, by way of tanh.
     // gpt-oss's. With g = min(gate, limit): g * sigmoid(1.702 * g) * (clamp(up, -limit, limit) + 1)
     kLimitedSwiglu,
+    kClampedSwiglu,  // silu(min(gate, limit)) * clamp(up, -limit, limit)
+    // limit * tanh(gate / limit) * sigmoid(gate) * up_limit * tanh(up / up_limit)
+    kSitu,
+    kGlu,  // gate * sigmoid(up)
   };
 
   // gelu(x) = x * sigmoid(kGeluLinear * x + kGeluCubic * x^3)
@@ -47,6 +51,7 @@ struct Activation {
 
   Kind kind = Kind::kSwiglu;
   float limit = 0;
+  float up_limit = 0;
 };
 
 struct RowRange {

@@ -26,24 +26,42 @@ std::vector<Row> ApplyExpert(const ExpertsOp& op, const std::byte* record, std::
   return rows;
 }
 
+double ScoreOf(const RouteOp& op, double logit) {
+  if (op.is_softmax()) return logit;
+  return op.scoring == RouteOp::Scoring::kSigmoid ? Sigmoid(logit) : std::sqrt(Softplus(logit));
+}
+
+std::vector<int32_t> RankExperts(const RouteOp& op, const Row& logits, int token) {
+  if (op.fixed_experts != nullptr)
+    return {op.FixedExpertsOf(token), op.FixedExpertsOf(token) + op.top_k};
+  Row keys(op.num_experts);
+  for (int i = 0; i < op.num_experts; ++i) {
+    keys[i] = ScoreOf(op, logits[i]) + (op.choice_bias != nullptr ? op.choice_bias[i] : 0);
+    if (std::isnan(keys[i])) keys[i] = -std::numeric_limits<double>::infinity();
+  }
+  std::vector<int32_t> ranked(op.num_experts);
+  std::iota(ranked.begin(), ranked.end(), 0);
+  std::ranges::stable_sort(ranked, [&](int32_t a, int32_t b) { return keys[a] > keys[b]; });
+  return ranked;
+}
+
 }  // namespace
 
 void Run(const RouteOp& op) {
   ExpertChoice* choice = op.choices;
   for (int t = 0; t < op.logits.rows; ++t) {
-    Row logits = ReadRow(op.logits, t);
-    std::ranges::replace_if(
-        logits, [](double x) { return std::isnan(x); }, -std::numeric_limits<double>::infinity());
-    std::vector<int32_t> ranked(op.num_experts);
-    std::iota(ranked.begin(), ranked.end(), 0);
-    std::ranges::stable_sort(ranked, [&](int32_t a, int32_t b) { return logits[a] > logits[b]; });
-    const auto mass = [&](int rank) { return std::exp(logits[ranked[rank]] - logits[ranked[0]]); };
-    double total = 0;
+    const Row logits = ReadRow(op.logits, t);
+    const std::vector<int32_t> ranked = RankExperts(op, logits, t);
+    const auto mass = [&](int rank) {
+      const double logit = logits[ranked[rank]];
+      return op.is_softmax() ? std::exp(logit - logits[ranked[0]]) : ScoreOf(op, logit);
+    };
+    double total = RouteOp::kLeastTotal;
     const bool over_all = op.scoring == RouteOp::Scoring::kSoftmaxOverAll;
     for (int rank = 0; rank < (over_all ? op.num_experts : op.top_k); ++rank) total += mass(rank);
     for (int rank = 0; rank < op.top_k; ++rank) {
       const double scale = op.expert_scales != nullptr ? op.expert_scales[ranked[rank]] : 1;
-      *choice++ = {ranked[rank], static_cast<float>(mass(rank) / total * scale)};
+      *choice++ = {ranked[rank], static_cast<float>(mass(rank) / total * scale * op.scale)};
     }
     if (op.shared == RouteOp::SharedExpert::kSigmoidGated) {
       *choice++ = {op.num_experts, static_cast<float>(Sigmoid(logits[op.num_experts]))};

@@ -23,6 +23,16 @@ void Run(const ConvOp& op);
 void Run(const Mamba1Op& op);
 void Run(const Mamba2Op& op);
 void Run(const GroupNormOp& op);
+void Run(const StoreRowsOp& op);
+void Run(const PoolOp& op, FloatType native);
+void Run(const IndexOp& op);
+// What a token of the op picks by.
+std::vector<double> IndexScores(const IndexOp& op, int row);
+void Run(const LatentAttentionOp& op);
+void Run(const GroupedLinearOp& op);
+void Run(const KdaOp& op);
+void Run(const HyperConnectionOp& op);
+void Run(const AttentionResidualOp& op);
 void Run(const RouteOp& op);
 void Run(const ExpertsOp& op);
 void Run(const SampleOp& op);

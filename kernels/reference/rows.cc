@@ -28,6 +28,13 @@ Row Activate(const Activation& activation, const Row& gate, const Row& up) {
       case Activation::Kind::kLimitedSwiglu:
         g = std::min(g, limit);
         return g * Sigmoid(1.702 * g) * (std::clamp(u, -limit, limit) + 1);
+      case Activation::Kind::kClampedSwiglu:
+        return Silu(std::min(g, limit)) * std::clamp(u, -limit, limit);
+      case Activation::Kind::kSitu:
+        return limit * std::tanh(g / limit) * Sigmoid(g) * activation.up_limit *
+               std::tanh(u / activation.up_limit);
+      case Activation::Kind::kGlu:
+        return g * Sigmoid(u);
     }
     __builtin_unreachable();
   };

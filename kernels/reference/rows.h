@@ -50,6 +50,14 @@ inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 inline double Silu(double x) { return x * Sigmoid(x); }
 inline double Softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 
+inline Row Softmax(Row x) {
+  const double best = std::ranges::max(x);
+  for (double& value : x) value = std::exp(value - best);
+  const double total = std::reduce(x.begin(), x.end());
+  for (double& value : x) value /= total;
+  return x;
+}
+
 // Each of the inputs times weight^T.
 std::vector<Row> Multiply(const std::vector<Row>& inputs, const Weight& weight);
 

@@ -94,6 +94,41 @@ void Run(const Mamba2Op& op) {
   });
 }
 
+void Run(const KdaOp& op) {
+  const size_t dim = op.head_dim;
+  Scan(op.batch, op.states, op.width() * dim, [&](int row, Row& state) {
+    for (int head = 0; head < op.num_heads; ++head) {
+      const auto of_head = [&](const Activations& rows, int part) {
+        return Read(rows.data, rows.type, row * rows.cols + part * op.width() + head * dim, dim);
+      };
+      const Row q = of_head(op.qkv, 0);
+      const Row k = of_head(op.qkv, 1);
+      const Row v = of_head(op.qkv, 2);
+      const Row forget = of_head(op.forget, 0);
+      const double q_length = std::sqrt((Dot(q, q) + KdaOp::kL2Epsilon) * op.head_dim);
+      const double k_length = std::sqrt(Dot(k, k) + KdaOp::kL2Epsilon);
+      const double beta = Sigmoid(ReadRow(op.betas, row)[head]);
+      const double rate = std::exp(static_cast<double>(op.a_log[head]));
+      Row decays(dim);
+      for (size_t i = 0; i < dim; ++i)
+        decays[i] =
+            std::exp(op.lower_bound * Sigmoid(rate * (forget[i] + op.dt_bias[head * dim + i])));
+      Row output(dim);
+      for (size_t j = 0; j < dim; ++j) {
+        double* cells = &state[(head * dim + j) * dim];
+        double recalled = 0;
+        for (size_t i = 0; i < dim; ++i) recalled += (cells[i] *= decays[i]) * k[i] / k_length;
+        for (size_t i = 0; i < dim; ++i)
+          output[j] += (cells[i] += beta * (v[j] - recalled) * k[i] / k_length) * q[i] / q_length;
+      }
+      output = Normalize(output, op.norm);
+      const Row gates = of_head(op.gates, 0);
+      for (size_t j = 0; j < dim; ++j) output[j] *= Sigmoid(gates[j]);
+      Write(op.output.data, op.output.type, row * op.output.cols + head * dim, output);
+    }
+  });
+}
+
 void Run(const GroupNormOp& op) {
   const int size = std::min(op.group_size, op.values.cols);
   for (size_t row = 0; row < static_cast<size_t>(op.values.rows); ++row) {

@@ -23,6 +23,8 @@ class DummyTensors {
   void AddPlain(const std::string& name, const Shape& shape);
   // In the format that the config declares.
   void AddLinear(const std::string& module, int rows, int cols);
+  // A table of each token's experts, which are spread evenly.
+  void AddFixedExperts(const std::string& name, int tokens, int top_k, int num_experts);
   // gpt-oss's experts, with their biases.
   void AddBiasedStack(const std::string& name, int count, int rows, int cols);
 
@@ -30,6 +32,7 @@ class DummyTensors {
   void Add(const std::string& name, const char* dtype, const Shape& shape, uint32_t random_bits,
            uint32_t fixed_bits);
   void AddScales(const std::string& name, const Shape& shape, float value);
+  void AddRouter(const std::string& name, int experts, int cols);
   Weight FormatFor(const std::string& module);
 
   Config config_;

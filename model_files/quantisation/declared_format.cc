@@ -46,7 +46,9 @@ Weight FromCompressedTensors(const Config& scheme) {
     return {.format = scheme.Text("strategy", "") == "block" ? WeightFormat::kFp8Block
                                                              : WeightFormat::kFp8};
   }
-  return scheme.Text("type") == "int" ? Int4Of(scheme) : Weight{.format = WeightFormat::kNvfp4};
+  if (scheme.Text("type") == "int") return Int4Of(scheme);
+  const bool is_mx = scheme.Count("group_size", 0) == kMxfp4BlockSize;
+  return {.format = is_mx ? WeightFormat::kMxfp4 : WeightFormat::kNvfp4};
 }
 
 // That of a module which the config names.
@@ -77,16 +79,25 @@ Weight UsualFormat(const Config& quantisation) {
 
 }  // namespace
 
+Config QuantisationOf(const Config& config) {
+  constexpr const char* kKey = "quantization_config";
+  return (config.Has(kKey) ? config : config.Section("text_config")).Section(kKey);
+}
+
 Weight DeclaredFormat(const Config& config, const std::string& module) {
-  const Config quantisation = config.Section("quantization_config");
+  const Config quantisation = QuantisationOf(config);
+  // Where only the experts of an FP8 model were quantised again, the lists are about that.
   for (const char* key : {"modules_to_not_convert", "ignore", "exclude_modules"}) {
-    if (AnyMatches(quantisation.Texts(key), module)) return {};
+    if (!quantisation.Has("moe_quant_algo") && AnyMatches(quantisation.Texts(key), module))
+      return {};
   }
   if (const std::optional<Weight> named = NamedFormat(quantisation, module)) return *named;
+  if (config.Is("expert_dtype", "fp4") && Matches("experts", module))
+    return {.format = WeightFormat::kMxfp4};
   // Quantisers leave these alone, whether or not they say so.
   const std::vector<std::string> plain = {
-      "embed*",       "lm_head", "gate",   "router", "shared_expert_gate",
-      "in_proj_[ab]", "x_proj",  "dt_proj"};
+      "embed*", "lm_head", "gate", "router",     "shared_expert_gate", "in_proj_[ab]",
+      "x_proj", "dt_proj", "head", "compressor", "weights_proj",       "routed_expert_*"};
   return AnyMatches(plain, module) ? Weight{} : UsualFormat(quantisation);
 }
 

@@ -8,6 +8,9 @@
 
 namespace sluice {
 
+// Its quantization_config, which may lie with the text model.
+Config QuantisationOf(const Config& config);
+
 // A Weight with only its format and its group.
 Weight DeclaredFormat(const Config& config, const std::string& module);
 

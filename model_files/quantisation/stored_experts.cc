@@ -1,5 +1,8 @@
 #include "model_files/quantisation/stored_experts.h"
 
+#include <algorithm>
+#include <array>
+
 #include "common/error.h"
 
 namespace sluice {
@@ -61,9 +64,12 @@ StoredExpert FindExpert(const Checkpoint& checkpoint, const std::string& module,
     return {{StoredLinear::Find(checkpoint, module + ".input_linear", 2 * inner, hidden)},
             {StoredLinear::Find(checkpoint, module + ".output_linear", hidden, inner)}};
   }
-  return {{StoredLinear::Find(checkpoint, module + ".gate_proj", inner, hidden),
-           StoredLinear::Find(checkpoint, module + ".up_proj", inner, hidden)},
-          {StoredLinear::Find(checkpoint, module + ".down_proj", hidden, inner)}};
+  const auto [gate, up, down] = StoredLinear::Exists(checkpoint, module + ".w1")
+                                    ? std::array{".w1", ".w3", ".w2"}
+                                    : std::array{".gate_proj", ".up_proj", ".down_proj"};
+  return {{StoredLinear::Find(checkpoint, module + gate, inner, hidden),
+           StoredLinear::Find(checkpoint, module + up, inner, hidden)},
+          {StoredLinear::Find(checkpoint, module + down, hidden, inner)}};
 }
 
 std::vector<StoredExpert> FindExperts(const Checkpoint& checkpoint, const std::string& module,
@@ -82,6 +88,24 @@ std::vector<StoredExpert> FindExperts(const Checkpoint& checkpoint, const std::s
   experts.reserve(count);
   for (int i = 0; i < count; ++i)
     experts.push_back(FindExpert(checkpoint, fmt::format("{}.{}", module, i), size));
+  return experts;
+}
+
+std::vector<int32_t> ReadFixedExperts(const StoredTensor& table, int num_experts) {
+  std::vector<int32_t> experts(table.bytes / ElementBytes(table.dtype));
+  std::vector<int64_t> stored(experts.size());
+  table.Read(0, table.bytes,
+             table.dtype == "I64" ? static_cast<void*>(stored.data()) : experts.data());
+  if (table.dtype != "I64") std::ranges::copy(experts, stored.begin());
+  const size_t top_k = table.shape.back();
+  for (size_t i = 0; i < stored.size(); ++i) {
+    if (stored[i] < 0 || stored[i] >= num_experts)
+      table.Refuse(fmt::format("gives token {} expert {}, but there are {}", i / top_k, stored[i],
+                               num_experts));
+    if (std::count(&stored[i / top_k * top_k], &stored[i], stored[i]) > 0)
+      table.Refuse(fmt::format("gives token {} expert {} twice", i / top_k, stored[i]));
+    experts[i] = static_cast<int32_t>(stored[i]);
+  }
   return experts;
 }
 

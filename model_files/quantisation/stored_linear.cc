@@ -5,16 +5,27 @@
 
 #include "common/error.h"
 #include "model_files/gguf/gguf_file.h"
+#include "model_files/quantisation/declared_format.h"
 
 namespace sluice {
 namespace {
 
-constexpr std::string_view kSupported =
-    "Sluice reads BF16, FP16, FP32, FP8, NVFP4, INT4 and gpt-oss's MXFP4";
+constexpr std::string_view kSupported = "Sluice reads BF16, FP16, FP32, FP8, NVFP4, MXFP4 and INT4";
 
 int BlocksOf(int size) { return (size + kFp8BlockSize - 1) / kFp8BlockSize; }
 
 bool IsScalar(const StoredTensor& tensor) { return tensor.bytes == SizeOf(FloatTypeOf(tensor)); }
+
+// DeepSeek's, or compressed-tensors'. Null if the module has neither.
+const StoredTensor* FindMxfp4Scales(const Checkpoint& checkpoint, const std::string& module,
+                                    const StoredTensor& elements) {
+  if (elements.dtype != "I8" && elements.dtype != "U8") return nullptr;
+  const bool is_packed = elements.name.ends_with("_packed");
+  const StoredTensor* scales = checkpoint.Find(module + (is_packed ? ".weight_scale" : ".scale"));
+  const bool are_exponents =
+      scales != nullptr && (scales->dtype == "F8_E8M0" || (is_packed && scales->dtype == "U8"));
+  return are_exponents ? scales : nullptr;
+}
 
 void FindNvfp4Scales(const Checkpoint& checkpoint, const std::string& module,
                      StoredLinear& linear) {
@@ -41,8 +52,9 @@ void FindFp8Scales(const Checkpoint& checkpoint, const std::string& module, Stor
   linear.elements->ExpectShape({rows, cols});
   // Qwen's scales multiply like the others, despite their name.
   const StoredTensor* scales = checkpoint.Find(module + ".weight_scale_inv");
+  if (scales == nullptr) scales = checkpoint.Find(module + ".scale");
   if (scales == nullptr) scales = &checkpoint.Get(module + ".weight_scale");
-  const bool scalar = IsScalar(*scales);
+  const bool scalar = scales->dtype != "F8_E8M0" && IsScalar(*scales);
   const Shape blocks = {BlocksOf(rows), BlocksOf(cols)};
   if (scales->shape == blocks) {
     linear.shape.format = WeightFormat::kFp8Block;
@@ -85,11 +97,18 @@ StoredLinear StoredLinear::Find(const Checkpoint& checkpoint, const std::string&
   }
   StoredLinear linear{.shape = {.rows = rows, .cols = cols},
                       .elements = checkpoint.Find(module + ".weight_packed")};
+  if (linear.elements == nullptr) linear.elements = checkpoint.Find(module);  // A bare parameter.
   if (linear.elements == nullptr) linear.elements = &checkpoint.Get(module + ".weight");
+  linear.block_scales = FindMxfp4Scales(checkpoint, module, *linear.elements);
   if (const std::optional<WeightFormat> format = GgufFormatOf(*linear.elements)) {
     linear.shape.format = *format;
     linear.in_gguf_blocks = true;
     linear.elements->ExpectShape({rows, cols});
+  } else if (linear.block_scales != nullptr) {
+    linear.shape.format = WeightFormat::kMxfp4;
+    if (cols % kMxfp4BlockSize != 0) linear.elements->Refuse("must have a multiple of 32 inputs");
+    linear.elements->ExpectShape({rows, cols / 2});
+    linear.block_scales->ExpectShape({rows, cols / kMxfp4BlockSize});
   } else if (linear.elements->dtype == "U8") {
     linear.shape.format = WeightFormat::kNvfp4;
     FindNvfp4Scales(checkpoint, module, linear);
@@ -153,7 +172,7 @@ bool StoredLinear::CanStayPacked() const {
 }
 
 void RefuseUnknownQuantisation(const Config& config) {
-  const Config quantisation = config.Section("quantization_config");
+  const Config quantisation = QuantisationOf(config);
   RefuseUnless(quantisation, "quant_method",
                {"fp8", "modelopt", "compressed-tensors", "mxfp4", "awq", "gptq", "auto-round"});
   if (quantisation.Is("quant_method", "auto-round")) {
@@ -165,9 +184,10 @@ void RefuseUnknownQuantisation(const Config& config) {
   RefuseUnless(quantisation, "fmt", {"e4m3"});
   RefuseUnless(quantisation, "quant_algo",
                {"FP8", "FP8_PER_CHANNEL_PER_TOKEN", "NVFP4", "W4A16_NVFP4", "MIXED_PRECISION"});
-  RefuseUnless(quantisation, "format",
-               {"dense", "float-quantized", "naive-quantized", "nvfp4-pack-quantized",
-                "pack-quantized", "mixed-precision", "gptq", "gptq_v2", "gemm"});
+  RefuseUnless(
+      quantisation, "format",
+      {"dense", "float-quantized", "naive-quantized", "nvfp4-pack-quantized",
+       "mxfp4-pack-quantized", "pack-quantized", "mixed-precision", "gptq", "gptq_v2", "gemm"});
   RefuseUnless(quantisation, "checkpoint_format", {"gptq", "gptq_v2", "gemm"});
   if (quantisation.Text("quant_method", "") == "awq") {
     RefuseUnless(quantisation, "version", {"gemm", "GEMM"});
@@ -184,7 +204,7 @@ void RefuseUnknownQuantisation(const Config& config) {
 }
 
 Int4Conventions ReadInt4Conventions(const Config& config) {
-  const Config quantisation = config.Section("quantization_config");
+  const Config quantisation = QuantisationOf(config);
   return {.gptq_zeros_are_exact =
               quantisation.Text("checkpoint_format", quantisation.Text("format", "")) == "gptq_v2",
           .gptq_reorders =

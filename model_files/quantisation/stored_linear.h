@@ -44,7 +44,7 @@ struct StoredLinear {
   void ReadBlockScales(int group, std::byte* out) const;
   void ReadRowScales(float* out) const;
   void ReadBias(float* out) const;
-  // Reads rows as plain numbers. Not for gpt-oss's own MXFP4, which always stays packed.
+  // Reads rows as plain numbers.
   std::vector<float> ReadDecoded(int first, int rows) const;
 
   Weight shape;  // Without data.

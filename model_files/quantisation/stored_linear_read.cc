@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -78,7 +79,7 @@ uint8_t LargestByte(const std::byte* bytes, size_t size) {
 
 size_t BlocksOf(size_t size) { return (size + kFp8BlockSize - 1) / kFp8BlockSize; }
 
-// Some rows of an FP8 or NVFP4 part that has every column.
+// Some rows of an FP8 or FP4 part that has every column.
 std::vector<float> Decode(const StoredLinear& linear, int first, int rows) {
   const size_t cols = linear.shape.cols;
   std::vector<uint8_t> raw(rows * RowBytes(linear.shape));
@@ -87,9 +88,11 @@ std::vector<float> Decode(const StoredLinear& linear, int first, int rows) {
   std::vector<float> of_row(linear.shape.rows, 1);
   if (linear.row_scales != nullptr) linear.ReadRowScales(of_row.data());
   const bool nvfp4 = linear.shape.format == WeightFormat::kNvfp4;
-  std::vector<uint8_t> of_run(nvfp4 ? values.size() / kNvfp4BlockSize : 0);
-  if (nvfp4) {
-    ReadRows(linear, *linear.block_scales, first, rows, 1, kNvfp4BlockSize,
+  const bool fp4 = nvfp4 || linear.shape.format == WeightFormat::kMxfp4;
+  const size_t run = BlockCols(linear.shape);
+  std::vector<uint8_t> of_run(fp4 ? values.size() / run : 0);
+  if (fp4) {
+    ReadRows(linear, *linear.block_scales, first, rows, 1, run,
              reinterpret_cast<std::byte*>(of_run.data()));
   }
   const std::vector<float> of_block = linear.shape.format == WeightFormat::kFp8Block
@@ -97,9 +100,9 @@ std::vector<float> Decode(const StoredLinear& linear, int first, int rows) {
                                           : std::vector<float>();
   for (size_t i = 0; i < values.size(); ++i) {
     const size_t row = first + i / cols;
-    values[i] =
-        nvfp4 ? E2M1ToFloat(raw[i / 2] >> (i % 2 * 4)) * E4M3ToFloat(of_run[i / kNvfp4BlockSize])
-              : E4M3ToFloat(raw[i]);
+    values[i] = fp4 ? E2M1ToFloat(raw[i / 2] >> (i % 2 * 4)) : E4M3ToFloat(raw[i]);
+    if (fp4)
+      values[i] *= nvfp4 ? E4M3ToFloat(of_run[i / run]) : std::ldexp(1.0F, of_run[i / run] - 127);
     values[i] *= of_block.empty()
                      ? of_row[row]
                      : of_block[(linear.first_row + row) / kFp8BlockSize * BlocksOf(cols) +
@@ -167,7 +170,6 @@ void StoredLinear::ReadRowScales(float* out) const {
 
 std::vector<float> StoredLinear::ReadDecoded(int first, int rows) const {
   if (in_gguf_blocks) return ReadGgufDecoded(*this, first, rows);
-  CHECK(shape.format != WeightFormat::kMxfp4);
   if (int4) return int4->ReadDecoded(RowsOf(*this, first, rows), ColsOf(*this));
   const size_t cols = shape.cols;
   std::vector<float> values(rows * cols);

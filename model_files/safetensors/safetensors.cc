@@ -1,6 +1,7 @@
 #include "model_files/safetensors/safetensors.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "common/error.h"
@@ -21,18 +22,20 @@ void MakeUp(const StoredTensor& tensor, uint64_t start, size_t count, std::byte*
   constexpr uint64_t kTwice = 0x100000001;
   const uint64_t seed = std::hash<std::string>()(tensor.name);
   const auto word_at = [&](uint64_t byte) {
+    if (tensor.make_word) return tensor.make_word(byte / 8);
     return (MixBits(seed + byte / 8) & tensor.random_bits * kTwice) | tensor.fixed_bits * kTwice;
   };
-  for (size_t i = 0; i < count;) {
-    const uint64_t word = word_at(start + i);
-    if ((start + i) % 8 == 0 && i + 8 <= count) {
+  size_t i = 0;
+  if (start % 8 == 0 && !tensor.make_word) {
+    const uint64_t first = seed + start / 8;
+    const uint64_t random = tensor.random_bits * kTwice;
+    const uint64_t fixed = tensor.fixed_bits * kTwice;
+    for (; i + 8 <= count; i += 8) {
+      const uint64_t word = (MixBits(first + i / 8) & random) | fixed;
       std::memcpy(out + i, &word, 8);
-      i += 8;
-    } else {
-      out[i] = static_cast<std::byte>(word >> (start + i) % 8 * 8);
-      ++i;
     }
   }
+  for (; i < count; ++i) out[i] = static_cast<std::byte>(word_at(start + i) >> (start + i) % 8 * 8);
 }
 
 Shape ReadIntegers(const StoredTensor& tensor, const json::object& entry, const char* key) {
@@ -123,6 +126,15 @@ FloatType FloatTypeOf(const StoredTensor& tensor) {
 }
 
 std::vector<float> ReadFloats(const StoredTensor& tensor) {
+  if (tensor.dtype == "F8_E8M0") {
+    std::vector<uint8_t> exponents(tensor.bytes);
+    tensor.Read(0, exponents.size(), exponents.data());
+    if (std::ranges::count(exponents, 0xFF) > 0) tensor.Refuse("holds a NaN");
+    std::vector<float> powers(exponents.size());
+    std::ranges::transform(exponents, powers.begin(),
+                           [](int exponent) { return std::ldexp(1.0F, exponent - 127); });
+    return powers;
+  }
   const FloatType type = FloatTypeOf(tensor);
   if (tensor.bytes == 0) return {};  // Copying from a null pointer is undefined, even nothing.
   std::vector<std::byte> raw(tensor.bytes);

@@ -38,12 +38,14 @@ struct StoredTensor {
   // For one that its file has under another name, or in another order, that name and its Read.
   std::string stored_name;
   std::function<void(uint64_t start, size_t count, void* out)> view;
+  // If set, it makes each eight bytes instead, from their number.
+  std::function<uint64_t(uint64_t)> make_word;
 };
 
 // 0 for a type that we do not know.
 uint64_t ElementBytes(std::string_view dtype);
 
-// Both throw an Error unless the tensor is BF16, F16 or F32.
+// Both throw an Error unless the tensor is BF16, F16 or F32. The second also reads F8_E8M0.
 FloatType FloatTypeOf(const StoredTensor& tensor);
 std::vector<float> ReadFloats(const StoredTensor& tensor);
 

@@ -9,6 +9,9 @@ namespace {
 // Without evidence, the MTP layer's rate drifts back to this. So useless drafts are tried again now
 // and then, at a cost of well under 1%.
 constexpr double kMtpPrior = 0.7;
+// The prior counts as so many drafts, or a few unlucky first ones would end all drafting.
+constexpr double kMtpPriorWeight = 6;
+constexpr double kMtpKept = 0.999;
 constexpr double kSharedWeight = 2;
 constexpr double kSharedKept = 0.997;
 constexpr std::array<double, Acceptances::kMatchClasses> kLookupPriors = {0.3, 0.45, 0.65, 0.8,
@@ -70,7 +73,7 @@ void Speculator::Follow(DraftHistory& history, Tokens tokens) {
 Speculator::Offer Speculator::OfferOf(const Decode& decode) const {
   const Acceptances& own = decode.history->acceptances;
   Offer offer{.room = std::min(decode.room, kMaxDrafts)};
-  const double rate = own.mtp.Rate(shared_.mtp.Rate(kMtpPrior, kSharedWeight), kOwnMtpWeight);
+  const double rate = own.mtp.Rate(shared_.mtp.Rate(kMtpPrior, kMtpPriorWeight), kOwnMtpWeight);
   for (int i = 1; i <= offer.room; ++i) offer.mtp[i] = rate * (1 + offer.mtp[i - 1]);
 
   const int match = decode.history->lookup.match_length();
@@ -93,7 +96,7 @@ std::optional<std::vector<Drafts>> Speculator::Choose(std::span<const Decode> de
   const int fixed = std::min(static_cast<int>(limits_.draft_tokens()), spare_rows / sequences);
   if (spare_rows <= 0 || (limits_.draft_tokens() == 0 && !costs_.KnowsPlainStep(sequences)))
     return std::nullopt;
-  shared_.mtp.Add(0, 0, kSharedKept);
+  shared_.mtp.Add(0, 0, kMtpKept);
   std::vector<Offer> offers;
   for (const Decode& decode : decodes) {
     if (limits_.lookup()) Follow(*decode.history, decode.tokens);

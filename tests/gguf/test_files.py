@@ -136,7 +136,9 @@ def downloaded(hub):
 )
 def test_only_the_named_quantisation_is_downloaded(repository, tag, files):
     with Server(None, "-hf", MODEL + tag, *CPU) as server:
-        assert server.request("/v1/chat/completions", {"messages": HELLO, "max_tokens": 2})[0] == 200
+        assert (
+            server.request("/v1/chat/completions", {"messages": HELLO, "max_tokens": 2})[0] == 200
+        )
     assert downloaded(repository) == files
     assert run("pull", MODEL + tag, HF_HUB_OFFLINE=1).stdout.strip().endswith(files[0])
 

@@ -15,13 +15,19 @@ TYPES += " IQ4_NL IQ4_XS IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS"
 @pytest.mark.parametrize("name", TYPES.split())
 def test_random_blocks_decode_bit_for_bit(name):
     kind = gguf.GGMLQuantizationType[name]
-    blocks = np.random.default_rng(0).integers(256, size=(2000, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
+    blocks = np.random.default_rng(0).integers(
+        256, size=(2000, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8
+    )
     with np.errstate(all="ignore"):
         expected = gguf.dequantize(blocks, kind)
     finite = np.isfinite(expected).all(axis=1)
     assert finite.mean() > 0.9
-    ours = subprocess.check_output([BUILD / "bin" / "gguf_decoder", name], input=blocks[finite].tobytes())
-    np.testing.assert_array_equal(np.frombuffer(ours, np.uint32), expected[finite].ravel().view(np.uint32))
+    ours = subprocess.check_output(
+        [BUILD / "bin" / "gguf_decoder", name], input=blocks[finite].tobytes()
+    )
+    np.testing.assert_array_equal(
+        np.frombuffer(ours, np.uint32), expected[finite].ravel().view(np.uint32)
+    )
 
 
 def test_the_code_books_are_what_their_script_writes():

@@ -30,7 +30,9 @@ def test_the_published_cases(name):
     file = vocabulary(name)
     texts = file.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
     lists = file.with_suffix(".gguf.out").read_text().splitlines()
-    cases = {text: [*map(int, ids.split())] for text, ids in zip(texts, lists, strict=False) if text}
+    cases = {
+        text: [*map(int, ids.split())] for text, ids in zip(texts, lists, strict=False) if text
+    }
     if name.startswith("qwen"):
         # Its makers compose a text first. These files do not say so, and llama.cpp then does not.
         cases = {text: cases[text] for text in cases if unicodedata.is_normalized("NFC", text)}
@@ -49,7 +51,9 @@ def test_qwen_composes_a_text_as_its_makers_do():
 
 @pytest.mark.parametrize("name", ["llama-bpe", "llama-spm", "gemma-4", "qwen2", "qwen35"])
 def test_prose_and_code_become_llama_tokenize_s_ids(name, tmp_path):
-    text = "".join((ROOT / file).read_text() for file in ("LICENSE", "cli/main.cc", "tools/test.sh"))
+    text = "".join(
+        (ROOT / file).read_text() for file in ("LICENSE", "cli/main.cc", "tools/test.sh")
+    )
     (tmp_path / "text").write_text(text)
     flags = ["--ids", "--log-disable", "--no-escape", "-f", tmp_path / "text"]
     expected = json.loads(llama_cpp.program("llama-tokenize", "-m", vocabulary(name), *flags))

@@ -27,6 +27,7 @@ std::unique_ptr<Backend> Open(const std::string& name) {
   if (name == "Portable") return CreateCpuBackend(1, InstructionSet::kPortable);
   if (name == "Avx2") return CreateCpuBackend(2, InstructionSet::kAvx2);
   if (name == "Avx512") return CreateCpuBackend(3, InstructionSet::kAvx512);
+  if (name == "Amx") return CreateCpuBackend(3, InstructionSet::kAmx);
   return CreateCpuBackend(16);
 }
 
@@ -83,7 +84,7 @@ TEST_P(Family, MatchesTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Table, Family,
-                         testing::Combine(testing::Values("Portable", "Avx2", "Avx512",
+                         testing::Combine(testing::Values("Portable", "Avx2", "Avx512", "Amx",
                                                           "ManyThreads", "Cuda"),
                                           testing::ValuesIn(Families())),
                          [](const testing::TestParamInfo<Subject>& subject) {

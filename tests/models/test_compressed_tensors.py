@@ -22,6 +22,8 @@ SCHEMES = {
     "fp8-block": {"FP8_BLOCK": f"{MIXERS}|{MLPS}"},
     "nvfp4": {"NVFP4": f"{MIXERS}|{DELTA_GATES}|{MLPS}"},
     "mixed": {"FP8_BLOCK": ATTENTION, "FP8_DYNAMIC": DELTA_NET, "NVFP4A16": f"{MLPS}|lm_head"},
+    "mxfp4": {"MXFP4A16": MLPS},
+    "mxfp4-among-fp8": {"FP8": MIXERS, "MXFP4A16": MLPS},
     "int4": {"W4A16": f"{MIXERS}|{DELTA_GATES}|lm_head", "W4A16_ASYM": MLPS},
     "int4-among-fp8": {"FP8": MIXERS, "W4A16": MLPS},
 }
@@ -123,10 +125,8 @@ def test_what_the_package_wrote_agrees(name, device, tmp_path, report):
     [
         ({"W8A16": MLPS}, "weight_packed.*4 bits"),
         ({"W8A8": MLPS}, '"int-quantized"'),
-        ({"MXFP4A16": MLPS}, '"mxfp4-pack-quantized"'),
-        ({"FP8": MIXERS, "MXFP4A16": MLPS}, "weight_scale.*not NVFP4"),
     ],
-    ids=["packed-int8", "int8", "mxfp4", "mxfp4-among-fp8"],
+    ids=["packed-int8", "int8"],
 )
 def test_the_package_s_other_formats_are_refused_by_name(schemes, named, tmp_path):
     write_with_package(schemes, tmp_path)

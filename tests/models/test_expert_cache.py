@@ -116,15 +116,18 @@ def test_experts_that_the_host_cannot_hold_are_read_from_the_files(
     report(oracles(name).assert_parity(replies + later))
 
 
-def test_a_dense_model_that_is_too_large_keeps_mlps_on_the_host(device, tmp_path, report):
-    # On a GPU the MLPs must outweigh what the pools lose by taking whole chunks.
-    sizes = {"num_hidden_layers": 8, "intermediate_size": 2048 if device == "cpu" else 24576}
+@pytest.mark.parametrize("parts", [1, 4])
+def test_a_dense_model_that_is_too_large_keeps_mlps_on_the_host(parts, device, tmp_path, report):
+    # On a GPU the MLPs must outweigh what the pools lose by taking whole chunks. Only a whole
+    # number of blocks is cut into parts.
+    inner = (8192 if device == "cpu" else 24576) + (128 if parts == 1 else 0)
+    sizes = {"num_hidden_layers": 8, "intermediate_size": inner}
     oracle = quantised_oracle("qwen-fp8", tmp_path, **sizes)
     flags = ["--max-prefill-length", 144, "--max-running-requests", 2]
     flags += ["--kv-cache-tokens", 512, "--state-cache-size", 4]
     with serve_experts(oracle, device, *flags, *tightest_cap(oracle, device, *flags)) as server:
         mlps = pools(server)["experts"]
         replies, counts = exercise(server, seed=1)
-    assert 0 < mlps["size"] < mlps["total"] == 8
+    assert 0 < mlps["size"] < mlps["total"] == 8 * parts
     assert all(counted["misses"] > 0 for counted in counts.values())
-    report(f"{mlps['size']} of 8 MLPs on the device; {oracle.assert_parity(replies)}")
+    report(f"{mlps['size']} of {8 * parts} on the device; {oracle.assert_parity(replies)}")

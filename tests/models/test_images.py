@@ -11,6 +11,7 @@ import urllib.request
 import pytest
 import torch
 from command import run
+from lifecycle import wait_for
 from mtp import NAMES
 from pictures import picture, say
 from replies import (
@@ -29,8 +30,6 @@ from replies import (
 )
 from safetensors.torch import load_file, save_file
 from seeing import IMAGE_PAD, MARKERS, TEXT_MODELS, VISION_START, SeeingOracle, write_seeing_model
-
-from ..frontend.stage import read_metrics, wait_for
 
 CHAT = "/v1/chat/completions"
 # Of 7 x 5, 3 x 9, 2 x 3 and again 7 x 5 tokens. The first three are resized.
@@ -59,7 +58,8 @@ def request(messages, max_tokens=20, **options):
 
 
 def encoded_tokens(server):
-    return read_metrics(server.port)["sluice_encoded_image_tokens_total"]
+    with urllib.request.urlopen(f"{server.url}/metrics") as response:
+        return float(re.search(rb"(?m)^sluice_encoded_image_tokens_total (.+)", response.read())[1])
 
 
 def converse(server, oracle, **options):

@@ -1,39 +1,16 @@
 """The MTP layer's own logits agree with transformers. A fault there would only slow replies."""
 
 import copy
-import json
-import subprocess
 
 import pytest
 import quantisers
 import torch
 from checkpoints import make_oracle
 from command import run
+from draft_probe import ours_in, probe
 from mtp import add_mtp, draft_logits
 from oracle import Errors
 from replies import random_ids, serve
-from server import BUILD
-
-DRAFTS = 3
-REPLY_TOKENS = 12
-
-
-def probe(folder, device, prompts, *slots):
-    """For each prompt: the reply, its cached tokens, and each round's first position and logits."""
-    lines = "".join(" ".join(map(str, [REPLY_TOKENS, *prompt])) + "\n" for prompt in prompts)
-    command = [BUILD / "bin" / "draft_probe", folder, device, str(DRAFTS), *map(str, slots)]
-    result = subprocess.run(command, input=lines, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    answers, rounds = [], []
-    for entry in map(json.loads, result.stdout.splitlines()):
-        if "reply" in entry:
-            answers.append((entry["reply"], entry["cached_tokens"], rounds))
-            rounds = []
-        elif entry["earlier_drafts"] == 0:
-            rounds.append((entry["position"], [entry["logits"]]))
-        else:
-            rounds[-1][1].append(entry["logits"])
-    return answers
 
 
 def logprobs_of(model, layer, prompts, answers):
@@ -46,11 +23,6 @@ def logprobs_of(model, layer, prompts, answers):
             drafts = torch.tensor(logits).argmax(-1).tolist()[:-1]
             rows.append(draft_logits(model, layer, hidden, ids[:position], drafts))
     return torch.cat(rows).log_softmax(-1)
-
-
-def ours_in(answers):
-    rows = [row for _, _, rounds in answers for _, logits in rounds for row in logits]
-    return torch.tensor(rows).log_softmax(-1)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """transformers on the weights of a quantised GGUF file.
 
-Where each weight belongs is learnt from llama.cpp's converter itself: it also converts a copy of the
-checkpoint in which every weight is its own number.
+Where each weight belongs is learnt from llama.cpp's converter itself: it also converts a copy of
+the checkpoint in which every weight is its own number.
 """
 
 import json
@@ -20,7 +20,9 @@ WEIGHTS = "model.safetensors"
 
 def write_as(flat: torch.Tensor, like: dict[str, torch.Tensor], folder: Path) -> None:
     parts = flat.split([tensor.numel() for tensor in like.values()])
-    tensors = {name: part.view(like[name].shape).clone() for name, part in zip(like, parts, strict=True)}
+    tensors = {
+        name: part.view(like[name].shape).clone() for name, part in zip(like, parts, strict=True)
+    }
     save_file(tensors, folder / WEIGHTS, {"format": "pt"})
 
 

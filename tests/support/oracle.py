@@ -134,6 +134,10 @@ class Oracle:
     def bf16(self) -> PreTrainedModel:
         return in_bf16(self.fp32) if self.given else self._load(torch.bfloat16)
 
+    def rounded_cache(self, model: PreTrainedModel) -> DynamicCache | None:
+        """One that rounds what the CPU back end rounds."""
+        return bf16_cache(model)
+
     @cached_property
     def ids_by_text(self) -> dict[str, int]:
         """The API names top tokens by their text, which tells only whole characters apart."""
@@ -152,7 +156,7 @@ class Oracle:
             truth = logits_before(self.fp32, ids, first).log_softmax(-1)
             model = self.fp32 if in_fp32 else self.bf16
             with rounding(model):
-                cache = bf16_cache(model) if in_fp32 else None
+                cache = self.rounded_cache(model) if in_fp32 else None
                 yardstick = logits_before(model, ids, first, cache).log_softmax(-1)
             for reply in group:
                 rows = [score.position - first for score in reply.scores]

@@ -64,8 +64,8 @@ void Run(const Cores& cores, const ShiftOp& op, std::byte* /*scratch*/) {
       if (span.position + i == 0) {
         std::fill_n(output, cols, 0);
       } else {
-        cores.kernels.normalize(i > 0 ? RowOf(op.input, row - 1) : cell_at(-1), cols, op.norm,
-                                output);
+        std::copy_n(i > 0 ? RowOf(op.input, row - 1) : cell_at(-1), cols, output);
+        if (op.norm.scale != nullptr) cores.kernels.normalize(output, cols, op.norm, output);
       }
       const bool is_latest = i + 1 == span.length || (span.position + i + 1) % kPageTokens == 0;
       if (is_latest && op.batch.writes_states())

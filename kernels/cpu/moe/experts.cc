@@ -8,6 +8,7 @@
 #include "kernels/cpu/cpu_ops.h"
 #include "kernels/cpu/moe/expert.h"
 #include "kernels/cpu/moe/lone_token.h"
+#include "kernels/cpu/moe/tiled_jobs.h"
 
 namespace sluice::cpu {
 namespace {
@@ -31,6 +32,7 @@ struct Workspace {
     take(hidden, NumSlots(op) * op.down.cols);
     take(results, NumSlots(op) * op.down.rows);
     take(jobs, MaxJobs(op));
+    take(panels, CanUseTiles(cores, op) ? TiledJobsFloats(op, MaxJobs(op), NumSlots(op)) : 0);
     take(threads, cores.pool.size() * ExpertJob::ScratchBytes(cores.kernels, op));
   }
 
@@ -40,6 +42,7 @@ struct Workspace {
   float* hidden;
   float* results;
   ExpertJob* jobs;
+  float* panels;
   std::byte* threads;
 };
 
@@ -82,6 +85,18 @@ std::span<const ExpertJob> PlanJobs(const ExpertsOp& op, const float* input,
   return {work.jobs, job};
 }
 
+void RunJobs(const Cores& cores, std::span<const ExpertJob> jobs, std::byte* scratch) {
+  const int num_jobs = static_cast<int>(jobs.size());
+  const int shares = CeilDiv(cores.pool.size() * kTasksPerThread, num_jobs);
+  const size_t thread_bytes = ExpertJob::ScratchBytes(cores.kernels, *jobs.front().op);
+  for (const auto stage : {&ExpertJob::ComputeHidden, &ExpertJob::ComputeOutputs}) {
+    cores.pool.For(num_jobs * shares, [&](int task, int thread) {
+      (jobs[task / shares].*stage)(cores.kernels, {task % shares, shares},
+                                   scratch + thread * thread_bytes);
+    });
+  }
+}
+
 void AddResults(const Cores& cores, const ExpertsOp& op, const Workspace& work) {
   cores.pool.For(op.input.rows, [&](int token, int /*thread*/) {
     const int* slots = work.slots + token * op.num_choices;
@@ -116,14 +131,12 @@ void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch) {
     cores.kernels.normalize(RowOf(op.input, token), op.input.cols, op.norm,
                             work.normed + token * op.input.cols);
   });
-  const int num_jobs = static_cast<int>(jobs.size());
-  const int shares = CeilDiv(cores.pool.size() * kTasksPerThread, num_jobs);
-  const size_t thread_bytes = ExpertJob::ScratchBytes(cores.kernels, op);
-  for (const auto stage : {&ExpertJob::ComputeHidden, &ExpertJob::ComputeOutputs}) {
-    cores.pool.For(num_jobs * shares, [&](int task, int thread) {
-      (jobs[task / shares].*stage)(cores.kernels, {task % shares, shares},
-                                   work.threads + thread * thread_bytes);
-    });
+  // Tiles cost what two tokens do without them.
+  const auto tokens = jobs.back().inputs + jobs.back().tokens - work.inputs;
+  if (CanUseTiles(cores, op) && tokens >= 2 * std::ssize(jobs)) {
+    RunTiledJobs(cores, jobs, work.panels);
+  } else {
+    RunJobs(cores, jobs, work.threads);
   }
   AddResults(cores, op, work);
 }

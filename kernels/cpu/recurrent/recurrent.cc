@@ -12,6 +12,7 @@ size_t BlockFloats(const Mamba1Op& op) { return size_t{Mamba1Op::kStateDim} * op
 size_t BlockFloats(const Mamba2Op& op) {
   return static_cast<size_t>(op.output.cols) * op.state_dim;
 }
+size_t BlockFloats(const KdaOp& op) { return static_cast<size_t>(op.width()) * op.head_dim; }
 
 // In a tentative batch, each thread has a block in place of those that the segments write.
 size_t SpareBytes(const Cores& cores, const auto& op) {
@@ -38,6 +39,7 @@ size_t ScratchBytes(const Cores& cores, const DeltaNetOp& op) { return SpareByte
 size_t ScratchBytes(const Cores& cores, const ConvOp& op) { return SpareBytes(cores, op); }
 size_t ScratchBytes(const Cores& cores, const Mamba1Op& op) { return SpareBytes(cores, op); }
 size_t ScratchBytes(const Cores& cores, const Mamba2Op& op) { return SpareBytes(cores, op); }
+size_t ScratchBytes(const Cores& cores, const KdaOp& op) { return SpareBytes(cores, op); }
 
 void Run(const Cores& cores, const DeltaNetOp& op, std::byte* scratch) {
   ForEachSpan(cores, op, op.num_value_heads, 1, scratch, cores.kernels.advance_delta_head);
@@ -54,6 +56,10 @@ void Run(const Cores& cores, const Mamba1Op& op, std::byte* scratch) {
 
 void Run(const Cores& cores, const Mamba2Op& op, std::byte* scratch) {
   ForEachSpan(cores, op, op.num_heads, 1, scratch, cores.kernels.advance_mamba2_head);
+}
+
+void Run(const Cores& cores, const KdaOp& op, std::byte* scratch) {
+  ForEachSpan(cores, op, op.num_heads, 1, scratch, cores.kernels.advance_kda_head);
 }
 
 void Run(const Cores& cores, const GroupNormOp& op, std::byte* /*scratch*/) {

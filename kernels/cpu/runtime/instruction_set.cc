@@ -1,6 +1,7 @@
 #include "kernels/cpu/runtime/instruction_set.h"
 
 #include "common/error.h"
+#include "common/platform/amx.h"
 #include "kernels/cpu/simd_kernels.h"
 
 namespace sluice {
@@ -24,6 +25,7 @@ const SimdKernels* FindKernels(InstructionSet set) {
                                                              : avx2::kIntegerProducts);
   if (set == InstructionSet::kAvx2 && avx2) return &narrow;
   if (set == InstructionSet::kAvx512 && avx512) return &wide;
+  if (set == InstructionSet::kAmx && avx512 && MayUseAmx()) return &wide;
 #endif
   return set == InstructionSet::kPortable ? &portable::kKernels : nullptr;
 }
@@ -31,6 +33,7 @@ const SimdKernels* FindKernels(InstructionSet set) {
 }  // namespace
 
 std::string_view NameOf(InstructionSet set) {
+  if (set == InstructionSet::kAmx) return "AMX";
   if (set == InstructionSet::kAvx512) return "AVX-512";
   return set == InstructionSet::kAvx2 ? "AVX2" : "portable";
 }
@@ -38,7 +41,8 @@ std::string_view NameOf(InstructionSet set) {
 bool IsAvailable(InstructionSet set) { return FindKernels(set) != nullptr; }
 
 InstructionSet BestInstructionSet() {
-  for (const InstructionSet set : {InstructionSet::kAvx512, InstructionSet::kAvx2}) {
+  for (const InstructionSet set :
+       {InstructionSet::kAmx, InstructionSet::kAvx512, InstructionSet::kAvx2}) {
     if (IsAvailable(set)) return set;
   }
   return InstructionSet::kPortable;
@@ -48,6 +52,13 @@ const SimdKernels& KernelsFor(InstructionSet set) {
   const SimdKernels* kernels = FindKernels(set);
   if (kernels == nullptr) throw Error("this CPU does not have {}", NameOf(set));
   return *kernels;
+}
+
+const TileKernels* TileKernelsFor([[maybe_unused]] InstructionSet set) {
+#ifdef __x86_64__
+  if (set == InstructionSet::kAmx) return &amx::kKernels;
+#endif
+  return nullptr;
 }
 
 }  // namespace sluice

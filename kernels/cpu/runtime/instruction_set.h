@@ -6,8 +6,10 @@
 namespace sluice {
 
 struct SimdKernels;
+struct TileKernels;
 
-enum class InstructionSet : uint8_t { kPortable, kAvx2, kAvx512 };
+// AMX comes with AVX-512.
+enum class InstructionSet : uint8_t { kPortable, kAvx2, kAvx512, kAmx };
 
 std::string_view NameOf(InstructionSet set);
 
@@ -17,5 +19,7 @@ InstructionSet BestInstructionSet();
 
 // Throws an Error unless the set is available.
 const SimdKernels& KernelsFor(InstructionSet set);
+// Null but for AMX.
+const TileKernels* TileKernelsFor(InstructionSet set);
 
 }  // namespace sluice

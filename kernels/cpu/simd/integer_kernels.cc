@@ -22,8 +22,7 @@ void StreamCodes(const Record& record, int row, int step, int last_row, const fl
     for (int t = 0; t < kTokens; ++t) {
       const float* group = input + t * cols + col / 2 + offset / 2;
       const auto part = [&](int kind) SLUICE_INLINE { return Load(group + kind * lanes, lanes); };
-      Dots dots{
-          kHasMin ? Words{} : reinterpret_cast<Words>(part(kCorrections))};
+      Dots dots{kHasMin ? Words{} : reinterpret_cast<Words>(part(kCorrections))};
       dots.Add(0, codes.first, reinterpret_cast<Words>(part(kFirstBytes)));
       dots.Add(1, codes.second, reinterpret_cast<Words>(part(kSecondBytes)));
       Floats& total = totals[t][r];

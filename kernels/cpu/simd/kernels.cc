@@ -2,6 +2,7 @@
 #include "kernels/cpu/simd/decode_attention.h"
 #include "kernels/cpu/simd/delta_net.h"
 #include "kernels/cpu/simd/few_tokens.h"
+#include "kernels/cpu/simd/kda.h"
 #include "kernels/cpu/simd/many_tokens.h"
 #include "kernels/cpu/simd/prefill_attention.h"
 #include "kernels/cpu/simd/scans.h"
@@ -30,6 +31,7 @@ constinit const SimdKernels kKernels = {
     .merge_ranges = MergeRanges,
     .advance_delta_head = AdvanceDeltaHead,
     .advance_mamba2_head = AdvanceMamba2Head,
+    .advance_kda_head = AdvanceKdaHead,
     .advance_mamba1_channels = AdvanceMamba1Channels,
     .convolve_channels = ConvolveChannels,
     .norm_groups = NormGroups,

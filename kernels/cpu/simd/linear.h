@@ -56,15 +56,22 @@ inline void AddScaled(const float* from, int size, float factor, float* to) {
   });
 }
 
+// limit * tanh(x / limit)
+inline Floats SoftLimit(Floats x, float limit) { return limit * (2 * Sigmoid(2 / limit * x) - 1); }
+
 inline Floats Activate(const Activation& activation, Floats gate, Floats up) {
   if (activation.kind == Activation::Kind::kSwiglu) return Silu(gate) * up;
   if (activation.kind == Activation::Kind::kGeglu)
     return gate * Sigmoid(gate * (Activation::kGeluLinear + Activation::kGeluCubic * gate * gate)) *
            up;
+  if (activation.kind == Activation::Kind::kGlu) return gate * Sigmoid(up);
   const float limit = activation.limit;
+  if (activation.kind == Activation::Kind::kSitu)
+    return SoftLimit(gate, limit) * Sigmoid(gate) * SoftLimit(up, activation.up_limit);
   // With the limit first, a NaN stays one.
   gate = Min(Broadcast(limit), gate);
   up = Max(Broadcast(-limit), Min(Broadcast(limit), up));
+  if (activation.kind == Activation::Kind::kClampedSwiglu) return Silu(gate) * up;
   return gate * Sigmoid(1.702F * gate) * (up + 1);
 }
 

@@ -13,9 +13,16 @@ void CheckBlas(cublasStatus_t status) {
 }
 
 // A row-major matrix is its own transpose in cuBLAS's column-major order.
-cublasLtMatrixLayoutOpaque_t Transposed(cudaDataType type, int rows, int cols) {
+// Those of a batch are `apart`.
+cublasLtMatrixLayoutOpaque_t Transposed(cudaDataType type, int rows, int cols, int stride,
+                                        int32_t batch, int64_t apart) {
   cublasLtMatrixLayoutOpaque_t layout{};
-  CheckBlas(cublasLtMatrixLayoutInit(&layout, type, cols, rows, cols));
+  CheckBlas(cublasLtMatrixLayoutInit(&layout, type, cols, rows, stride));
+  if (batch == 1) return layout;
+  CheckBlas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch,
+                                             sizeof(batch)));
+  CheckBlas(cublasLtMatrixLayoutSetAttribute(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                             &apart, sizeof(apart)));
   return layout;
 }
 
@@ -51,10 +58,12 @@ void Run(const Queue& queue, const BlasProduct& product) {
   const Activations& output = product.output;
   const cudaDataType type = product.input_scales != nullptr ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
   auto description = Describe(product);
-  auto a = Transposed(type, weight.rows, weight.cols);
-  auto b = Transposed(type, output.rows, weight.cols);
+  const int groups = product.groups;
+  auto a = Transposed(type, weight.rows, weight.cols, weight.cols, groups,
+                      static_cast<int64_t>(WeightBytes(weight) / sizeof(uint16_t)));
+  auto b = Transposed(type, output.rows, weight.cols, groups * weight.cols, groups, weight.cols);
   auto c = Transposed(output.type == FloatType::kF32 ? CUDA_R_32F : CUDA_R_16BF, output.rows,
-                      output.cols);
+                      weight.rows, output.cols, groups, weight.rows);
 
   cublasLtMatmulPreferenceOpaque_t preference{};
   CheckBlas(cublasLtMatmulPreferenceInit(&preference));
@@ -62,6 +71,11 @@ void Run(const Queue& queue, const BlasProduct& product) {
     CheckBlas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{BlasProduct::kWorkspaceBytes});
+  for (const auto operand :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    if (groups > 1) prefer(operand, uint32_t{16});
+  }
   // Partial sums stay in FP32, and are added in a fixed order.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});

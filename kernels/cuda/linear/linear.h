@@ -44,6 +44,7 @@ struct BlasProduct {
   Activations output;
   bool add = false;
   std::byte* workspace = nullptr;
+  int groups = 1;  // As in GroupedLinearOp.
 };
 void Run(const Queue& queue, const BlasProduct& product);
 

@@ -231,8 +231,17 @@ class Consumer {
       StoreGated(job, {}, result);
     } else if (kind == Activation::Kind::kGeglu) {
       StoreGated(job, {Activation::Kind::kGeglu}, result);
+    } else if (kind == Activation::Kind::kSitu || kind == Activation::Kind::kGlu) {
+      const auto [_, limit, up_limit] = product_.activation;
+      const bool is_glu = kind == Activation::Kind::kGlu;
+      StoreGated(job, {is_glu ? Activation::Kind::kGlu : Activation::Kind::kSitu, limit, up_limit},
+                 result);
     } else {
-      StoreGated(job, {Activation::Kind::kLimitedSwiglu, product_.activation.limit}, result);
+      const bool is_plain = kind == Activation::Kind::kClampedSwiglu;
+      StoreGated(job,
+                 {is_plain ? Activation::Kind::kClampedSwiglu : Activation::Kind::kLimitedSwiglu,
+                  product_.activation.limit},
+                 result);
     }
   }
 

@@ -155,6 +155,18 @@ size_t ScratchBytes(const Queue& queue, const ExpertsOp& op) {
   return scratch.used();
 }
 
+size_t ScratchBytes(const Queue& queue, const RoutedExpertsOp& op) {
+  return ScratchBytes(queue, op.experts);
+}
+
+void Run(const Queue& queue, const RoutedExpertsOp& op, Scratch scratch) {
+  if (!CanGroup(queue, op.experts) && CanStream(op.experts) && CanRouteInStream(op.route))
+    return RunStreamedExperts(queue, op.experts, Buffers(queue, op.experts, scratch).inner,
+                              op.route);
+  Run(queue, op.route, scratch);
+  Run(queue, op.experts, scratch);
+}
+
 void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch) {
   const Buffers buffers(queue, op, scratch);
   if (CanGroup(queue, op)) return RunGroupedExperts(queue, op, buffers.inner);

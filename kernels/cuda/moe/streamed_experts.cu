@@ -2,12 +2,14 @@
 // projection, and one the down projection and the sum.
 
 #include "kernels/cuda/linear/tile_stream.cuh"
+#include "kernels/cuda/moe/route.cuh"
 #include "kernels/cuda/moe/streamed_experts.h"
 
 namespace sluice::cuda {
 namespace {
 
 constexpr int kMaxTokens = 4;
+constexpr int kMostRoutedExperts = 256;
 
 // The op's offsets into a record, which take too long to work out in a kernel.
 struct RecordLayout {
@@ -32,16 +34,19 @@ struct UpcomingPart {
     const size_t third = weight.size() / (3 * blocks * kAlignment) * kAlignment;
     data = weight.data() + from * third;
     stride = 3 * third;
+    slices = blocks;
     bytes = (to - from) * third;
   }
 
   __device__ void Prefetch(unsigned block) const {
-    if (threadIdx.x == kStreamThreads - 1 && bytes > 0) PrefetchRange(data + block * stride, bytes);
+    if (threadIdx.x == kStreamThreads - 1 && bytes > 0 && block < slices)
+      PrefetchRange(data + block * stride, bytes);
   }
 
   const std::byte* data;
   uint32_t stride;
   uint32_t bytes;
+  uint32_t slices;
 };
 
 __device__ const float* BiasesOf(const std::byte* record, size_t offset) {
@@ -54,27 +59,42 @@ __device__ const std::byte* RecordOf(const ExpertsOp& op, const ExpertChoice& ch
 }
 
 // A block takes some tiles of choice y of token z. If they are few, memory would idle until the
-// next kernel starts, so it also brings `ahead` bytes of the down projection into L2.
+// next kernel starts, so it also brings `ahead` bytes of the down projection into L2. With a route,
+// each block finds its expert for itself, sooner than a kernel before could tell it.
 template <class Format>
 __global__ void __launch_bounds__(kStreamThreads, 1)
-    StreamGateUp(const __grid_constant__ ExpertsOp op, RecordLayout layout, TileShares shares,
-                 uint32_t ahead, UpcomingPart upcoming, Bf16* inner) {
+    StreamGateUp(const __grid_constant__ ExpertsOp op, const __grid_constant__ RouteOp route,
+                 RecordLayout layout, TileShares shares, uint32_t ahead, UpcomingPart upcoming,
+                 Bf16* inner) {
   extern __shared__ uint4 shared[];
   __shared__ const std::byte* found;
+  __shared__ const std::byte* records[kMostRoutedExperts + 1];
   const int cols = op.input.cols;
+  const bool routes = route.top_k > 0;
+  if (routes && threadIdx.x < op.num_experts) records[threadIdx.x] = op.records[threadIdx.x];
   if (blockIdx.x == 0) {
     PrefetchFloats(op.norm.scale, cols);
     PrefetchFloats(reinterpret_cast<const float*>(op.records), 2 * op.num_experts);
   }
   const bool is_last = threadIdx.x == kStreamThreads - 1;
   StagedInputs inputs(shared, 1, cols);
+  __syncthreads();
   AwaitEarlierKernels();
-  LetNextKernelStart();
 
   // The inputs come first, as they would otherwise queue behind the weights.
-  if (is_last) found = RecordOf(op, op.choices[blockIdx.z * op.choice_stride + blockIdx.y]);
+  if (routes && UniformWarp() == kStreamWarps - 1) {
+    const ExpertChoice choice = RouteBySoftmax<kMostRoutedExperts / kWarpSize>(route, blockIdx.z);
+    if (Lane() == blockIdx.y) found = records[choice.expert];
+    if (blockIdx.x == gridDim.x - 1 && blockIdx.y == 0) {
+      WriteChoice(route, blockIdx.z, choice);
+      __threadfence();
+    }
+  } else if (is_last) {
+    found = RecordOf(op, op.choices[blockIdx.z * op.choice_stride + blockIdx.y]);
+  }
   inputs.Fill<Format, true>(TokenRow<float>(op.input, blockIdx.z), op.norm);
   __syncthreads();
+  LetNextKernelStart();  // It reads the choices at once.
   const std::byte* record = found;
   if (record == nullptr) return;
   const TileRange range{op.gate_up.At(record), static_cast<int>(blockIdx.x) * shares.size,
@@ -177,7 +197,12 @@ bool CanStream(const ExpertsOp& op) {
                   StagedInputs::Bytes(op.num_choices, op.down.cols)) <= StagedInputs::kMaxBytes;
 }
 
-void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner) {
+bool CanRouteInStream(const RouteOp& op) {
+  return op.is_softmax() && op.num_experts <= kMostRoutedExperts;
+}
+
+void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner,
+                        const RouteOp& route) {
   const int tokens = op.input.rows;
   const int choices = tokens * op.num_choices;
   const int wanted = queue.num_multiprocessors;
@@ -190,7 +215,7 @@ void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner) {
     Launch(queue, StreamGateUp<Format>,
            {dim3(up.blocks(), op.num_choices, tokens), kStreamThreads,
             StagedInputs::Bytes(1, op.input.cols) + PartialBytes(up.size, 1)},
-           op, layout, up, ahead, UpcomingPart(queue.upcoming, up.blocks() * op.num_choices, 0, 1),
+           op, route, layout, up, ahead, UpcomingPart(queue.upcoming, down.blocks(), 0, 1),
            static_cast<Bf16*>(inner));
   });
   WithFormat(op.down.format, [&]<class Format>(Format) {

@@ -6,8 +6,11 @@
 namespace sluice::cuda {
 
 bool CanStream(const ExpertsOp& op);
-// `inner` has room for BF16 [tokens * num_choices][down.cols].
-void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner);
+bool CanRouteInStream(const RouteOp& op);
+// `inner` has room for BF16 [tokens * num_choices][down.cols]. With a `route`, it is a
+// RoutedExpertsOp.
+void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner,
+                        const RouteOp& route = {});
 
 // The same for up to eight tokens, which read an expert that they share once.
 bool CanGroup(const Queue& queue, const ExpertsOp& op);

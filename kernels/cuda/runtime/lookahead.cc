@@ -7,6 +7,11 @@ std::span<const std::byte> ElementsOf(const Weight& weight) {
   return {static_cast<const std::byte*>(weight.data), weight.rows * RowBytes(weight)};
 }
 
+const ExpertsOp* ExpertsOf(const Op& op) {
+  const auto* routed = std::get_if<RoutedExpertsOp>(&op);
+  return routed != nullptr ? &routed->experts : std::get_if<ExpertsOp>(&op);
+}
+
 }  // namespace
 
 std::vector<std::span<const std::byte>> PlanLookahead(const Program& program, size_t cache_bytes) {
@@ -17,7 +22,7 @@ std::vector<std::span<const std::byte>> PlanLookahead(const Program& program, si
       upcoming = ElementsOf(product->weight);
     } else if (const auto* pair = std::get_if<LinearPairOp>(&program[i].op)) {
       upcoming = ElementsOf(pair->large.weight);
-    } else if (const auto* experts = std::get_if<ExpertsOp>(&program[i].op)) {
+    } else if (const ExpertsOp* experts = ExpertsOf(program[i].op)) {
       const size_t bytes = experts->num_choices * experts->record_bytes() + upcoming.size();
       if (experts->input.rows == 1 && bytes <= cache_bytes) plan[i] = upcoming;
       upcoming = {};

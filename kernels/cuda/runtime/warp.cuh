@@ -115,16 +115,34 @@ __device__ inline float Softplus(float x) {
 }
 __device__ inline float SquaredRelu(float x) { return x < 0 ? 0 : x * x; }
 
+// limit * tanh(x / limit)
+__device__ inline float SoftLimit(float x, float limit) {
+  return limit * (2 * Sigmoid(__fdividef(2 * x, limit)) - 1);
+}
+
 __device__ inline float Activate(Activation activation, float gate, float up) {
   if (activation.kind == Activation::Kind::kSwiglu) return Silu(gate) * up;
   if (activation.kind == Activation::Kind::kGeglu)
     return gate *
            Sigmoid(gate * fmaf(Activation::kGeluCubic, gate * gate, Activation::kGeluLinear)) * up;
+  if (activation.kind == Activation::Kind::kGlu) return gate * Sigmoid(up);
   const float limit = activation.limit;
+  if (activation.kind == Activation::Kind::kSitu)
+    return SoftLimit(gate, limit) * Sigmoid(gate) * SoftLimit(up, activation.up_limit);
   // Unlike fminf, these comparisons let a NaN through.
   gate = gate > limit ? limit : gate;
   up = fabsf(up) > limit ? copysignf(limit, up) : up;
-  return gate * Sigmoid(1.702F * gate) * (up + 1);
+  const bool is_plain = activation.kind == Activation::Kind::kClampedSwiglu;
+  return gate * Sigmoid(is_plain ? gate : 1.702F * gate) * (is_plain ? up : up + 1);
+}
+
+// Integers in the order of the floats, which one instruction reduces over a warp. 0 is left free.
+__device__ inline uint32_t OrderedBits(float x) {
+  const uint32_t bits = __float_as_uint(x + 0.0F);
+  return max(bits & 0x80000000 ? ~bits : bits | 0x80000000, 1U);
+}
+__device__ inline float FromOrderedBits(uint32_t key) {
+  return __uint_as_float(key & 0x80000000 ? key & 0x7FFFFFFF : ~key);
 }
 
 __device__ inline float Exp2(float x) {
