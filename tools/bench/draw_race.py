@@ -13,7 +13,7 @@ from matplotlib import rcParams
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-COLOURS = ["#0b7285", "#66b3c0", "#adb5bd", "#e8890c"]
+COLOURS = ["#0b7285", "#adb5bd", "#e8890c"]
 TIMES = {"agent", "wait", "back"}
 
 
@@ -39,7 +39,7 @@ def main() -> None:
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.family": "sans-serif"})
     panels = read_panels((DOCS / "performance.md").read_text())
     figure = Figure(figsize=(10, 0.85 * len(panels) + 0.4), layout="constrained")
-    figure.suptitle("Tokens a second, with random weights. Compare the bars of one card")
+    figure.suptitle("Tokens a second, with random weights, on one H100")
     for index, panel in enumerate(panels, 1):
         axes = figure.add_subplot((len(panels) + 1) // 2, 2, index)
         values = [float(re.sub(r"[^\d.]", "", text)) for text in panel.bars.values()]
