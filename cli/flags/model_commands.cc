@@ -23,8 +23,7 @@ void AddTokens(Subcommand& table, std::string_view names, auto& value, std::stri
 
 void AddSourceFlags(Subcommand& table, ModelFlags& flags) {
   table.ModelGroup("Model");
-  table.Text("model,--model,--model-path", "MODEL", flags.model,
-             "A folder, GGUF file or hub id");
+  table.Text("model,--model,--model-path", "MODEL", flags.model, "A folder, GGUF file or hub id");
   table.Text("--revision", "NAME", flags.revision, "The branch, tag or commit of a hub model");
   AddConfigFlag(table);
 }

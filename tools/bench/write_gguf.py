@@ -60,6 +60,8 @@ def add_tensors(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -
             # llama.cpp rotates neighbouring elements of a head, and transformers its two halves.
             tensor = torch.unflatten(tensor, 0, (-1, 2, half_head)).transpose(1, 2).flatten(0, 2)
         theirs = names.get_name(name, try_suffixes=[".weight"])
+        if theirs is None:
+            raise SystemExit(f"GGUF has no name for {name}")
         if tensor.dim() == 1:
             writer.add_tensor(theirs, tensor.float().numpy())
         else:
