@@ -56,7 +56,9 @@ def test_a_strategy_agrees_from_the_fewest_slots_to_all(oracles, name, strategy,
     assert everything["crowd"]["misses"] < everything["crowd"]["hits"] / 50
     on_demand = middle["prompt"]["fetches"] * experts["bytes"]["step"] // experts["step"]
     assert middle["prompt"]["bytes_fetched"] > on_demand, "nothing was prefetched"
-    assert (stats["computed_on_cpu"] == 0) == (strategy == "offload")
+    # The split goes by measured times, so beside a GPU a busy CPU may get nothing.
+    if device == "cpu" or strategy in ("offload", "cpu"):
+        assert (stats["computed_on_cpu"] == 0) == (strategy == "offload")
     if strategy == "cpu":
         assert fewest["decode"]["computed_on_cpu"] > 2 * fewest["decode"]["fetches"]
     report(f"{stats['cpu_share']:.0%} of misses on the CPU; {oracle.assert_parity(replies)}")

@@ -34,7 +34,8 @@ def test_yarn_needs_no_copy_of_the_folder(nested, flags, device, tmp_path, repor
     body = completion(random_ids(200, seed=0), 20)
     with serve(oracle.folder, device, *flags) as server:
         report(oracle.assert_parity([ask(server, body)]))
-    with serve(oracle.folder, device) as server:
+    # Only the CPU's bound is tight enough to tell the two apart.
+    with serve(oracle.folder, "cpu") as server:
         unscaled = ask(server, body)
     with pytest.raises(AssertionError):
         oracle.assert_parity([unscaled])
