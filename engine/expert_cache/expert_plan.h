@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 
@@ -16,7 +17,9 @@ struct ExpertPlan {
   size_t DeviceBytes(int slots) const;
   int SlotsIn(size_t bytes) const;
   // With room left for the cache to work in, and for the other pools to grow.
-  bool DeviceHoldsAllBut(int experts) const { return num_experts - experts <= start_slots * 3 / 4; }
+  bool DeviceHoldsAllBut(int experts) const {
+    return num_experts - experts <= std::min(start_slots * 3 / 4, start_slots - reserved_slots);
+  }
   size_t host_bytes() const {
     return records.BytesOfFirst(on_host) + file_buffers * records.largest();
   }

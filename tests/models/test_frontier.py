@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -203,30 +202,21 @@ def test_an_fp8_cache_is_refused(oracles, cpu_only):
 
 
 def test_experts_that_only_the_device_has_room_for_follow_use(device, tmp_path, report):
-    """A bias makes each token choose among the same quarter of the experts: those that start on the
-    host, while the device starts with the last ones, for which the host has no room."""
-    sizes = {"n_routed_experts": 32, "num_experts_per_tok": 4, "num_nextn_predict_layers": 0}
-    oracle = frontier_oracle("glm-nvidia", tmp_path, **sizes)
+    """A bias keeps the choices among 54 experts that start on the host. The device starts with 32
+    others, for which the host has no room, and which leave it only 36 slots."""
+    sizes = {"n_routed_experts": 16, "num_experts_per_tok": 4, "num_nextn_predict_layers": 0}
+    sizes |= {"num_hidden_layers": 6, "mlp_layer_types": ["sparse"] * 6}
+    sizes |= {"layer_types": ["linear_attention", "deepseek_sparse_attention"] * 3}
+    oracle = frontier_oracle("glm-zai", tmp_path, **sizes)
     tensors = load_file(tmp_path / "model.safetensors")
     for name in [name for name in tensors if name.endswith("correction_bias")]:
-        tensors[name] = oracle.values[name] = (torch.arange(32) < 8).float()
+        tensors[name] = oracle.values[name] = (torch.arange(16) < 9).float()
     write_folder(tmp_path, oracle.config, tensors)
     oracle = oracle.misreading()
-    flags = [
-        "--moe-strategy",
-        "offload",
-        "--moe-cache-size",
-        32,
-        "--host-memory",
-        "3200kB",
-        "--host-cache",
-        0,
-    ]
+    flags = ["--moe-strategy", "offload", "--moe-cache-size", 68, "--host-memory", "7950kB"]
     with serve(tmp_path, device, *flags, "--speculation", "off") as server:
         replies = [ask(server, completion(random_ids(4, seed=1), 200))]
         later, counts = counted(server, [completion(random_ids(4, seed=2), 60)])
-    assert int(re.search(r"(\d+) only on the device", server.log)[1]) > 16, (
-        "the 16 in use would fit anyway"
-    )
+    assert "32 only on the device" in server.log, server.log
     assert counts["misses"] < counts["hits"] / 50, counts
     report(oracle.assert_parity(replies + later))
