@@ -11,7 +11,8 @@ RowCache::RowCache(ModelSource& source, int cols, int row_tokens, int window) : 
   // GCC 12.2 can miscompile the signed form.
   kind.tokens_per_block = static_cast<int>(std::lcm<unsigned, unsigned>(kPageTokens, row_tokens));
   block_rows_ = kind.tokens_per_block / row_tokens;
-  part_ = source.caches.Claim(kind, SizeOf(source.weights.activation_type()) * block_rows_ * cols);
+  part_ = source.caches.Claim(
+      kind, SizeOf(source.weights.backend().activation_type()) * block_rows_ * cols);
 }
 
 PagedRows RowCache::Bind(const Pass& pass) const {

@@ -28,7 +28,6 @@ class WeightLoader {
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Backend& backend() const { return backend_; }
-  FloatType activation_type() const { return backend_.activation_type(); }
 
   // The parts, one below the other, as few matrices as their formats allow.
   std::vector<Weight> Matrices(const Stack& stack);

@@ -8,9 +8,9 @@ from conversations import GLM
 from fixed_output import DSML, GLM_TAGS, KIMI, dsml, element
 from scripted_model import ScriptedModel, write_agent_model
 
-from .stage import HELLO, MODEL
-from .test_anthropic import connect
-from .test_chat_tools import CITY, TOOLS, calls_of, complete
+from .stage import HELLO
+from .test_chat_tools import TOOLS, calls_of, complete
+from .tool_loop import loop_in_messages, loop_in_responses
 
 TOWN, AT = 'Tromsø, "N" <b>', "[1.5, null]"
 ARGUMENTS = {"city": TOWN, "at": [1.5, None]}
@@ -85,25 +85,8 @@ def test_chat(model, stream):
 
 
 def test_anthropic(model):
-    options = {"model": MODEL, "max_tokens": 2000}
-    options |= {"thinking": {"type": "enabled", "budget_tokens": 1024}}
-    options |= {"tools": [{"name": "weather", "input_schema": CITY}]}
-    messages = connect(model.stage)
-    with messages.stream(messages=HELLO, **options) as stream:
-        thinking, call = blocks = stream.get_final_message().content
-    assert (thinking.thinking, call.name, call.input) == ("Hm.", "weather", ARGUMENTS)
-    result = {"type": "tool_result", "tool_use_id": call.id, "content": "Snow"}
-    turns = [{"role": "assistant", "content": blocks}, {"role": "user", "content": [result]}]
-    assert messages.create(messages=HELLO + turns, **options).content[0].text == "It snows."
+    loop_in_messages(model, ARGUMENTS)
 
 
 def test_responses(model):
-    options = {"model": MODEL, "reasoning": {"effort": "high"}}
-    options |= {"tools": [{"type": "function", "name": "weather", "parameters": CITY}]}
-    create = model.stage.client.responses.create
-    *_, last = create(input="Hello", stream=True, **options)
-    reasoning, call = last.response.output
-    assert (reasoning.content[0].text, json.loads(call.arguments)) == ("Hm.", ARGUMENTS)
-    result = {"type": "function_call_output", "call_id": call.call_id, "output": "Snow"}
-    second = create(input=[result], previous_response_id=last.response.id, **options)
-    assert second.output_text == "It snows."
+    loop_in_responses(model, ARGUMENTS)

@@ -1,15 +1,14 @@
 """Gemma 4's published template and syntax in each dialect, judged by the official clients."""
 
-import json
 import shutil
 
 import pytest
 from fixed_output import GEMMA
 from scripted_model import ScriptedModel, write_agent_model
 
-from .stage import HELLO, MODEL
-from .test_anthropic import connect
-from .test_chat_tools import CITY, TOOLS, calls_of, complete
+from .stage import HELLO
+from .test_chat_tools import TOOLS, calls_of, complete
+from .tool_loop import loop_in_messages, loop_in_responses
 
 ARGUMENTS = {"at": [1.5, None], "city": 'Tromsø, "N" {x}'}
 CALL = '<|tool_call>call:weather{at:[1.5,None],city:<|"|>Tromsø, "N" {x}<|"|>}<tool_call|>'
@@ -48,25 +47,8 @@ def test_chat(gemma, stream):
 
 
 def test_anthropic(gemma):
-    options = {"model": MODEL, "max_tokens": 2000}
-    options |= {"thinking": {"type": "enabled", "budget_tokens": 1024}}
-    options |= {"tools": [{"name": "weather", "input_schema": CITY}]}
-    messages = connect(gemma.stage)
-    with messages.stream(messages=HELLO, **options) as stream:
-        thinking, call = blocks = stream.get_final_message().content
-    assert (thinking.thinking, call.name, call.input) == ("Hm.", "weather", ARGUMENTS)
-    result = {"type": "tool_result", "tool_use_id": call.id, "content": "Snow"}
-    turns = [{"role": "assistant", "content": blocks}, {"role": "user", "content": [result]}]
-    assert messages.create(messages=HELLO + turns, **options).content[0].text == "It snows."
+    loop_in_messages(gemma, ARGUMENTS)
 
 
 def test_responses(gemma):
-    options = {"model": MODEL, "reasoning": {"effort": "high"}}
-    options |= {"tools": [{"type": "function", "name": "weather", "parameters": CITY}]}
-    create = gemma.stage.client.responses.create
-    *_, last = create(input="Hello", stream=True, **options)
-    reasoning, call = last.response.output
-    assert (reasoning.content[0].text, json.loads(call.arguments)) == ("Hm.", ARGUMENTS)
-    result = {"type": "function_call_output", "call_id": call.call_id, "output": "Snow"}
-    second = create(input=[result], previous_response_id=last.response.id, **options)
-    assert second.output_text == "It snows."
+    loop_in_responses(gemma, ARGUMENTS)
