@@ -123,6 +123,8 @@ class Backend {
     return [this, program] { RunAll(program); };
   }
 
+  // Whether NVLink joins it to that other GPU of its host.
+  virtual bool HasNvlinkTo(int /*gpu*/) const { return false; }
   // Waits for the other ranks' calls. Null for a back end that has no collectives.
   virtual std::unique_ptr<Collectives> Connect(Peers& /*peers*/) { return nullptr; }
 

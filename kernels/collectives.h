@@ -18,6 +18,8 @@ class Peers {
   virtual std::string own_host() const = 0;
   // Waits for all ranks, and returns what each gave, in order.
   virtual std::vector<std::string> Exchange(const std::string& own) = 0;
+  // All ranks of the model, of which these may be some. Every one connects as many groups.
+  virtual Peers& world() { return *this; }
 };
 
 // Runs the collective ops, in a back end's queue and on its memory.
@@ -28,6 +30,8 @@ class Collectives {
   virtual void Run(const AllReduceOp& op) = 0;
   virtual void Run(const GatherColumnsOp& op) = 0;
   virtual void Run(const BroadcastOp& op) = 0;
+  virtual void Run(const SendOp& op) = 0;
+  virtual void Run(const ReceiveOp& op) = 0;
 };
 
 template <class Op>

@@ -40,6 +40,8 @@ struct Accountant {
   OpCost operator()(const AllReduceOp&) const { return {"all-reduce"}; }
   OpCost operator()(const GatherColumnsOp&) const { return {"gather from ranks"}; }
   OpCost operator()(const BroadcastOp&) const { return {"broadcast"}; }
+  OpCost operator()(const SendOp&) const { return {"send"}; }
+  OpCost operator()(const ReceiveOp&) const { return {"receive"}; }
   OpCost operator()(const RouteOp& op) const { return {"route", BytesOf(op.logits)}; }
   OpCost operator()(const PlaceOp&) const { return {"place"}; }
   OpCost operator()(const JoinOp&) const { return {"join"}; }

@@ -246,6 +246,15 @@ class CudaBackend final : public Backend {
     };
   }
 
+  // PCIe carries no atomics between GPUs.
+  bool HasNvlinkTo(int gpu) const override {
+    int atomics = 0;
+    if (cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported, gpu_, gpu) !=
+        cudaSuccess)
+      cudaGetLastError();
+    return atomics != 0;
+  }
+
   std::unique_ptr<Collectives> Connect(Peers& peers) override {
     return ConnectWithNccl(queue_, peers);
   }

@@ -1,5 +1,5 @@
-// The contracts of the ops that the ranks of one model run together. Every rank runs the same ones
-// in the same order. All rows are FP32.
+// The contracts of the ops that a group of ranks runs together. Every rank that takes part runs the
+// same ones in the same order. All rows are FP32.
 #pragma once
 
 #include "kernels/ops/tensor.h"
@@ -14,6 +14,9 @@ struct AllReduceOp {
   Collectives* ranks = nullptr;
   Activations part;
   Activations total;
+  // If set, the parts are rounded to BF16 and summed in it, and it has room for one. A total that
+  // is not the part itself then keeps what it held, and gains the sum.
+  uint16_t* wire = nullptr;
 };
 
 // Rank 0's `whole` gets the parts side by side.
@@ -25,11 +28,25 @@ struct GatherColumnsOp {
   float* buffer = nullptr;  // As large as `whole`.
 };
 
-// From rank 0 to the others.
+// From the root to the others.
 struct BroadcastOp {
   Collectives* ranks = nullptr;
   void* data = nullptr;
   size_t bytes = 0;
+  int root = 0;
+};
+
+// Each meets a ReceiveOp of the same size, and may wait for it.
+struct SendOp {
+  Collectives* ranks = nullptr;
+  int to = 0;
+  Activations rows;
+};
+
+struct ReceiveOp {
+  Collectives* ranks = nullptr;
+  int from = 0;
+  Activations rows;
 };
 
 }  // namespace sluice

@@ -11,6 +11,7 @@
 #include <map>
 
 #include "common/error.h"
+#include "kernels/formats/floats.h"
 
 namespace sluice::cpu {
 namespace {
@@ -48,6 +49,14 @@ void NamingFailure(const Work& work) {
 
 size_t CountOf(const Activations& rows) { return static_cast<size_t>(rows.rows) * rows.cols; }
 
+void SumBf16(void* sums, const void* left, const void* right, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    static_cast<uint16_t*>(sums)[i] =
+        FloatToBf16(Bf16ToFloat(static_cast<const uint16_t*>(left)[i]) +
+                    Bf16ToFloat(static_cast<const uint16_t*>(right)[i]));
+  }
+}
+
 class GlooCollectives final : public Collectives {
  public:
   explicit GlooCollectives(Peers& peers)
@@ -64,6 +73,7 @@ class GlooCollectives final : public Collectives {
   }
 
   void Run(const AllReduceOp& op) override {
+    if (op.wire != nullptr) return SumInBf16(op);
     const Activations& part = op.part;
     const Activations& total = op.total;
     auto* const sums = static_cast<float*>(total.data);
@@ -82,11 +92,11 @@ class GlooCollectives final : public Collectives {
 
   void Run(const GatherColumnsOp& op) override {
     const auto& [ranks, part, widths, whole, buffer] = op;
-    if (context_->rank > 0) return Transfer(0, part.data, CountOf(part));
+    if (context_->rank > 0) return Run(SendOp{this, 0, part});
     size_t first = 0;
     for (int rank = 0; rank < context_->size; first += widths[rank++]) {
       const size_t width = widths[rank];
-      if (rank > 0) Transfer(rank, buffer, whole.rows * width);
+      if (rank > 0) Run(ReceiveOp{this, rank, {buffer, whole.type, whole.rows, widths[rank]}});
       const float* from = rank > 0 ? buffer : static_cast<const float*>(part.data);
       for (size_t row = 0; row < static_cast<size_t>(whole.rows); ++row) {
         std::copy_n(from + row * width, width,
@@ -98,26 +108,48 @@ class GlooCollectives final : public Collectives {
   void Run(const BroadcastOp& op) override {
     NamingFailure([&] {
       gloo::BroadcastOptions options(context_);
-      options.setRoot(0);
+      options.setRoot(op.root);
       options.setOutput(static_cast<char*>(op.data), op.bytes);
       gloo::broadcast(options);
     });
   }
 
- private:
-  // Sends to rank 0, or receives from another.
-  void Transfer(int peer, void* floats, size_t count) {
-    constexpr uint64_t kSlot = 0;  // Gloo's own collectives use others.
+  void Run(const SendOp& op) override {
     NamingFailure([&] {
-      const auto buffer = context_->createUnboundBuffer(floats, count * sizeof(float));
-      if (peer == 0) {
-        buffer->send(peer, kSlot);
-        buffer->waitSend();
-      } else {
-        buffer->recv(peer, kSlot);
-        buffer->waitRecv();
-      }
+      const auto buffer = BufferOf(op.rows);
+      buffer->send(op.to, kSlot);
+      buffer->waitSend();
     });
+  }
+
+  void Run(const ReceiveOp& op) override {
+    NamingFailure([&] {
+      const auto buffer = BufferOf(op.rows);
+      buffer->recv(op.from, kSlot);
+      buffer->waitRecv();
+    });
+  }
+
+ private:
+  static constexpr uint64_t kSlot = 0;  // Gloo's own collectives use others.
+
+  std::unique_ptr<gloo::transport::UnboundBuffer> BufferOf(const Activations& rows) {
+    return context_->createUnboundBuffer(rows.data, CountOf(rows) * sizeof(float));
+  }
+
+  void SumInBf16(const AllReduceOp& op) {
+    const size_t count = CountOf(op.part);
+    auto* const part = static_cast<float*>(op.part.data);
+    std::transform(part, part + count, op.wire, FloatToBf16);
+    std::fill_n(part, count, 0);
+    NamingFailure([&] {
+      gloo::AllreduceOptions options(context_);
+      options.setOutput(op.wire, count);
+      options.setReduceFunction(SumBf16);
+      gloo::allreduce(options);
+    });
+    auto* const total = static_cast<float*>(op.total.data);
+    for (size_t i = 0; i < count; ++i) total[i] += Bf16ToFloat(op.wire[i]);
   }
 
   std::shared_ptr<gloo::rendezvous::Context> context_;

@@ -14,6 +14,7 @@
 
 #include "common/platform/shared_library.h"
 #include "kernels/cuda/ops.h"
+#include "kernels/cuda/runtime/wire.h"
 
 namespace sluice::cuda {
 namespace {
@@ -57,7 +58,7 @@ void AllowSharedGpu(Peers& peers) {
   std::vector<std::string> ids = peers.Exchange({properties.uuid.bytes, sizeof(properties.uuid)});
   std::ranges::sort(ids);
   if (std::ranges::adjacent_find(ids) == ids.end()) return;
-  LOG_IF(WARNING, peers.rank() == 0)
+  LOG_IF(WARNING, peers.rank() == 0 && std::getenv("NCCL_HOSTID") == nullptr)
       << "Ranks share a GPU: they take turns, and talk through sockets, which is very slow";
   setenv("NCCL_HOSTID", fmt::format("sluice-rank-{}", peers.rank()).c_str(), 0);
   if (peers.own_host().empty()) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
@@ -69,7 +70,7 @@ size_t CountOf(const Activations& rows) { return static_cast<size_t>(rows.rows) 
 class NcclCollectives final : public Collectives {
  public:
   NcclCollectives(const Queue& queue, Peers& peers) : queue_(queue), rank_(peers.rank()) {
-    AllowSharedGpu(peers);
+    AllowSharedGpu(peers.world());  // NCCL reads a process's host only once.
     // So that its buffers are taken now, before the memory is planned.
     setenv("NCCL_RUNTIME_CONNECT", "0", 0);
     ncclUniqueId id{};
@@ -84,6 +85,12 @@ class NcclCollectives final : public Collectives {
   void Run(const AllReduceOp& op) override {
     const Activations& part = op.part;
     const Activations& total = op.total;
+    if (op.wire != nullptr) {
+      MoveToWire(queue_, static_cast<float*>(part.data), op.wire, CountOf(part));
+      Expect(nccl_.all_reduce(op.wire, op.wire, CountOf(part), ncclBfloat16, ncclSum, communicator_,
+                              queue_.stream));
+      return AddFromWire(queue_, op.wire, static_cast<float*>(total.data), CountOf(part));
+    }
     Expect(nccl_.all_reduce(part.data, total.data, CountOf(total), ncclFloat32, ncclSum,
                             communicator_, queue_.stream));
     if (part.data != total.data) cuda::Run(queue_, ClearOp{part}, Scratch());
@@ -91,10 +98,7 @@ class NcclCollectives final : public Collectives {
 
   void Run(const GatherColumnsOp& op) override {
     const auto& [ranks, part, widths, whole, buffer] = op;
-    if (rank_ > 0) {
-      return Expect(
-          nccl_.send(part.data, CountOf(part), ncclFloat32, 0, communicator_, queue_.stream));
-    }
+    if (rank_ > 0) return Run(SendOp{this, 0, part});
     const size_t rows = whole.rows;
     Expect(nccl_.begin_group());
     for (size_t rank = 1, first = widths[0]; rank < size_; first += widths[rank++]) {
@@ -112,7 +116,18 @@ class NcclCollectives final : public Collectives {
   }
 
   void Run(const BroadcastOp& op) override {
-    Expect(nccl_.broadcast(op.data, op.data, op.bytes, ncclUint8, 0, communicator_, queue_.stream));
+    Expect(nccl_.broadcast(op.data, op.data, op.bytes, ncclUint8, op.root, communicator_,
+                           queue_.stream));
+  }
+
+  void Run(const SendOp& op) override {
+    Expect(nccl_.send(op.rows.data, CountOf(op.rows), ncclFloat32, op.to, communicator_,
+                      queue_.stream));
+  }
+
+  void Run(const ReceiveOp& op) override {
+    Expect(nccl_.receive(op.rows.data, CountOf(op.rows), ncclFloat32, op.from, communicator_,
+                         queue_.stream));
   }
 
  private:
