@@ -5,7 +5,7 @@
 #include "common/error.h"
 #include "common/gguf_names.h"
 #include "common/parallel.h"
-#include "engine/vision/towers.h"
+#include "engine/vision/tower.h"
 #include "kernels/host.h"
 #include "kernels/open_backend.h"
 #include "model_files/unused_tensors.h"
@@ -104,7 +104,7 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
 }
 
 void PlannedModel::Plan() {
-  with_tower_ = false;
+  tower_place_ = TowerPlace::kNowhere;
   chosen_ = ChooseAttempt();
   if (!plan().shortfall.empty()) throw Error("{}", plan().shortfall);
   AddTower();
@@ -167,7 +167,7 @@ std::optional<Arena> PlannedModel::HostArena(Offload offload, std::byte* memory)
 PlannedModel::Attempt PlannedModel::Try(Offload offload, bool with_mtp) const {
   WeightLoader weights(*checkpoint_, *backend_, Arena(), HostArena(offload, nullptr));
   ModelSource source = SourceOf(weights, offload, shard_, with_mtp);
-  const auto tower = with_tower_ ? BuildTower(text_, directory_, source) : nullptr;
+  const auto tower = MeasureTower();
   const std::unique_ptr<Model> model = build_(text_, source);
   model->set_tower(tower);
   text_.RefuseUnreadKeys();
@@ -178,19 +178,19 @@ PlannedModel::Attempt PlannedModel::Try(Offload offload, bool with_mtp) const {
                   .host_weight_bytes = weights.host_bytes(),
                   .has_experts = source.experts.size() > 0};
   if (offload != Offload::kNothing && !attempt.has_experts) return attempt;
-  ModelCosts costs{
-      .vocab_size = model->vocabulary().size(),
-      .context_length = model->context_length(),
-      .weight_bytes = weights.bytes(),
-      .host_weight_bytes = weights.host_bytes(),
-      .caches = source.caches.groups(),
-      .has_mtp = attempt.with_mtp,
-      .workspace_bytes = [&](const proto::ModelLimits& limits, int tokens) {
-        const bool is_largest = std::cmp_greater_equal(tokens, limits.max_step_tokens());
-        const auto tile = static_cast<int>(limits.vision().max_tile_tokens());
-        return Stages::WorkspaceBytes(limits, *model, *backend_, tokens, is_largest ? tile : 0);
-      }};
+  ModelCosts costs{.vocab_size = model->vocabulary().size(),
+                   .context_length = model->context_length(),
+                   .weight_bytes = weights.bytes(),
+                   .host_weight_bytes = weights.host_bytes(),
+                   .caches = source.caches.groups(),
+                   .has_mtp = attempt.with_mtp,
+                   .workspace_bytes = [&](const proto::ModelLimits& limits, int tokens) {
+                     const auto tile = static_cast<int>(limits.vision().max_tile_tokens());
+                     return Stages::WorkspaceBytes(limits, *model, *backend_, tokens, tile);
+                   }};
   if (tower) costs.vision = tower->vision();
+  if (tower)
+    (tower->on_host() ? costs.host_weight_bytes : costs.weight_bytes) += tower->weight_bytes();
   if (const ExpertCatalogue& experts = source.experts; offload != Offload::kNothing)
     costs.experts = {experts.record_bytes(), experts.per_layer, experts.top_k(),
                      ExpertPool::TableBytes(experts)};
@@ -298,8 +298,8 @@ std::unique_ptr<StepRunner> PlannedModel::Load(const ProgressCallback& progress)
   WeightLoader weights(*checkpoint_, *backend_, Arena(memory.get()),
                        HostArena(chosen_.offload, host_memory.get()));
   ModelSource source = SourceOf(weights, chosen_.offload, shard_, chosen_.with_mtp);
-  const auto tower = with_tower_ ? BuildTower(text_, directory_, source) : nullptr;
   std::unique_ptr<Model> model = build_(text_, source);
+  const auto tower = LoadTower(memory.get() + weights.bytes());
   model->set_tower(tower);
   RunTransfers(weights.transfers(), *backend_,
                [&](uint64_t done, uint64_t total) { progress("loading weights", done, total); });
@@ -316,6 +316,7 @@ std::unique_ptr<StepRunner> PlannedModel::Load(const ProgressCallback& progress)
   } else if (chosen_.has_experts) {
     resident = ReportResident(source.experts);
   }
+  PinTower(tower.get());
 
   progress("warming up", 0, 0);
   auto runner = std::make_unique<StepRunner>(

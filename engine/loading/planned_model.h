@@ -30,6 +30,8 @@ class PlannedModel {
   std::unique_ptr<StepRunner> Load(const ProgressCallback& progress) &&;
 
  private:
+  enum class TowerPlace : uint8_t { kNowhere, kDevice, kHost };
+
   struct Attempt {
     Offload offload;
     bool with_mtp;
@@ -49,6 +51,13 @@ class PlannedModel {
   Attempt ChooseAttempt() const;
   // Plans `chosen_` again with the vision tower, if that is wanted, or says why it is not.
   void AddTower();
+  // The first plan with it that costs text nothing, or else the most frugal. Its place is left set.
+  Attempt TryWithTower();
+  // These are null if there is none. On the device, it lies at `place`.
+  std::shared_ptr<Tower> MeasureTower() const;
+  std::shared_ptr<Tower> LoadTower(std::byte* place) const;
+  // After the experts, which have the first claim if the system has a quota.
+  void PinTower(Tower* tower) const;
   void Plan();
   // Null if the plan does not. If the system refuses, it plans again.
   Buffer PinEmbedding();
@@ -66,7 +75,7 @@ class PlannedModel {
   TextModel text_;
   bool pins_embedding_;
   std::filesystem::path directory_;
-  bool with_tower_ = false;  // Whether the model is built with it.
+  TowerPlace tower_place_ = TowerPlace::kNowhere;  // In the models that are built.
   Attempt chosen_;
 };
 

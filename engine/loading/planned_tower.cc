@@ -1,9 +1,12 @@
-// Whether a model's vision tower is loaded.
+// Whether a model's vision tower is loaded, and where.
 #include <glog/logging.h>
 
 #include "common/error.h"
+#include "common/parallel.h"
+#include "common/round_up.h"
 #include "engine/loading/planned_model.h"
 #include "engine/vision/towers.h"
+#include "kernels/host.h"
 
 namespace sluice {
 namespace {
@@ -12,6 +15,9 @@ namespace {
 constexpr uint32_t kSmallImageTokens = 4096;
 // Of the context and of the batch, which text keeps beside a tower that nobody has asked for.
 constexpr double kLeastShare = 0.75;
+
+// Only whole pages can be pinned.
+size_t BytesOfPages(const Tower& tower) { return RoundUpTo(tower.weight_bytes(), size_t{2} << 20); }
 
 // Such as "shorten the context", or empty if text keeps these shares of what it has without.
 std::string CostOfTower(const MemoryPlan& seeing, const MemoryPlan& blind, double of_context,
@@ -30,7 +36,63 @@ std::string CostOfTower(const MemoryPlan& seeing, const MemoryPlan& blind, doubl
   return "";
 }
 
+bool TakesRoomOfHostExperts(const MemoryPlan& seeing, const MemoryPlan& blind) {
+  return seeing.experts && blind.experts && seeing.experts->on_host < blind.experts->on_host;
+}
+
 }  // namespace
+
+std::shared_ptr<Tower> PlannedModel::MeasureTower() const {
+  if (tower_place_ == TowerPlace::kNowhere) return nullptr;
+  WeightLoader weights(*checkpoint_, *backend_, Arena());
+  std::shared_ptr<Tower> tower = BuildTower(text_, directory_, weights);
+  if (tower_place_ == TowerPlace::kHost) tower->on_host().emplace();
+  return tower;
+}
+
+std::shared_ptr<Tower> PlannedModel::LoadTower(std::byte* place) const {
+  const std::shared_ptr<const Tower> measured = MeasureTower();
+  if (!measured) return nullptr;
+  Buffer memory = measured->on_host() ? AllocateOnHost(BytesOfPages(*measured)) : nullptr;
+  WeightLoader weights(*checkpoint_, *backend_, Arena(memory ? memory.get() : place));
+  std::shared_ptr<Tower> tower = BuildTower(text_, directory_, weights);
+  const std::vector<Transfer>& transfers = weights.transfers();
+  if (!memory) {
+    RunTransfers(transfers, *backend_, [](uint64_t /*done*/, uint64_t /*total*/) {});
+    return tower;
+  }
+  ParallelFor(transfers.size(),
+              [&](size_t i, int /*thread*/) { transfers[i].fill(transfers[i].place); });
+  const size_t row_bytes = tower->cols() * SizeOf(backend_->activation_type());
+  tower->on_host() = TowerOnHost{
+      .weights = std::move(memory),
+      .encoder_cache = backend_->AllocateStaging(plan().limits.vision().cache_rows() * row_bytes)};
+  return tower;
+}
+
+void PlannedModel::PinTower(Tower* tower) const {
+  if (tower == nullptr || !tower->on_host() || options_.has_pinned_memory()) return;
+  tower->on_host()->pinning = backend_->Pin(tower->on_host()->weights.get(), BytesOfPages(*tower));
+}
+
+PlannedModel::Attempt PlannedModel::TryWithTower() {
+  std::vector<TowerPlace> places;
+  if (!plan().experts) places.push_back(TowerPlace::kDevice);
+  if (plan().experts || !backend_->is_host() || options_.has_gpu_memory())
+    places.push_back(TowerPlace::kHost);
+  const uint32_t given = options_.max_image_tokens();
+  Attempt seeing;
+  for (const TowerPlace place : places) {
+    tower_place_ = place;
+    for (const uint32_t tokens : {given, kSmallImageTokens}) {
+      options_.set_max_image_tokens(tokens);
+      seeing = Try(chosen_.offload, chosen_.with_mtp);
+      if (CostOfTower(seeing.plan, plan(), 1, 1).empty()) return seeing;
+      if (given > 0 || seeing.plan.limits.vision().max_tile_tokens() <= kSmallImageTokens) break;
+    }
+  }
+  return seeing;
+}
 
 void PlannedModel::AddTower() {
   const bool demanded = options_.has_vision() && options_.vision();
@@ -39,7 +101,7 @@ void PlannedModel::AddTower() {
     return;
   }
   const auto leave_out = [&](const std::string& why) {
-    with_tower_ = false;
+    tower_place_ = TowerPlace::kNowhere;
     chosen_.plan.limits.set_why_no_vision(why);
     LOG_IF(INFO, shard_.rank == 0) << "images are refused: " << why;
   };
@@ -49,9 +111,8 @@ void PlannedModel::AddTower() {
   // By itself first: a fault in it must not be taken for the text model's.
   std::string fault;
   try {
-    WeightLoader weights(*checkpoint_, *backend_, Arena());
-    ModelSource source = SourceOf(weights, Offload::kNothing, shard_);
-    BuildTower(text_, directory_, source);
+    tower_place_ = TowerPlace::kDevice;
+    MeasureTower();
   } catch (const Error& error) {
     fault = error.what();
   }
@@ -61,23 +122,19 @@ void PlannedModel::AddTower() {
     return leave_out("its vision tower cannot be loaded: " + fault);
   }
 
-  with_tower_ = true;
+  Attempt seeing = TryWithTower();
   if (demanded) {
-    chosen_ = ChooseAttempt();
+    chosen_ = seeing.plan.shortfall.empty() ? std::move(seeing) : ChooseAttempt();
     if (!plan().shortfall.empty()) throw Error("with --enable-vision, {}", plan().shortfall);
     return;
   }
-  std::string cost = "take memory from the weights that the device caches";
-  if (!plan().experts) {
-    Attempt seeing = Try(chosen_.offload, chosen_.with_mtp);
-    if (options_.max_image_tokens() == 0 && !CostOfTower(seeing.plan, plan(), 1, 1).empty()) {
-      options_.set_max_image_tokens(kSmallImageTokens);
-      seeing = Try(chosen_.offload, chosen_.with_mtp);
-    }
-    const double share = IsMadeForImages(text_) ? 0 : kLeastShare;
-    cost = CostOfTower(seeing.plan, plan(), options_.max_model_len() > 0 ? 1 : share, share);
-    if (cost.empty()) return void(chosen_ = std::move(seeing));
-  }
+  const double share = IsMadeForImages(text_) ? 0 : kLeastShare;
+  std::string cost =
+      CostOfTower(seeing.plan, plan(), options_.max_model_len() > 0 ? 1 : share, share);
+  if (cost.empty() && share > 0 &&
+      agreement_.Most(TakesRoomOfHostExperts(seeing.plan, plan()) ? 1 : 0) > 0)
+    cost = "take host memory that the experts need";
+  if (cost.empty()) return void(chosen_ = std::move(seeing));
   leave_out(fmt::format(
       "its vision tower is not loaded, as it would {}. --enable-vision loads it even so", cost));
 }

@@ -269,6 +269,7 @@ size_t HostBytesForExperts(const MemoryPlan& plan, const ModelCosts& model,
     taken = std::min(plan.budget_bytes,
                      plan.weight_bytes + plan.step_bytes + plan.all_cache_bytes() +
                          plan.experts->records.BytesOfFirst(plan.experts->max_slots));
+    taken += model.host_weight_bytes;
     taken += Minus(available, taken) / 2;
     taken = std::min(taken, Minus(available, kLeastHostExperts * plan.experts->records.largest()));
   }
@@ -309,10 +310,12 @@ MemoryPlan PlanMemory(const ModelCosts& model, const DeviceFacts& device,
   plan.budget_bytes = agreement.Least(plan.budget_bytes / RanksOnDevice(device, options));
   proto::ModelLimits& limits = plan.limits;
   limits = ChooseLimits(model, device, options, plan.budget_bytes);
-  const auto workspace_for = [&](uint32_t tokens) {
-    return agreement.Most(model.workspace_bytes(limits, static_cast<int>(tokens)));
+  const auto workspace_for = [&](uint32_t tokens, bool with_images = false) {
+    proto::ModelLimits of_step = limits;
+    if (!with_images) of_step.mutable_vision()->clear_max_tile_tokens();
+    return agreement.Most(model.workspace_bytes(of_step, static_cast<int>(tokens)));
   };
-  plan.step_bytes = workspace_for(limits.max_step_tokens());
+  plan.step_bytes = workspace_for(limits.max_step_tokens(), /*with_images=*/true);
   CacheDivision caches(limits, options);
 
   size_t slot_bytes = 0;

@@ -40,7 +40,7 @@ struct ModelCosts {
   std::vector<CacheLayout> caches;
   std::optional<Experts> experts;
   bool has_mtp = false;
-  // Of any step of up to so many tokens. Only one of max_step_tokens counts the tower's.
+  // Of any step of up to so many tokens. It has a tile if the limits allow one.
   std::function<size_t(const proto::ModelLimits&, int tokens)> workspace_bytes;
   std::optional<proto::Vision> vision;  // Of its tower, without the sizes.
 };

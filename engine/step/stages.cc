@@ -6,6 +6,15 @@
 #include "proto/cache_groups.h"
 
 namespace sluice {
+namespace {
+
+Activations EncoderCacheOf(const Tower* tower, int rows, FloatType native, Arena& arena) {
+  if (tower == nullptr || !tower->on_host())
+    return TakeRows(arena, rows, tower != nullptr ? tower->cols() : 0, native);
+  return {tower->on_host()->encoder_cache.get(), native, rows, tower->cols()};
+}
+
+}  // namespace
 
 Stages::Stages(Arena arena, const proto::ModelLimits& limits, const Model& model, FloatType native,
                Collectives* ranks)
@@ -20,8 +29,8 @@ Stages::Stages(Arena arena, const proto::ModelLimits& limits, const Model& model
               .cols = static_cast<int>(limits.vocab_size())},
       counts_(arena_.Take<TokenCount>(num_slots_ * limits.vocab_size())),
       latest_tokens_(arena_.Take<int32_t>(num_slots_)),
-      encoder_cache_(TakeRows(arena_, static_cast<int>(limits.vision().cache_rows()),
-                              model.tower() != nullptr ? model.tower()->cols() : 0, native)) {}
+      encoder_cache_(EncoderCacheOf(model.tower(), static_cast<int>(limits.vision().cache_rows()),
+                                    native, arena_)) {}
 
 size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& model,
                               const Backend& backend, int tokens, int tile_tokens) {
@@ -48,7 +57,10 @@ size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& mod
   StepImages images;
   if (tile_tokens > 0) {
     images.pieces.push_back({.tile = &tile, .length = tokens});
-    measure(stages.Encoder(counts, images, 0, /*encodes=*/true));
+    Program encoder = stages.Encoder(counts, images, 0, /*encodes=*/true);
+    for (OpCall& call : encoder)
+      call.scratch += model.tower()->on_host() ? BorrowedBytes(call.op) : 0;
+    measure(encoder);
   }
   for (const int rounded : {0, tokens}) {
     counts.fp8_rows.count = rounded;

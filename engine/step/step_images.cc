@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 namespace sluice {
@@ -61,6 +62,18 @@ StepImages ListImages(const proto::StepPlan& plan, const proto::Vision& vision,
     }
   }
   return images;
+}
+
+proto::TileUse BlankScreenshot(const proto::Vision& vision) {
+  constexpr uint32_t kRows = 34;  // Of 1920 x 1080 pixels, in Qwen's tokens.
+  constexpr uint32_t kCols = 60;
+  const uint32_t most = vision.max_tile_tokens();
+  proto::TileUse tile;
+  tile.set_rows(std::min(kRows, static_cast<uint32_t>(std::sqrt(most))));
+  tile.set_cols(std::min(kCols, most / tile.rows()));
+  const size_t side = vision.token_side();
+  tile.mutable_rgb()->resize(3 * side * side * tile.rows() * tile.cols());
+  return tile;
 }
 
 }  // namespace sluice

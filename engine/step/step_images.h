@@ -24,4 +24,7 @@ struct StepImages {
 StepImages ListImages(const proto::StepPlan& plan, const proto::Vision& vision,
                       const StepArrays& arrays, const StepCounts& counts);
 
+// For warming up: a tile at position 0, of a usual size, since a library loads its kernels by size.
+proto::TileUse BlankScreenshot(const proto::Vision& vision);
+
 }  // namespace sluice

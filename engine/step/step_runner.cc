@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/vision/tower.h"
+
 namespace sluice {
 namespace {
 
@@ -53,7 +55,7 @@ StepRunner::StepRunner(LoadedModel loaded, const proto::EngineOptions& options)
 
 void StepRunner::WarmUp() {
   if (backend().is_host()) return;
-  const auto run = [&](int num_spans, uint32_t length, int drafts = 0) {
+  const auto run = [&](int num_spans, uint32_t length, int drafts = 0, bool sees = false) {
     proto::StepPlan plan;
     plan.set_round(drafts > 0);
     for (int slot = 0; slot < num_spans; ++slot) {
@@ -65,18 +67,22 @@ void StepRunner::WarmUp() {
       span.set_sample(true);
       span.set_model_drafts(limits().speculation().mtp() ? drafts : 0);
       span.mutable_draft_ids()->Resize(drafts - static_cast<int>(span.model_drafts()), 0);
+      if (sees) *span.add_tiles() = BlankScreenshot(limits().vision());
       AssignBlocks(span, limits(), [](const proto::CacheGroup&, int) { return kSpareBlock; });
     }
     Launch(plan);
     Collect();
   };
+  const uint32_t longest = std::min(limits().max_step_tokens(), limits().max_context());
+  // First, so that the workspace which it borrows is back with the experts by the end.
+  if (limits().has_vision()) run(1, std::min(longest, 32U), 0, /*sees=*/true);
   for (const auto& [size, graph] : decode_graphs_) run(size, 1);
   const auto most_drafts =
       std::min(limits().speculation().max_round_tokens(), limits().max_context());
   for (const int drafts : {3, kMaxDrafts}) {
     if (std::cmp_less(drafts, most_drafts)) run(1, 1, drafts);
   }
-  run(1, std::min({limits().max_step_tokens(), limits().max_context(), 2 * kLongestExactPrefill}));
+  run(1, std::min(longest, 2 * kLongestExactPrefill));
   if (ExpertPool* experts = pools_.experts()) experts->ForgetUses();
 }
 
@@ -186,9 +192,12 @@ void StepRunner::Encode(const StepCounts& counts, const StepImages& images,
   for (size_t piece = 0; piece < images.pieces.size(); ++piece) {
     const std::string& rgb = images.pieces[piece].tile->rgb();
     if (!rgb.empty()) backend().Copy(memory.rgb, rgb.data(), rgb.size());
-    RunStage(
-        Stage::kEncoder, {}, [&] { return stages_.Encoder(counts, images, piece, !rgb.empty()); },
-        execute);
+    const auto build = [&] { return stages_.Encoder(counts, images, piece, !rgb.empty()); };
+    if (loaded_.model->tower()->on_host()) {
+      RunWithWeightsOnHost(build(), backend());
+    } else {
+      RunStage(Stage::kEncoder, {}, build, execute);
+    }
   }
 }
 

@@ -64,12 +64,11 @@ Activations Normed(const Pass& pass, LayerNormOp norm, Activations rows) {
 
 }  // namespace
 
-Tower::Tower(ModelSource& source, const TowerOptions& options)
+Tower::Tower(WeightLoader& weights, int text_width, const TowerOptions& options)
     : vision_(options.vision),
       mrope_(options.mrope),
-      text_width_(source.hidden_size),
+      text_width_(text_width),
       merge_(options.merge) {
-  WeightLoader& weights = source.weights;
   const int head_dim = options.width / options.num_heads;
   patchify_ = {.side = options.patch_side,
                .frames = options.frames,
@@ -86,6 +85,7 @@ Tower::Tower(ModelSource& source, const TowerOptions& options)
     blocks_.push_back(LoadBlock(weights, options, names));
   for (const TowerOptions::Merger& names : options.mergers)
     mergers_.push_back(LoadMerger(weights, options, names));
+  weight_bytes_ = weights.bytes();
 }
 
 Tower::Block Tower::LoadBlock(WeightLoader& weights, const TowerOptions& options,

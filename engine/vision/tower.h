@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/layers/linear.h"
+#include "engine/vision/host_tower.h"
 #include "proto/control.pb.h"
 
 namespace sluice {
@@ -53,10 +54,15 @@ struct TowerOptions {
 // Turns a tile's pixels into ImageRows. Every rank has all of it.
 class Tower {
  public:
-  Tower(ModelSource& source, const TowerOptions& options);
+  // The loader must be its own.
+  Tower(WeightLoader& weights, int text_width, const TowerOptions& options);
 
   const proto::Vision& vision() const { return vision_; }
   const MRope& mrope() const { return mrope_; }
+  size_t weight_bytes() const { return weight_bytes_; }
+  // Nothing if its weights are on the device.
+  const std::optional<TowerOnHost>& on_host() const { return on_host_; }
+  std::optional<TowerOnHost>& on_host() { return on_host_; }
   // Of its ImageRows.
   int cols() const { return static_cast<int>(mergers_.size()) * text_width_; }
 
@@ -104,6 +110,8 @@ class Tower {
   PatchAttentionOp attention_;
   std::vector<Block> blocks_;
   std::vector<Merger> mergers_;
+  size_t weight_bytes_;
+  std::optional<TowerOnHost> on_host_;
 };
 
 }  // namespace sluice

@@ -258,23 +258,23 @@ int DeepstackLevels(const TextModel& text) {
   return static_cast<int>(DeepstackBlocks(text).size());
 }
 
-std::shared_ptr<const Tower> BuildTower(const TextModel& text, const fs::path& directory,
-                                        ModelSource& source) {
+std::shared_ptr<Tower> BuildTower(const TextModel& text, const fs::path& directory,
+                                  WeightLoader& weights) {
   const TowerKind* kind = FindKind(text);
   if (kind == nullptr) {
     throw Error("Sluice does not run the vision tower of the model type \"{}\"",
                 text.whole.Text("model_type", ""));
   }
-  const Checkpoint& checkpoint = source.weights.checkpoint();
+  const Checkpoint& checkpoint = weights.checkpoint();
   const std::string root = FindRoot(checkpoint, kind->module);
   TowerOptions options = kind->read(text, directory, root);
   options.vision.set_token_side(options.patch_side * options.merge);
   if (options.vision.image_token_id() >= text.config.Size("vocab_size"))
     text.whole.Refuse("image_token_id", "is not in the vocabulary");
-  auto tower = std::make_shared<const Tower>(source, options);
+  auto tower = std::make_shared<Tower>(weights, text.config.Size("hidden_size"), options);
   for (const auto& [name, tensor] : checkpoint.tensors()) {
     const bool is_parameter = name.ends_with(".weight") || name.ends_with(".bias");
-    if (is_parameter && name.starts_with(root) && !source.weights.used().contains(tensor))
+    if (is_parameter && name.starts_with(root) && !weights.used().contains(tensor))
       tensor->Refuse("may change what the vision tower sees, but config.json has no use for it");
   }
   return tower;

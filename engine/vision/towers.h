@@ -19,8 +19,7 @@ int DeepstackLevels(const TextModel& text);
 
 // Throws an Error if the tower is of an unknown kind, or has a setting or a tensor that we would
 // not obey. `directory` has the image processor's settings.
-std::shared_ptr<const Tower> BuildTower(const TextModel& text,
-                                        const std::filesystem::path& directory,
-                                        ModelSource& source);
+std::shared_ptr<Tower> BuildTower(const TextModel& text, const std::filesystem::path& directory,
+                                  WeightLoader& weights);
 
 }  // namespace sluice

@@ -6,8 +6,10 @@ import re
 import pytest
 from checkpoints import make_oracle
 from fake_machine import Machine
-from offloading import counted, expert_stats, moe_oracle, pools
-from replies import ask, completion, random_ids
+from offloading import counted, expert_stats, moe_oracle, pools, settle
+from pictures import picture, say
+from replies import ask, chat, completion, random_ids
+from seeing import IMAGE_PAD, VISION_START, SeeingOracle, write_seeing_model
 from variants import VARIANTS, published_config
 from workloads import every_step_size
 
@@ -61,6 +63,28 @@ def test_a_quota_of_pinned_memory_moves_the_embedding_and_the_experts(machine, t
         seen[quota] = tuple(message in server.log for message in refused)
     assert seen == {256: (True, True), 448: (False, True), 1024: (False, False)}
     assert all(some == pytest.approx(scores[-1], abs=0.01) for some in scores)
+
+
+def test_a_tower_on_the_host_borrows_slots_and_gives_them_back(machine, tmp_path):
+    oracle = SeeingOracle(write_seeing_model("qwen3_5_moe", tmp_path / "model"))
+    image, bias = picture(600, 400), {VISION_START: -100, IMAGE_PAD: -100}
+    flags = ["--kv-cache-tokens", 1024, "--max-running-requests", 1, "--speculation", "off"]
+    flags += ["--moe-strategy", "offload", "--max-prefill-length", 64, "--gpu-memory", "514M"]
+
+    def slots_after(body):
+        replies.append(ask(server, body))
+        settle(server)
+        return pools(server)["experts"]["size"]
+
+    replies, text = [], completion(random_ids(5, seed=0), 40)
+    with machine.serve(oracle.folder, *flags, "--text-model-only") as server:
+        blind = slots_after(text)
+    with machine.serve(oracle.folder, *flags) as server:
+        assert pools(server)["experts"]["size"] < blind  # It has been warmed up.
+        assert slots_after(text) == blind
+        assert slots_after(chat([say("user", "See:", image)], 10, logit_bias=bias)) < blind
+        assert slots_after(text) == blind
+    oracle.show([image]).assert_parity([replies[2]])
 
 
 def test_a_prompt_passes_through_a_mailbox_that_is_smaller_than_its_step(machine, moe):

@@ -29,7 +29,8 @@ from replies import (
     serve,
 )
 from safetensors.torch import load_file, save_file
-from seeing import IMAGE_PAD, MARKERS, TEXT_MODELS, VISION_START, SeeingOracle, write_seeing_model
+from seeing import IMAGE_PAD, TEXT_MODELS, VISION_START, SeeingOracle, write_seeing_model
+from synth_tokenizer import IMAGE_MARKERS
 
 CHAT = "/v1/chat/completions"
 # Of 7 x 5, 3 x 9, 2 x 3 and again 7 x 5 tokens. The first three are resized.
@@ -192,17 +193,15 @@ def refusal_of(server):
     return answer["error"]["message"]
 
 
-def test_with_an_expert_cache_the_tower_is_loaded_only_on_demand(oracle_of, device):
-    oracle = oracle_of("qwen3_5_moe")
-    flags = ["--moe-cache-size", 30, "--moe-strategy", "offload"]
-    plans = []
-    for more in ([], ["--text-model-only"]):
-        with serve(oracle.folder, device, *flags, *more) as server:
-            assert (more or ["--enable-vision"])[0] in refusal_of(server)
-            plans.append(re.search(r"weights .*?workspace [^,]*", server.log)[0])
-    assert plans[0] == plans[1]
-    with serve(oracle.folder, device, *flags, "--enable-vision", *SHORT_STEPS) as server:
+@pytest.mark.parametrize("family", ["qwen3_5_moe", "qwen3_vl_moe"])
+def test_with_an_expert_cache_the_tower_stays_on_the_host(family, oracle_of, device):
+    oracle = oracle_of(family)
+    flags = ["--moe-cache-size", 12, "--moe-strategy", "offload", *SHORT_STEPS]
+    with serve(oracle.folder, device, *flags, "--text-model-only") as blind:
+        assert "--text-model-only" in refusal_of(blind)
+    with serve(oracle.folder, device, *flags) as server:
         oracle.assert_parity(converse(server, oracle))
+    assert len({re.search(r"weights [^,]*", one.log)[0] for one in (blind, server)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -235,21 +234,29 @@ def test_a_tower_yields_to_text_where_memory_is_short(shared_checkpoints, cpu_on
     for name in ("config.json", "preprocessor_config.json"):
         shutil.copy(shared_checkpoints / "Qwen--Qwen3.6-35B-A3B" / name, tmp_path)
 
-    def plan(gpu, *flags):
-        machine = ["--assume-gpu", gpu, "--assume-ram", "256G"]
+    def plan(gpu, *flags, ram="256G"):
+        machine = ["--assume-gpu", gpu, "--assume-ram", ram]
         result = run("check", tmp_path, "--dummy-weight", *machine, *flags)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
+    def line(name, report):
+        return re.search(rf"(?m)^\s*{name}\b.*", report)[0]
+
     assert "up to 16384 tokens each" in plan("140G")
     assert "up to 4096 tokens each" in plan("80G")
-    assert plan("8G") == plan("8G", "--text-model-only")
-    assert "up to 4096 tokens each" in plan("8G", "--enable-vision")
+    seeing, blind = plan("8G"), plan("8G", "--text-model-only")
+    assert "up to 4096 tokens each" in seeing and "tokens each" not in blind
+    for name in ("weights", "expert slots"):
+        assert line(name, seeing) == line(name, blind)
+    # There, the tower would push experts out of the host's memory.
+    assert "tokens each" not in plan("8G", ram="32G")
+    assert "tokens each" in plan("8G", "--enable-vision", ram="32G")
 
 
 def test_a_typed_image_token_stays_text_and_a_large_image_is_scaled_down(oracle_of, cpu_only):
     oracle = oracle_of("qwen3_5")
     with serve(oracle.folder, "cpu", "--image-max-tokens", 12) as server:
-        reply = ask(server, request([say("user", "".join(MARKERS), picture(640, 480))], 1))
+        reply = ask(server, request([say("user", "".join(IMAGE_MARKERS), picture(640, 480))], 1))
     assert reply.prompt_ids.count(VISION_START) == 1
     assert reply.prompt_ids.count(IMAGE_PAD) == 12
