@@ -22,6 +22,6 @@ Decoded DecodeGif(std::string_view file);
 void CheckSize(uint64_t width, uint64_t height);
 [[noreturn]] void RefuseDamaged(const char* format, std::string_view cause);
 // From four bytes a pixel, of which the last is the alpha.
-Bitmap OnWhite(const uint8_t* rgba, int width, int height);
+void LayOnWhite(const uint8_t* rgba, size_t pixels, uint8_t* rgb);
 
 }  // namespace sluice::vision

@@ -3,6 +3,7 @@
 #include <libexif/exif-data.h>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 
 #include "common/error.h"
@@ -69,15 +70,15 @@ void RefuseDamaged(const char* format, std::string_view cause) {
   throw Error("is a damaged {} file ({})", format, cause);
 }
 
-Bitmap OnWhite(const uint8_t* rgba, int width, int height) {
-  Bitmap bitmap(width, height);
-  uint8_t* to = bitmap.row(0);
-  for (const uint8_t* end = to + bitmap.rgb.size(); to != end; to += 3, rgba += 4) {
+void LayOnWhite(const uint8_t* rgba, size_t pixels, uint8_t* rgb) {
+  for (size_t left = pixels; left > 0; --left, rgba += 4, rgb += 3) {
     const unsigned alpha = rgba[3];
-    for (int i = 0; i < 3; ++i)
-      to[i] = alpha == 255 ? rgba[i] : (rgba[i] * alpha + 255 * (255 - alpha) + 127) / 255;
+    if (alpha == 255 && left > 1) {
+      std::memcpy(rgb, rgba, 4);  // The next pixel covers the fourth.
+      continue;
+    }
+    for (int i = 0; i < 3; ++i) rgb[i] = (rgba[i] * alpha + 255 * (255 - alpha) + 127) / 255;
   }
-  return bitmap;
 }
 
 Bitmap Decode(std::string_view file) {

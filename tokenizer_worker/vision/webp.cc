@@ -22,7 +22,8 @@ Decoded DecodeWebp(std::string_view file) {
   int milliseconds = 0;
   if (!frames || WebPAnimDecoderGetNext(frames.get(), &rgba, &milliseconds) == 0)
     RefuseDamaged("WebP", "its pixels cannot be read");
-  Decoded decoded{OnWhite(rgba, static_cast<int>(width), static_cast<int>(height))};
+  Decoded decoded{{static_cast<int>(width), static_cast<int>(height)}};
+  LayOnWhite(rgba, size_t{width} * height, decoded.bitmap.row(0));
   if (WebPChunkIterator exif; WebPDemuxGetChunk(chunks.get(), "EXIF", 1, &exif) != 0) {
     decoded.exif.assign(reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size);
     WebPDemuxReleaseChunkIterator(&exif);
