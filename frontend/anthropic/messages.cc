@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ constexpr size_t kMaxListItems = 100000;
 struct Turn {
   std::string role;
   std::vector<Field> blocks;
+  std::set<size_t> starts;      // Of the messages, each of which starts a line.
   size_t first_new = SIZE_MAX;  // From here on, the blocks are of the user's newest message.
 };
 
@@ -41,8 +43,7 @@ void AppendLine(std::string& text, std::string_view more) {
   text += more;
 }
 
-std::string Text(const Field& block, Media media = Media::kNote) {
-  if (Type(block) != "text") return ReplaceMedia(block, media);
+std::string Text(const Field& block) {
   return (block.is_string() ? block : block["text"]).String();
 }
 
@@ -54,7 +55,8 @@ bool IsTextDocument(const Field& block) {
 
 void AddTextOrImage(const Field& block, Media media, Content& content) {
   if (IsImage(block)) return content.AddImage(block, media);
-  content.AddLine(Text(block, media));
+  if (Type(block) != "text") return content.AddLine(ReplaceMedia(block, media));
+  if (const std::string text = Text(block); !text.empty()) content.AddPart(text);
 }
 
 // Also a document or a search result, under its heading.
@@ -65,11 +67,14 @@ void AddReadable(const Field& block, Media media, Content& content) {
     if (block[key]) content.AddLine(block[key].String());
   }
   const Field holder = document ? block["source"] : block;
-  for (const Field& part : Blocks(holder[holder["data"] ? "data" : "content"]))
+  for (const Field& part : Blocks(holder[holder["data"] ? "data" : "content"])) {
+    content.EndLine();
     AddTextOrImage(part, media, content);
+  }
+  content.EndLine();
 }
 
-// An agent cannot take back what its tool returned, so nothing here is refused.
+// An agent cannot take back what its tool returned, so no type of block is refused.
 void AddResultPart(const Field& block, Content& content) {
   const std::string type = Type(block);
   if (type == "text" || type == "search_result" || IsImage(block) || IsTextDocument(block))
@@ -92,10 +97,10 @@ proto::Message ParseToolResult(const Field& block) {
   return message;
 }
 
-void AddText(const char* role, std::string text, proto::Conversation& conversation) {
+void AddMessage(const char* role, Content content, proto::Conversation& conversation) {
   proto::Message& message = *conversation.add_messages();
   message.set_role(role);
-  message.set_content(std::move(text));
+  std::move(content).MoveTo(message);
 }
 
 void AddUserTurn(const Turn& turn, CallsById& calls, proto::Conversation& conversation) {
@@ -104,6 +109,7 @@ void AddUserTurn(const Turn& turn, CallsById& calls, proto::Conversation& conver
   Content content;
   for (size_t i = 0; i < turn.blocks.size(); ++i) {
     const Field& block = turn.blocks[i];
+    if (turn.starts.contains(i)) content.EndLine();
     if (Type(block) == "tool_result") {
       proto::Message result = ParseToolResult(block);
       const CallSite& call = calls[result.tool_call_id()];
@@ -114,10 +120,7 @@ void AddUserTurn(const Turn& turn, CallsById& calls, proto::Conversation& conver
     }
   }
   for (auto& [position, result] : results) *conversation.add_messages() = std::move(result);
-  if (!results.empty() && content.empty()) return;
-  proto::Message& message = *conversation.add_messages();
-  message.set_role("user");
-  std::move(content).MoveTo(message);
+  if (results.empty() || !content.empty()) AddMessage("user", std::move(content), conversation);
 }
 
 // What only Anthropic's servers can read or run, in a history that began there.
@@ -127,9 +130,12 @@ bool IsHosted(const std::string& type) {
 }
 
 void AddAssistantTurn(const Turn& turn, CallsById& calls, proto::Conversation& conversation) {
-  AddText("assistant", "", conversation);
-  proto::Message& message = *conversation.mutable_messages()->rbegin();
-  for (const Field& block : turn.blocks) {
+  proto::Message& message = *conversation.add_messages();
+  message.set_role("assistant");
+  Content content;
+  for (size_t i = 0; i < turn.blocks.size(); ++i) {
+    const Field& block = turn.blocks[i];
+    if (turn.starts.contains(i)) content.EndLine();
     const std::string type = Type(block);
     if (type == "thinking") {
       AppendLine(*message.mutable_reasoning(), block["thinking"].String());
@@ -141,24 +147,31 @@ void AddAssistantTurn(const Turn& turn, CallsById& calls, proto::Conversation& c
       call.set_arguments_json(block["input"].Serialize());
       calls[call.id()] = {static_cast<size_t>(message.tool_calls_size()), call.name()};
     } else if (type == "compaction") {
-      if (block["content"]) AppendLine(*message.mutable_content(), block["content"].String());
+      if (block["content"]) content.AddLine(block["content"].String());
     } else if (!IsHosted(type)) {
-      AppendLine(*message.mutable_content(), Text(block));
+      AddTextOrImage(block, Media::kNote, content);
     }
   }
-}
-
-std::string JoinText(const std::vector<Field>& blocks) {
-  std::string text;
-  for (const Field& block : blocks) AppendLine(text, Text(block));
-  return text;
+  std::move(content).MoveTo(message);
 }
 
 // Claude Code opens with a line that changes with each request, and would spoil the prefix cache.
-std::string WithoutBillingHeader(std::string system) {
-  if (!system.starts_with("x-anthropic-billing-header:")) return system;
-  const size_t end = system.find('\n');
-  return end == std::string::npos ? "" : system.substr(end + 1);
+bool HasBillingHeader(const Field& block) {
+  return Type(block) == "text" && Text(block).starts_with("x-anthropic-billing-header:");
+}
+
+void AddSystemTurn(const Turn& turn, proto::Conversation& conversation) {
+  Content content;
+  for (size_t i = 0; i < turn.blocks.size(); ++i) {
+    const Field& block = turn.blocks[i];
+    if (turn.starts.contains(i)) content.EndLine();
+    if (!conversation.messages().empty() || !content.empty() || !HasBillingHeader(block)) {
+      AddTextOrImage(block, Media::kNote, content);
+    } else if (const std::string text = Text(block); text.find('\n') < text.size() - 1) {
+      content.AddPart(text.substr(text.find('\n') + 1));
+    }
+  }
+  if (!content.empty()) AddMessage("system", std::move(content), conversation);
 }
 
 // Returns the blocks that the model is shown.
@@ -194,6 +207,7 @@ std::vector<Turn> ParseTurns(const Field& messages, Changes& changes) {
     if (role == "system" && blocks.empty()) continue;
     if (turns.empty() || turns.back().role != role) turns.push_back({.role = role});
     Turn& turn = turns.back();
+    turn.starts.insert(turn.blocks.size());
     if (&message == newest) turn.first_new = turn.blocks.size();
     std::ranges::move(blocks, std::back_inserter(turn.blocks));
   }
@@ -203,10 +217,7 @@ std::vector<Turn> ParseTurns(const Field& messages, Changes& changes) {
 }  // namespace
 
 Changes ParseMessages(const Field& body, proto::Conversation& conversation) {
-  if (const Field system = body["system"]) {
-    std::string text = WithoutBillingHeader(JoinText(Blocks(system)));
-    if (!text.empty()) AddText("system", std::move(text), conversation);
-  }
+  if (const Field system = body["system"]) AddSystemTurn({.blocks = Blocks(system)}, conversation);
   CallsById calls;
   Changes changes;
   for (const Turn& turn : ParseTurns(body["messages"], changes)) {
@@ -214,8 +225,8 @@ Changes ParseMessages(const Field& body, proto::Conversation& conversation) {
       AddUserTurn(turn, calls, conversation);
     } else if (turn.role == "assistant") {
       AddAssistantTurn(turn, calls, conversation);
-    } else if (std::string text = JoinText(turn.blocks); !text.empty()) {
-      AddText("system", std::move(text), conversation);
+    } else {
+      AddSystemTurn(turn, conversation);
     }
   }
   return changes;

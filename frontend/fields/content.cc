@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <utility>
 
+#include "common/utf8.h"
 #include "frontend/api_error.h"
 #include "frontend/fields/image.h"
 
@@ -36,19 +36,18 @@ std::string ThinkingText(const Field& part) {
   return "";
 }
 
-// Nothing if it adds nothing to the text.
-std::optional<std::string> ParsePart(const Field& part, Media media, std::string* reasoning) {
-  if (part.is_string()) return part.String();
+void ParsePart(const Field& part, Media media, std::string* reasoning, Content& content) {
+  if (part.is_string()) return content.AddPart(part.String());
+  if (IsImage(part)) return content.AddImage(part, media);
   const std::string type = part["type"].String();
-  if (type == "text" || type == "input_text" || type == "output_text") return part["text"].String();
-  if (type == "refusal") return part["refusal"].String();
-  if (type == "redacted_thinking") return std::nullopt;
-  if (type != "thinking" && type != "reasoning" && type != "reasoning_text") {
-    return ReplaceMedia(part, media);
-  }
-  if (reasoning == nullptr) return ThinkingText(part);
+  if (type == "text" || type == "input_text" || type == "output_text")
+    return content.AddPart(part["text"].String());
+  if (type == "refusal") return content.AddPart(part["refusal"].String());
+  if (type == "redacted_thinking") return;
+  if (type != "thinking" && type != "reasoning" && type != "reasoning_text")
+    return content.AddLine(ReplaceMedia(part, media));
+  if (reasoning == nullptr) return content.AddLine(ThinkingText(part));
   AddParagraph(*reasoning, ThinkingText(part));
-  return std::nullopt;
 }
 
 }  // namespace
@@ -64,26 +63,43 @@ std::string LeftOutNote(std::string_view what) {
   return fmt::format("[{} left out: this model reads only text]", what);
 }
 
-void Content::AddText(std::string_view text) {
-  if (std::exchange(after_text_, true)) text_ += '\n';
+Content::Content(const proto::Message& message)
+    : text_(message.content()),
+      images_(message.images().begin(), message.images().end()),
+      joins_(message.joins().begin(), message.joins().end()),
+      end_(text_.empty() ? End::kNoText : End::kLine) {}
+
+void Content::AddPart(std::string_view text) {
+  if (end_ == End::kPart) joins_.push_back(text_.size());
+  if (std::exchange(end_, End::kPart) != End::kNoText) text_ += '\n';
   text_ += text;
 }
 
 void Content::AddLine(std::string_view text) {
-  if (!text.empty()) AddText(text);
+  if (text.empty()) return;
+  EndLine();
+  AddPart(text);
+  EndLine();
+}
+
+void Content::EndLine() {
+  if (end_ == End::kPart) end_ = End::kLine;
 }
 
 void Content::AddImage(const Field& part, Media media) {
+  proto::Image& image = images_.emplace_back();
   try {
-    proto::Image& image = images_.emplace_back(ParseImage(part));
-    image.set_offset(text_.size());
-    image.set_required(media == Media::kRefuse);
-    after_text_ = false;
-  } catch (const ApiError&) {
+    image = ParseImage(part);
+  } catch (const ApiError& error) {
     if (media == Media::kRefuse) throw;
-    // The error's path would change with the history's length, and spoil the prefix cache.
-    AddText(fmt::format("[{} left out: it is neither base64 nor a URL]", part["type"].String()));
+    // Whether that matters depends on whether the model sees.
+    image.set_fault(ToValidUtf8(error.what()));
+    image.set_field(error.field());
+    image.set_type(part["type"].String());
   }
+  image.set_offset(text_.size());
+  image.set_required(media == Media::kRefuse);
+  end_ = End::kNoText;
 }
 
 void Content::MoveTo(proto::Message& message) && {
@@ -91,6 +107,7 @@ void Content::MoveTo(proto::Message& message) && {
     image.set_offset(message.content().size() + image.offset());
     *message.add_images() = std::move(image);
   }
+  for (const uint32_t join : joins_) message.add_joins(message.content().size() + join);
   if (message.content().empty()) return message.set_content(std::move(text_));
   message.mutable_content()->append(text_);
 }
@@ -103,17 +120,11 @@ void Content::MoveToParagraph(proto::Message& message) && {
 Content ParseContent(const Field& content, Media media, std::string* reasoning) {
   Content parsed;
   if (content.is_string()) {
-    parsed.AddText(content.String());
+    parsed.AddPart(content.String());
     return parsed;
   }
   if (!content.is_array()) content.Expected("a string or an array of text parts");
-  for (const Field& part : content.Items(kMaxParts)) {
-    if (IsImage(part)) {
-      parsed.AddImage(part, media);
-    } else if (const std::optional<std::string> text = ParsePart(part, media, reasoning)) {
-      parsed.AddText(*text);
-    }
-  }
+  for (const Field& part : content.Items(kMaxParts)) ParsePart(part, media, reasoning, parsed);
   return parsed;
 }
 

@@ -9,7 +9,7 @@
 
 namespace sluice::frontend {
 
-// What becomes of a sound, a file, or an image that the model cannot be shown. A client cannot take
+// What becomes of a sound, a file, or an image for a model that sees none. A client cannot take
 // back what is in its history, so to refuse one there would be to refuse every later request. Only
 // the newest message is refused.
 enum class Media { kRefuse, kNote };
@@ -21,11 +21,16 @@ std::string LeftOutNote(std::string_view what);
 // A message's text, and the images in it.
 class Content {
  public:
-  // A line break joins it to text before it, as in vLLM.
-  void AddText(std::string_view text);
-  // The same, unless either is empty.
+  Content() = default;
+  explicit Content(const proto::Message& message);
+
+  // The chat template joins it to a part before it, if it can.
+  void AddPart(std::string_view text);
+  // What has a line of its own, such as a note or a heading. An empty one is nothing.
   void AddLine(std::string_view text);
-  // Or a note, if the part is faulty. Throws an ApiError.
+  // What comes next starts a line.
+  void EndLine();
+  // Throws an ApiError.
   void AddImage(const Field& part, Media media);
 
   bool empty() const { return text_.empty() && images_.empty(); }
@@ -34,9 +39,12 @@ class Content {
   void MoveToParagraph(proto::Message& message) &&;
 
  private:
+  enum class End { kNoText, kPart, kLine };
+
   std::string text_;
   std::vector<proto::Image> images_;
-  bool after_text_ = false;
+  std::vector<uint32_t> joins_;  // As in proto::Message.
+  End end_ = End::kNoText;
 };
 
 // A string, or an array of parts. Thinking parts go to `reasoning`, or count as text without one.

@@ -81,10 +81,8 @@ void AddMessage(const Field& item, Media media, proto::Conversation& conversatio
 }
 
 // Codex puts a task in `encrypted_content` also where no server of OpenAI's has encrypted it.
-std::string AnyPartText(const Field& part) {
+std::string OtherPartText(const Field& part) {
   constexpr std::string_view kFernetPrefix = "gAAAAA";
-  if (part.is_string()) return part.String();
-  if (part["text"]) return part["text"].String();
   if (const Field sealed = part["encrypted_content"]) {
     std::string text = sealed.String();
     if (!text.starts_with(kFernetPrefix)) return text;
@@ -93,13 +91,21 @@ std::string AnyPartText(const Field& part) {
   return part["type"] ? LeftOutNote(part["type"].String()) : json::serialize(part.Object());
 }
 
-// No part is refused: an agent cannot take back what its tool returned or another agent sent.
+// No type of part is refused: an agent cannot take back what its tool returned or another agent
+// sent.
 Content AnyContent(const Field& content) {
   const bool is_one = content.is_string() || content.is_object();
   if (!is_one && !content.is_array()) content.Expected("a string or an array of parts");
   Content parsed;
-  for (const Field& part : is_one ? std::vector{content} : content.Items(kMaxParts))
-    IsImage(part) ? parsed.AddImage(part, Media::kNote) : parsed.AddText(AnyPartText(part));
+  for (const Field& part : is_one ? std::vector{content} : content.Items(kMaxParts)) {
+    if (IsImage(part)) {
+      parsed.AddImage(part, Media::kNote);
+    } else if (part.is_string() || part["text"]) {
+      parsed.AddPart((part.is_string() ? part : part["text"]).String());
+    } else {
+      parsed.AddLine(OtherPartText(part));
+    }
+  }
   return parsed;
 }
 
@@ -184,21 +190,16 @@ void AddItem(const Field& item, Media media, proto::Conversation& conversation) 
 
 proto::Conversation WithInstructions(const std::string& instructions,
                                      const proto::Conversation& history) {
-  std::string system = instructions;
+  proto::Message system;
+  system.set_role("system");
+  system.set_content(instructions);
   auto next = history.messages().begin();
   const auto end = history.messages().end();
-  for (; next != end && next->role() == "system"; ++next) {
-    AddParagraph(system, next->content());
-    for (const proto::Image& image : next->images())
-      AddParagraph(system, LeftOutNote(image.type()));
-  }
+  for (; next != end && next->role() == "system"; ++next) Content(*next).MoveToParagraph(system);
 
   proto::Conversation conversation;
-  if (!system.empty()) {
-    proto::Message& message = *conversation.add_messages();
-    message.set_role("system");
-    message.set_content(std::move(system));
-  }
+  if (!system.content().empty() || !system.images().empty())
+    *conversation.add_messages() = std::move(system);
   for (; next != end; ++next) *conversation.add_messages() = *next;
   return conversation;
 }

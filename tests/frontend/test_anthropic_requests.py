@@ -82,7 +82,7 @@ def test_settings_reach_the_worker(stage, max_tokens):
 def test_blocks_and_messages_of_one_role_are_joined(stage):
     messages = [user(text("c"), text("")), {"role": "user", "content": "d"}]
     assert messages_of(stage, system=[text("a"), text("b")], messages=messages) == [
-        {"role": "system", "content": "a\nb"},
+        {"role": "system", "content": "a\nb", "joins": [1]},
         {"role": "user", "content": "c\nd"},
     ]
 
@@ -120,7 +120,7 @@ def test_results_follow_their_calls_in_the_order_of_the_calls(stage):
     ]
     assert messages_of(stage, messages=history)[1:] == [
         {"role": "assistant", "content": "Wait.", "reasoning": "Hm.", "tool_calls": calls},
-        {"role": "tool", "content": "one\ntwo", "name": "look", "tool_call_id": "z"},
+        {"role": "tool", "content": "one\ntwo", "joins": [3], "name": "look", "tool_call_id": "z"},
         {"role": "tool", "content": "Error: no", "name": "run", "tool_call_id": "y"},
         {"role": "user", "content": "Go on."},
     ]

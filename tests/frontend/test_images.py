@@ -1,6 +1,7 @@
 """What the rank is given for a request's images, by the real frontend and tokenizer worker."""
 
 import io
+import json
 import struct
 import threading
 import zlib
@@ -76,7 +77,10 @@ class Eyes:
         return self.submit(CHAT, [user(chat_part(image))])[2]
 
     def refusal(self, *parts, path=CHAT):
-        body = BODIES[path] | {"input" if path == RESPONSES else "messages": [user(*parts)]}
+        return self.refusal_of(path, [user(*parts)])
+
+    def refusal_of(self, path, items):
+        body = BODIES[path] | {"input" if path == RESPONSES else "messages": items}
         status, answer = self.stage.ask(path, body).reply()
         assert status == 400
         return answer["error"]["message"]
@@ -208,6 +212,18 @@ def turned(kind, orientation):
     return file_of(picture(96, 64), kind, exif=exif)
 
 
+def interlaced(image):
+    """Pillow reads Adam7, but does not write it."""
+    starts = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
+    passes = [np.asarray(image)[y::down, x::step] for y, x, down, step in [*starts, (1, 0, 2, 1)]]
+    rows = b"".join(b"\0" + row.tobytes() for one in passes for row in one)
+    header = b"IHDR" + struct.pack(">II5B", *image.size, 8, 6, 0, 0, 1)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (header, b"IDAT" + zlib.compress(rows), b"IEND")
+    )
+
+
 def sample_files():
     rgb, rgba, palette = picture(96, 64), picture(96, 64, mode="RGBA"), picture(96, 64).quantize(40)
     frames = {"save_all": True, "append_images": [picture(96, 64, 1)]}
@@ -218,6 +234,8 @@ def sample_files():
         "jpeg-cmyk": file_of(picture(96, 64, mode="CMYK"), "JPEG"),
         **{f"jpeg-turned-{way}": turned("JPEG", way) for way in range(2, 9)},
         "png-alpha": file_of(rgba),
+        "png-opaque-alpha": file_of(rgb.convert("RGBA")),
+        "png-interlaced": interlaced(rgba),
         "png-grey-alpha": file_of(rgba.convert("LA")),
         "png-palette": file_of(palette),
         "png-palette-transparent": file_of(palette, transparency=3),
@@ -309,14 +327,14 @@ def test_images_stand_among_the_text_and_count_as_tokens(eyes, path):
     wide = picture(96, 64, 1)
     parts = [text("a"), text("b <image>"), PARTS[path](SMALL), PARTS[path](wide), text("c")]
     submit, prompt, tiles = eyes.submit(path, [user(*parts)])
-    assert prompt == f"[user]a\nb <image>{FOUR}{'<image>' * 6}c<|im_end|>"
+    assert prompt == f"[user]ab <image>{FOUR}{'<image>' * 6}c<|im_end|>"
     assert [(tile.position, tile.rows, tile.cols) for tile in submit.tiles] == [
-        (17, 2, 2),
-        (21, 2, 3),
+        (16, 2, 2),
+        (20, 2, 3),
     ]
     np.testing.assert_array_equal(tiles[1], wide)
     usage = eyes.answer["usage"]
-    assert usage.get("prompt_tokens", usage.get("input_tokens")) == 29
+    assert usage.get("prompt_tokens", usage.get("input_tokens")) == 28
 
 
 def tool_loop(path, *parts):
@@ -334,11 +352,62 @@ def tool_loop(path, *parts):
 
 
 @pytest.mark.parametrize("path", TEMPLATED)
-def test_a_tools_image_is_seen_and_a_faulty_one_ends_no_session(eyes, path):
-    parts = [text("Here:"), PARTS[path](SMALL), PARTS[path](b"GIF89a")]
-    _, prompt, tiles = eyes.submit(path, tool_loop(path, *parts))
-    assert f"Here:{FOUR}\n[{parts[2]['type']} left out: it is a damaged GIF file" in prompt
+def test_a_tools_image_is_seen(eyes, path):
+    _, prompt, tiles = eyes.submit(path, tool_loop(path, text("Here:"), PARTS[path](SMALL)))
+    assert f"Here:{FOUR}" in prompt
     np.testing.assert_array_equal(tiles, [SMALL])
+
+
+@pytest.mark.parametrize("path", TEMPLATED)
+def test_a_faulty_image_is_refused_wherever_it_is_unless_the_model_is_blind(eyes, path):
+    damaged, garbled = PARTS[path](b"GIF89a"), json.dumps(PARTS[path](b"ABC"))
+    garbled = json.loads(garbled.replace(base64_of(b"ABC"), "no*ne"))
+    hello = user(text("Hello"))
+    for image, cause in [(damaged, "is a damaged GIF file"), (garbled, "is not valid base64")]:
+        histories = [[{"role": role, "content": [image]}, hello] for role in ("system", "user")]
+        histories += [[hello, {"role": "assistant", "content": [image]}, hello]]
+        for items in [*histories, tool_loop(path, image)]:
+            assert cause in eyes.load(WHOLE).refusal_of(path, items)
+            assert "left out: this model reads only text" in eyes.load(None).submit(path, items)[1]
+
+
+@pytest.mark.parametrize("path", TEMPLATED)
+def test_text_parts_are_joined_as_the_template_does_and_notes_have_lines(eyes, path):
+    parts = [text("a"), text("b")]
+    items = [{"role": role, "content": parts} for role in ("system", "user", "assistant")]
+    items += tool_loop(path, text("c"), text("d"), {"type": "file"}, text("e"), text("f"))
+    prompt = eyes.submit(path, items)[1]
+    assert prompt.startswith("[system]ab<|im_end|>[user]ab<|im_end|>[assistant]ab<|im_end|>")
+    assert "cd\n[file left out: this model reads only text]\nef" in prompt
+    shown = user(*parts, PARTS[path](SMALL), text("c"), text("d"))
+    note = f"[{shown['content'][2]['type']} left out: this model reads only text]"
+    prompt = eyes.load(None).submit(path, [shown, items[2], user(text("e"))])[1]
+    assert f"ab\n{note}\ncd" in prompt
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("{{ m.content }}", "a\nb;a\nb;"),
+        ("{{ '' + m.content }}", "a\nb;a\nb;"),
+        ("{{ m.content if m.content is string else m.content[0].text }}", "a\nb;a\nb;"),
+        (
+            "{{ m.content if m.content is string else m.content[0].text ~ '+' ~ "
+            "m.content[1:] | map(attribute='text') | join }}",
+            "a+b;a+b;",
+        ),
+        (
+            "{% if m.content is string %}{{ m.content }}{% elif m.role == 'user' %}"
+            "{{ m.content | map(attribute='text') | join('+') }}{% endif %}",
+            "a\nb;a+b;",
+        ),
+    ],
+)
+def test_line_breaks_join_the_parts_that_a_template_would_not_write(folder, content, expected):
+    template = "{% for m in messages %}" + content + ";{% endfor %}"
+    items = [{"role": role, "content": [text("a"), text("b")]} for role in ("system", "user")]
+    with Stage(folder, tokenizer={"chat_template": template}) as stage:
+        assert Eyes(stage, folder).load(None).submit(CHAT, items)[1] == expected
 
 
 @pytest.mark.parametrize("name", ["Qwen3.6-35B-A3B", "Qwen3.8-27B-FP8", "Qwen3-VL-8B-Instruct"])

@@ -90,7 +90,7 @@ def test_history_reaches_the_conversation(stage):
     assert generate_for(stage, CHAT, body)["conversation"] == {
         "messages": [
             {"role": "system", "content": ""},
-            {"role": "user", "content": "one\ntwo", "name": "caller"},
+            {"role": "user", "content": "one\ntwo", "joins": [3], "name": "caller"},
             {
                 "role": "assistant",
                 "reasoning": "hm",

@@ -82,7 +82,6 @@ def test_the_items_of_one_turn_become_one_message(stage):
     def text(kind, words):
         return {"type": kind, "text": words}
 
-    image = {"type": "input_image", "image_url": "data:image/png;base64,"}
     items = [
         {"role": "developer", "content": [text("input_text", "Rules.")]},
         {"type": "message", "role": "user", "content": "Go."},
@@ -94,7 +93,7 @@ def test_the_items_of_one_turn_become_one_message(stage):
         {
             "type": "function_call_output",
             "call_id": "a",
-            "output": [text("input_text", "1"), image],
+            "output": [text("input_text", "1"), {"type": "input_file"}],
         },
         {"type": "custom_tool_call_output", "call_id": "b", "output": ""},
         {"type": "reasoning", "summary": [], "encrypted_content": "opaque"},
@@ -104,7 +103,7 @@ def test_the_items_of_one_turn_become_one_message(stage):
         {"id": "a", "name": "crm__f", "arguments_json": "{}"},
         {"id": "b", "name": "patch", "arguments_json": r'{"input":"x \"y\"\n"}'},
     ]
-    left_out = "[input_image left out: it is neither base64 nor a URL]"
+    left_out = "[input_file left out: this model reads only text]"
     assert sent(stage, instructions="Be brief.", input=items)["conversation"]["messages"] == [
         {"role": "system", "content": "Be brief.\n\nRules."},
         {"role": "user", "content": "Go."},

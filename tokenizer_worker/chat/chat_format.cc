@@ -129,7 +129,7 @@ ChatFormat::Variant::Variant(std::string_view text, const json::object& trusted)
     : source(text),
       program(text),
       traits(ProbeTemplate(program, text, trusted)),
-      needs_parts(NeedsParts(program, trusted)) {}
+      parts(program, trusted, traits) {}
 
 ChatFormat::ChatFormat(const std::filesystem::path& directory, const TokenizerConfig& config,
                        const proto::TokenizerOptions& options)
@@ -212,6 +212,7 @@ jinja::Rendered ChatFormat::Render(const proto::Conversation& conversation, bool
   SetThinking(conversation, traits, trusted);
   json::object variables = RequestVariables(conversation, with_tools, traits);
   Messages messages(conversation.messages().begin(), conversation.messages().end());
+  if (!traits.flawed_harmony) MarkJoins(messages);
   const bool has_calls = std::ranges::any_of(
       messages, [](const auto& message) { return message.tool_calls_size() > 0; });
   const bool has_tools = !conversation.tools_json().empty();
@@ -228,8 +229,7 @@ jinja::Rendered ChatFormat::Render(const proto::Conversation& conversation, bool
       rendered = RenderHarmony(chosen->program, trusted, std::move(variables), messages, is_sealed);
     } else {
       variables["messages"] = MessagesVariable(std::move(messages), traits);
-      std::vector<ShownImage> shown =
-          SplitIntoParts(variables["messages"].get_array(), chosen->needs_parts);
+      std::vector<ShownImage> shown = chosen->parts.Split(variables["messages"].get_array());
       if (images != nullptr) *images = std::move(shown);
       rendered = chosen->program.Render(trusted, variables, is_sealed);
     }

@@ -46,7 +46,7 @@ class ChatFormat {
     std::string source;
     jinja::Template program;
     TemplateTraits traits;
-    bool needs_parts;
+    ContentParts parts;
   };
 
   void ReadTemplateFile(const std::filesystem::path& path, std::optional<Variant>& variant) const;

@@ -72,31 +72,27 @@ void PromptImages::Mark(proto::Message& message) {
     marked += more;
     after_note = is_note;
   };
+  auto join = message.mutable_joins()->begin();
+  const auto append_text = [&](size_t end) {
+    append(text.substr(done, end - done), false);
+    for (; join != message.mutable_joins()->end() && *join < end; ++join)
+      *join = marked.size() - (end - *join);
+    done = end;
+  };
   for (const proto::Image& image : message.images()) {
-    const size_t offset = std::clamp<size_t>(image.offset(), done, text.size());
-    append(text.substr(done, offset - done), false);
-    done = offset;
+    append_text(std::clamp<size_t>(image.offset(), done, text.size()));
     const size_t shown = pictures_.size();
     const std::string stand_in = Show(image, message.role());
     append(stand_in, pictures_.size() == shown);
     CheckTotals();
   }
-  append(text.substr(done), false);
+  append_text(text.size());
   message.set_content(std::move(marked));
   message.clear_images();
 }
 
-std::string PromptImages::Show(const proto::Image& image, const std::string& role) {
-  const auto note = [&](std::string_view why) {
-    return ToValidUtf8(fmt::format("[{} left out: {}]", image.type(), why));
-  };
-  if (!limits_.has_vision()) {
-    if (!image.required()) return note("this model reads only text");
-    throw Refusal(image, "`{}` has the type \"{}\", but this server reads only text{}{}",
-                  image.field(), image.type(), limits_.why_no_vision().empty() ? "" : ": ",
-                  limits_.why_no_vision());
-  }
-  if (role != "user" && role != "tool") return note("only users and tools can show images");
+vision::SharedPicture PromptImages::Read(const proto::Image& image) {
+  if (image.has_fault()) throw Refusal(image, "{}", image.fault());
   WorkWatch::Count(kImageWork);
   try {
     std::string fetched;
@@ -104,15 +100,28 @@ std::string PromptImages::Show(const proto::Image& image, const std::string& rol
       if (!fetch_deadline_) fetch_deadline_ = Clock::now() + kFetchTime;
       fetched = vision::Fetch(image.url(), model_.image_options, *fetch_deadline_);
     }
-    pictures_.push_back(model_.pictures->Get(image.has_url() ? fetched : image.file(),
-                                             request_.cache_salt(), limits_.vision(),
-                                             decoded_pixels_));
+    return model_.pictures->Get(image.has_url() ? fetched : image.file(), request_.cache_salt(),
+                                limits_.vision(), decoded_pixels_);
   } catch (const Error& fault) {
-    if (!image.required()) return note(fmt::format("it {}", fault.what()));
-    throw Refusal(image, "the image in `{}` {}", image.field(), fault.what());
+    throw Refusal(image, "the image in `{}` {}", image.field(), ToValidUtf8(fault.what()));
   }
+}
+
+std::string PromptImages::Show(const proto::Image& image, const std::string& role) {
+  const auto note = [&](std::string_view why) {
+    return fmt::format("[{} left out: {}]", image.type(), why);
+  };
+  if (!limits_.has_vision()) {
+    if (!image.required()) return note("this model reads only text");
+    throw Refusal(image, "`{}` has the type \"{}\", but this server reads only text{}{}",
+                  image.field(), image.type(), limits_.why_no_vision().empty() ? "" : ": ",
+                  limits_.why_no_vision());
+  }
+  vision::SharedPicture picture = Read(image);
+  if (role != "user" && role != "tool") return note("only users and tools can show images");
   const size_t side = limits_.vision().token_side();
-  tokens_ += pictures_.back()->bytes() / (3 * side * side);
+  tokens_ += picture->bytes() / (3 * side * side);
+  pictures_.push_back(std::move(picture));
   return ImageMark(pictures_.size() - 1);
 }
 

@@ -30,6 +30,7 @@ class PromptImages {
 
  private:
   void Mark(proto::Message& message);
+  vision::SharedPicture Read(const proto::Image& image);
   // Returns what stands for it in its message.
   std::string Show(const proto::Image& image, const std::string& role);
   void CheckTotals() const;
