@@ -16,16 +16,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 from variants import EXPERTS, SMALL, VARIANTS, Config, published_config
 
-MARKERS = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>"]
 VISION_START, VISION_END, IMAGE_PAD = range(IM_END + 1, IM_END + 4)
-CHAT_TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
-    "{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
-    "{% if part.type == 'text' %}{{ part.text }}"
-    "{% else %}<|vision_start|><|image_pad|><|vision_end|>{% endif %}"
-    "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 # Heads of the published size. The channels differ, so that their order matters.
 TOWER = {
     "depth": 3,
@@ -59,17 +50,6 @@ TEXT_MODELS: dict[str, Config] = {
 }
 
 
-def write_seeing_tokenizer(out: Path, vocab_size: int) -> None:
-    write_tokenizer(out, vocab_size, END_OF_TEXT)
-    tokenizer = json.loads((out / "tokenizer.json").read_text())
-    vocabulary, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
-    for id_, marker in enumerate(MARKERS, VISION_START):
-        vocabulary[marker] = vocabulary.pop(f"\u0120w{id_}")
-        added.append(added[0] | {"id": id_, "content": marker})
-    (out / "tokenizer.json").write_text(json.dumps(tokenizer))
-    (out / "chat_template.jinja").write_text(CHAT_TEMPLATE)
-
-
 def write_seeing_model(family: str, out: Path) -> Path:
     text = copy.deepcopy(TEXT_MODELS[family]) | {"bos_token_id": None, "eos_token_id": IM_END}
     text.pop("model_type", None)
@@ -94,7 +74,7 @@ def write_seeing_model(family: str, out: Path) -> Path:
         elif "merger" in name and "fc2" in name:
             parameter.data *= 0.25  # About as large as an embedding.
     model.to(torch.bfloat16).save_pretrained(out)
-    write_seeing_tokenizer(out, SMALL["vocab_size"])
+    write_tokenizer(out, SMALL["vocab_size"], END_OF_TEXT, [VISION_START, VISION_END, IMAGE_PAD])
     (out / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
     return out
 

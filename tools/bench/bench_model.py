@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gguf_mixes import MIXES
 from synth_shapes import SHAPES
 
 
@@ -21,6 +22,8 @@ def add_model_options(parser: argparse.ArgumentParser, default_shapes: str) -> N
         "a folder's config.json (default: %(default)s)",
     )
     source.add_argument("--model", help="serve this folder or Hugging Face id instead")
+    parser.add_argument("--gguf", choices=MIXES, help="write the shapes as a GGUF file of this mix")
+    parser.add_argument("--layers", type=int, help="with --gguf, only so many")
     parser.add_argument(
         "--flags",
         type=shlex.split,
@@ -31,19 +34,26 @@ def add_model_options(parser: argparse.ArgumentParser, default_shapes: str) -> N
 
 
 def describe_model(options: argparse.Namespace) -> str:
-    return str(options.model or f"{options.shapes}, random weights")
+    layers = options.layers and f"{options.layers} layers"
+    made = filter(None, [options.shapes, options.gguf, layers, "random weights"])
+    return str(options.model or ", ".join(made))
 
 
 @contextmanager
 def model_folder(options: argparse.Namespace) -> Iterator[Path]:
+    if (options.gguf and options.model) or (options.layers and not options.gguf):
+        raise SystemExit("--gguf goes with --shapes, and --layers with --gguf")
     if options.model is None:
         with tempfile.TemporaryDirectory(prefix="sluice-bench-", dir="/dev/shm") as folder:
+            model, script, flags = Path(folder), "synth_checkpoint.py", []
+            if options.gguf:
+                model, script = model / "model.gguf", "synth_gguf.py"
+                flags = [f"--mix={options.gguf}", f"--layers={options.layers or 0}"]
             # In a process of its own, which gives all its GPU memory back before the server starts.
-            script = Path(__file__).with_name("synth_checkpoint.py")
-            command = [sys.executable, str(script), options.shapes, folder]
-            if status := subprocess.run(command, stdout=sys.stderr).returncode:
+            command = [sys.executable, str(Path(__file__).with_name(script)), options.shapes]
+            if status := subprocess.run([*command, model, *flags], stdout=sys.stderr).returncode:
                 raise SystemExit(status)
-            yield Path(folder)
+            yield model
     elif Path(options.model).exists():
         yield Path(options.model)
     else:

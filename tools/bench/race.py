@@ -2,9 +2,11 @@
 """Run serve_bench.py's cases against Sluice and then against other servers, on the same files.
 
     race.py --shapes FOLDER --peer 'ft serve --model {model} --port {port} ...' decode prefill
+    race.py --shapes qwen3-4b --gguf Q4_K_M --peer 'llama-server -m {model} --port {port} ...'
 
 A peer must serve the model as "bench". It is ready when it has answered a chat of one token, since
-some servers are healthy long before that. Prints one JSON object for each server.
+some servers are healthy long before that. Prints one JSON object for each server. A peer's has
+Sluice's lead in each figure, as a factor.
 """
 
 import argparse
@@ -82,10 +84,15 @@ def measure(command: list[str], port: int, cases: list[str]) -> dict[str, float]
         return {"first_reply_s": ready} | asyncio.run(serve_bench.measure(port, cases))
 
 
+def lead_in(key: str, ours: dict[str, float], theirs: dict[str, float]) -> float:
+    return round(ours[key] / theirs[key] if key.endswith("tok_s") else theirs[key] / ours[key], 2)
+
+
 def main() -> None:
     options = parse_options()
     flags = ["--model", "{model}", "--port", "{port}", "--served-model-name", "bench"]
     templates = [[str(SLUICE), "serve", *flags, *options.flags], *map(shlex.split, options.peer)]
+    ours: dict[str, float] = {}
     with model_folder(options) as folder:
         for template in templates:
             port = free_port()
@@ -95,7 +102,9 @@ def main() -> None:
             ]
             setup = {"model": describe_model(options), "command": shlex.join(template)}
             figures = measure(command, port, options.cases or list(serve_bench.CASES))
-            print(json.dumps(setup | figures), flush=True)
+            lead = {"lead": {key: lead_in(key, ours, figures) for key in ours}} if ours else {}
+            print(json.dumps(setup | figures | lead), flush=True)
+            ours = ours or {key: figures[key] for key in figures if key != "first_reply_s"}
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@
 
 The usual cases are decode, batch8, batch32, batch128, prefill and agent: each figure is the median
 of three runs after a warm-up. The long ones are bulk, decode100k, prefill100k, team, wait and back.
-They run once, and only if named, so put them after a usual one.
+They run once, and only if named, so put them after a usual one. The case image runs as a usual one
+does, but only if named, and needs Pillow.
 
 Token counts come from the server's usage block. Prompt lengths are exact with the tokenizer of
 synth_checkpoint.py. Every run has fresh prompts. Prints one JSON object.
@@ -21,6 +22,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
 
@@ -41,7 +43,7 @@ def say(role: str, length: int) -> dict[str, str]:
     return {"role": role, "content": noise(length)}
 
 
-async def chat(http: aiohttp.ClientSession, messages: list[dict[str, str]], tokens: int) -> Reply:
+async def chat(http: aiohttp.ClientSession, messages: list[dict[str, Any]], tokens: int) -> Reply:
     body = {
         "model": "bench", "messages": messages, "max_tokens": tokens, "ignore_eos": True,
         "temperature": 1.0, "top_k": 20, "top_p": 0.95,
@@ -127,6 +129,18 @@ async def wait(http: aiohttp.ClientSession) -> float:
     return (reply.first - reply.start) * 1000
 
 
+async def image(http: aiohttp.ClientSession) -> float:
+    """Milliseconds to the first token about a fresh screenshot of 1920 x 1080."""
+    from screenshot import fresh_screenshot
+
+    parts = [
+        {"type": "image_url", "image_url": {"url": fresh_screenshot()}},
+        {"type": "text", "text": noise(40)},
+    ]
+    reply = await chat(http, [{"role": "user", "content": parts}], 4)
+    return (reply.first - reply.start) * 1000
+
+
 Cases = dict[str, tuple[str, Callable[[aiohttp.ClientSession], Awaitable[float]]]]
 CASES: Cases = {
     "decode": ("tok_s", decode),
@@ -144,7 +158,7 @@ LONG_CASES: Cases = {
     "wait": ("ms", wait),
     "back": ("ms", lambda http: turn(http, 10_000, 30_000, others=3)),
 }
-ALL_CASES = CASES | LONG_CASES
+ALL_CASES: Cases = CASES | LONG_CASES | {"image": ("ms", image)}
 
 
 def add_cases(parser: argparse.ArgumentParser) -> None:
@@ -168,8 +182,8 @@ async def measure(port: int, names: list[str]) -> dict[str, float]:
     ) as http:
         for name in names:
             unit, case = ALL_CASES[name]
-            runs = [await case(http) for _ in range(4 if name in CASES else 1)][-3:]
-            figures[f"{name}_{unit}"] = round(statistics.median(runs), 1)
+            runs = [await case(http) for _ in range(1 if name in LONG_CASES else 4)]
+            figures[f"{name}_{unit}"] = round(statistics.median(runs[-3:]), 1)
             print(name, [round(run, 1) for run in runs], file=sys.stderr)
     return figures
 

@@ -7,7 +7,8 @@ SHAPES is a name from synth_shapes.py, such as qwen3-4b, or a folder that holds 
 Llama, Mistral, Qwen2, Qwen3, Qwen3-Next, Qwen3.5, Gemma 4, Nemotron-H or Jamba, in ModelOpt's FP8
 and NVFP4, block FP8, AWQ or BF16, or gpt-oss in MXFP4 or BF16. Any engine loads the result as it
 would the original, so speeds compare; the text it writes is noise. The tokenizer maps one ASCII
-character to one token. Qwen3-Next and Qwen3.5 can have an MTP layer: see synth_mtp.py.
+character to one token. Qwen3.5 has its vision tower. It and Qwen3-Next can have an MTP layer: see
+synth_mtp.py.
 """
 
 import json
@@ -24,6 +25,7 @@ import synth_gpt_oss
 import synth_mamba
 import synth_mtp
 import synth_qwen3_5
+import synth_tower
 import torch
 from safetensors.torch import save_file
 from synth_shapes import SHAPES
@@ -42,12 +44,14 @@ WRITERS = 8
 
 
 def generate_shards(config: Config) -> Iterator[Tensors]:
-    """One for each layer, and one for the embeddings, the last norm and the head."""
+    """One for each layer, one for the embeddings, the last norm and the head, and a tower's."""
     family = FAMILIES[config["model_type"]]
     c, quant = config.get("text_config", config), config.get("quantization_config", {})
     for index in range(c["num_hidden_layers"]):
         yield family.layer(c, quant, index)
     yield family.ends(c, quant)
+    if synth_tower.has_tower(config):
+        yield synth_tower.tower(config["vision_config"])
 
 
 def write_shard(tensors: Tensors, path: Path) -> None:
@@ -56,6 +60,7 @@ def write_shard(tensors: Tensors, path: Path) -> None:
 
 def write_weights(config: Config, out: Path) -> None:
     shards = config.get("text_config", config)["num_hidden_layers"] + 1
+    shards += synth_tower.has_tower(config)
     weight_map: dict[str, str] = {}
     writes: deque[Future[None]] = deque()
     size = 0
@@ -81,7 +86,11 @@ def write_text_files(config: Config, out: Path) -> None:
     end, last = c.get("eos_token_id"), c["vocab_size"] - len(SPECIAL_TOKENS)
     if not (isinstance(end, int) and 256 <= end <= last):
         end = last
-    write_tokenizer(out, c["vocab_size"], end)
+    marker_ids = []
+    if synth_tower.has_tower(config):
+        marker_ids = [config[key] for key in synth_tower.MARKER_KEYS]
+        synth_tower.write_processor(config["vision_config"], out)
+    write_tokenizer(out, c["vocab_size"], end, marker_ids)
     sampling = {"do_sample": True, "temperature": 1.0, "top_k": 20, "top_p": 0.95}
     generation = sampling | {"eos_token_id": [end + 2, end]}
     (out / "generation_config.json").write_text(json.dumps(generation))

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+# The deviation of the logarithm of the lengths of a random router's rows.
+ROUTER_SKEW = 0.6
+
 
 def qwen3(layers: int, hidden: int, inner: int, heads: int) -> dict[str, Any]:
     return {
@@ -81,4 +84,13 @@ SHAPES = {
         "tie_word_embeddings": True,
         "max_position_embeddings": 262_144,
     },
+}
+GGUF_SHAPES = {name: SHAPES[name] for name in ("qwen3-0.6b", "qwen3-4b")} | {
+    "qwen3-30b-a3b": qwen3(layers=48, hidden=2048, inner=6144, heads=32)
+    | {
+        "num_key_value_heads": 4,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+    }
 }

@@ -5,12 +5,12 @@ from fnmatch import fnmatch
 from typing import Any
 
 import torch
+from synth_shapes import ROUTER_SKEW
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 FP8 = torch.float8_e4m3fn
 E2M1_RMS = 2.93
 INT4_RMS = 4.64
-ROUTER_SKEW = 0.6
 Config = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
 
