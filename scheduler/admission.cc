@@ -100,6 +100,7 @@ void Scheduler::FreeSlotForNewParty(const Step& step) {
 // The step is then short too, unless that one is long itself.
 void Scheduler::PlanPrefills(Step& step) {
   const int share = std::max(static_cast<int>(limits_.max_step_tokens()) / kPassedShare, 1);
+  if (is_pipeline()) step.tokens_left = std::min(step.tokens_left, PromptTokensOfStep());
   std::optional<Work> passed;
   while (step.tokens_left > 0 && step.rows_left > 0) {
     RunningRequest* next = NextInPrefill(step, passed);

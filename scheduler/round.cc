@@ -7,7 +7,7 @@ namespace sluice {
 
 // A round is all decodes, so prompts come first.
 bool Scheduler::PlanRound(Step& step) {
-  if (!speculator_.enabled()) return false;
+  if (!speculator_.enabled() || (is_pipeline() && !PipelineAllowsRound())) return false;
   if (!waiting_.empty() && slots_.num_free() > 0 && !next_lacks_blocks_) return false;
   std::vector<RunningRequest*> members;
   std::vector<Decode> decodes;

@@ -103,7 +103,8 @@ std::optional<proto::StepPlan> Scheduler::Plan() {
   // The engine may discard this one too, and with it any that is planned now.
   if (!in_flight_.empty() && in_flight_.back().discarded) return std::nullopt;
   if (!in_flight_.empty() && in_flight_.back().round) return std::nullopt;
-  if (!in_flight_.empty() && in_flight_.back().tokens >= kLongStepTokens) return std::nullopt;
+  if (!is_pipeline() && !in_flight_.empty() && in_flight_.back().tokens >= kLongStepTokens)
+    return std::nullopt;
 
   Step step{.tokens_left = static_cast<int>(limits_.max_step_tokens()),
             .rows_left = static_cast<int>(limits_.max_logit_rows()),
@@ -155,9 +156,11 @@ std::optional<proto::StepPlan> Scheduler::Finish(Step step) {
   }
   if (!waiting_.empty() && steps_with_waiters_ < kStepsToAwaitLeases) ++steps_with_waiters_;
   step.plan.set_number(steps_planned_++);
+  // A step that overlaps another takes longer than it adds.
+  const bool is_timed = !is_pipeline() || in_flight_.empty();
   in_flight_.push_back({.spans = std::move(step.spans),
                         .resize = resize,
-                        .shape = ShapeOf(step.plan),
+                        .shape = is_timed ? ShapeOf(step.plan) : std::nullopt,
                         .round = step.plan.round(),
                         .tokens = static_cast<int>(limits_.max_step_tokens()) - step.tokens_left});
   return std::move(step.plan);
@@ -172,10 +175,14 @@ void Scheduler::PlanSpans(Step& step) {
 }
 
 void Scheduler::PlanDecodes(Step& step) {
+  if (is_pipeline()) DealDecodes();
   for (RunningRequest& running : running_) {
     if (running.computed == running.request->max_computed()) continue;  // Its end is in flight.
-    if (running.request->awaits_mask()) continue;
-    if (!MakeRoomForNextToken(running, step)) return;
+    if (running.sits_out || running.request->awaits_mask()) continue;
+    if (!MakeRoomForNextToken(running, step)) {
+      if (is_pipeline() && step.spans.empty()) PlanDecodes(step);  // Another takes its turn.
+      return;
+    }
     if (running.prefilled) AddSpan(running, 1, step);
   }
 }
@@ -236,14 +243,15 @@ proto::Span& Scheduler::AddSpan(RunningRequest& running, int most_tokens, Step& 
   step.rows_left -= span.score_ids_size() + (sample ? 1 : 0);
   running.computed = end;
   running.prefilled = reaches_end;
+  running.last_step = steps_planned_;
   ++request.spans_in_flight;
   if (sample) ++request.samples_in_flight;
   return span;
 }
 
 std::vector<uint32_t> Scheduler::Masks(Tokens drafts) {
-  CHECK_EQ(in_flight_.size(), 1);
-  StepInFlight& step = in_flight_.front();
+  CHECK(MasksAreDue());
+  StepInFlight& step = in_flight_.back();
   const size_t words = (limits_.vocab_size() + 31) / 32;
   const auto sharers = static_cast<int>(std::ranges::count_if(step.spans, &PlannedSpan::masked));
   std::vector<uint32_t> masks;

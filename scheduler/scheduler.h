@@ -40,11 +40,14 @@ class Scheduler {
 
   // The next step, which the engine must run after all earlier ones, committed or not. Nothing only
   // if the scheduler is idle or has to see a step committed first, a round or a long one, or if
-  // every request awaits a mask or pixels.
+  // every request awaits a mask, pixels, or in a pipeline its own sample.
   std::optional<proto::StepPlan> Plan();
-  // What Engine::Sample needs for the only step in flight, which has masked spans. A request whose
-  // mask is late is preempted, and draws that token again. `drafts` are those of Engine::Drafts.
+  // What Engine::Sample needs for the latest step, which has masked spans, once MasksAreDue. A
+  // request whose mask is late is preempted, and draws that token again. `drafts` are those of
+  // Engine::Drafts.
   std::vector<uint32_t> Masks(Tokens drafts = {});
+  // Whether no older step holds a token that those masks depend on.
+  bool MasksAreDue() const { return in_flight_.size() == 1 || is_pipeline(); }
   // Takes the result of the oldest step in flight.
   void Commit(proto::StepResult result);
   // What Submit, Plan and Commit have had to say since the last call.
@@ -66,6 +69,8 @@ class Scheduler {
     int computed;            // Tokens that the cache had or that a planned step computes.
     int prefill_tokens;      // As in proto::Span.
     bool prefilled = false;  // A planned step reaches its last known token.
+    uint64_t last_step = 0;  // That has a span of it.
+    bool sits_out = false;   // Of the step in planning, as it is in another micro-batch.
   };
 
   // A waiting request with its hit, which stays on the device while this lives.
@@ -117,6 +122,12 @@ class Scheduler {
   proto::Span& AddSpan(RunningRequest& running, int most_tokens, Step& step);
   void EvictExcess();
   std::optional<proto::StepPlan> Finish(Step step);
+
+  // In micro_batches.cc.
+  bool is_pipeline() const { return limits_.has_pipeline(); }
+  void DealDecodes();
+  int PromptTokensOfStep();
+  bool PipelineAllowsRound() const;
 
   // In admission.cc. With `passed`, they consider only the requests that pass such work.
   void DivideBudget(Step& step);

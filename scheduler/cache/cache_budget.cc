@@ -16,7 +16,8 @@ CacheBudget::CacheBudget(const PrefixCache& cache) : cache_(cache) {
 }
 
 int64_t CacheBudget::BytesOf(size_t group, int blocks) const {
-  return blocks * static_cast<int64_t>(spec(group).bytes_per_block());
+  const uint64_t price = spec(group).share().price();
+  return blocks * static_cast<int64_t>(price > 0 ? price : spec(group).bytes_per_block());
 }
 
 CacheBudget::Blocks CacheBudget::AtLeastTheLeast(Blocks blocks) const {

@@ -29,6 +29,7 @@ struct Scenario {
   bool host_cache = false;
   bool turns = false;  // Requests have priorities, and choices make parties.
   bool trades = false;
+  bool stages = false;
 };
 
 class RandomRun {
@@ -37,7 +38,7 @@ class RandomRun {
       : random_(seed),
         scenario_(scenario),
         capacity_(RandomCapacity()),
-        depth_(Between(1, kMaxDepth)),
+        depth_(scenario.stages ? capacity_.stages : Between(1, kMaxDepth)),
         simulation_(capacity_, depth_) {}
 
   void Play() {
@@ -95,6 +96,10 @@ class RandomRun {
     if (scenario_.trades) {
       for (Capacity::Share& share : capacity.shares) share = {Between(1, 6), Between(1, 4)};
       if (capacity.num_states > 0) capacity.num_states = Between(3, capacity.num_states);
+    }
+    if (scenario_.stages) {
+      capacity.stages = Between(2, 4);
+      capacity.least_chunk_tokens = Between(1, 40);
     }
     return capacity;
   }
@@ -188,7 +193,8 @@ class RandomRun {
   }
 
   // Among equals, the oldest open request, once it runs, misses a step only while steps of its own
-  // are in flight. fairness_test.cc has the bounds on its wait.
+  // are in flight, or other micro-batches have their turn. fairness_test.cc has the bounds on its
+  // wait.
   void LaunchAndExpectProgress() {
     const std::optional<proto::StepPlan> plan = simulation_.Launch();
     if (!plan || plan->spans().empty()) return;
@@ -202,7 +208,7 @@ class RandomRun {
     if (served) started_ = oldest_;
     steps_missed_ = served || started_ != oldest_ ? 0 : steps_missed_ + 1;
     if (scenario_.turns || scenario_.discards || scenario_.host_cache) return;
-    EXPECT_LT(steps_missed_, depth_) << "request " << oldest_;
+    EXPECT_LT(steps_missed_, depth_ + capacity_.stages - 1) << "request " << oldest_;
   }
 
   // Only with no block lost does a request of the whole context fit.
@@ -319,6 +325,22 @@ TEST_P(AnyEvents, KeepRepliesExactWhilePoolsTradeAndAllOfThatHappens) {
                 .host_cache = true,
                 .turns = true,
                 .trades = true});
+}
+
+TEST_P(AnyEvents, KeepRepliesExactInAPipelineWithoutStarvation) {
+  PlayAllSeeds({.model = GetParam(), .stages = true});
+}
+
+TEST_P(AnyEvents, KeepRepliesExactInAPipelineWhenAllOfThatHappens) {
+  PlayAllSeeds({.model = GetParam(),
+                .faults = true,
+                .elastic = true,
+                .discards = true,
+                .rounds = true,
+                .host_cache = true,
+                .turns = true,
+                .trades = true,
+                .stages = true});
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, AnyEvents,

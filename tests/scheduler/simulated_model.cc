@@ -96,6 +96,11 @@ proto::ModelLimits MakeLimits(const Capacity& capacity) {
   limits.set_max_sequences(capacity.max_sequences);
   limits.set_max_step_tokens(capacity.max_step_tokens);
   limits.set_max_logit_rows(capacity.max_logit_rows);
+  limits.set_max_steps_in_flight(std::max(capacity.stages, 2));
+  if (capacity.stages > 1) {
+    limits.mutable_pipeline()->set_stages(capacity.stages);
+    limits.mutable_pipeline()->set_least_chunk_tokens(capacity.least_chunk_tokens);
+  }
   if (const Capacity::Drafters& drafters = capacity.speculation; drafters.mtp || drafters.lookup) {
     proto::Speculation& speculation = *limits.mutable_speculation();
     speculation.set_mtp(drafters.mtp);
@@ -229,6 +234,7 @@ void SimulatedModel::CheckLimits(const proto::StepPlan& plan) const {
 void SimulatedModel::CheckSpan(const proto::Span& span) const {
   const int start = static_cast<int>(span.position());
   Require(span.slot() < limits_.max_sequences(), "max_sequences");
+  Require(capacity_.stages == 1 || !span.token_ids().empty(), "the first stage knows every token");
   Require(span.score_ids_size() <= Length(span), "each score has a token");
   Require(span.groups_size() == limits_.cache_groups_size(), "a span uses every group");
   for (int index = 0; const proto::GroupUse& use : span.groups()) {

@@ -57,6 +57,8 @@ struct Capacity {
   std::array<int, 5> host_blocks = {};  // By the index of the group.
   int transfer_steps = 0;               // See SimulatedMemory.
   std::array<Share, 5> shares = {};     // By the index of the group.
+  int stages = 1;
+  int least_chunk_tokens = 16;  // As in proto::Pipeline.
 };
 
 proto::ModelLimits MakeLimits(const Capacity& capacity);

@@ -10,6 +10,7 @@ namespace sluice {
 namespace {
 
 constexpr int kMaxSteps = 100'000;
+constexpr double kTicksForWeights = 8;
 
 void Append(const proto::SequenceOutput& output, Client& client) {
   Reply& reply = client.reply;
@@ -60,7 +61,11 @@ proto::Resize MakeResize(uint64_t number, uint32_t group, uint32_t blocks) {
 }
 
 Simulation::Simulation(const Capacity& capacity, int depth)
-    : capacity_(capacity), depth_(depth), scheduler_(MakeLimits(capacity)), model_(capacity) {}
+    : capacity_(capacity),
+      depth_(depth),
+      scheduler_(MakeLimits(capacity)),
+      model_(capacity),
+      stage_ends_(capacity.stages) {}
 
 const Client& Simulation::Submit(const proto::Submit& submit, std::unique_ptr<TokenFilter> filter) {
   Client& client = clients_[submit.request_id()] = {.submit = submit};
@@ -78,14 +83,25 @@ void Simulation::Cancel(uint64_t id) {
 std::optional<proto::StepPlan> Simulation::Launch() {
   std::optional<proto::StepPlan> plan = scheduler_.Plan();
   if (plan) in_flight_.push_back(model_.Run(*plan));
+  if (plan) Time(*plan);
   if (plan && std::ranges::any_of(plan->spans(), &proto::Span::masked)) {
-    while (in_flight_.size() > 1) Commit();
+    while (!scheduler_.MasksAreDue()) Commit();
     scheduler_.Masks(model_.masked_drafts());
   }
   return plan;
 }
 
+void Simulation::Time(const proto::StepPlan& plan) {
+  double ticks = kTicksForWeights;
+  for (const proto::Span& span : plan.spans()) ticks += std::max(span.token_ids_size(), 1);
+  double time = now_;
+  for (double& end : stage_ends_) time = end = std::max(time, end) + ticks / capacity_.stages;
+  step_ends_.push_back(time);
+}
+
 void Simulation::Commit() {
+  now_ = step_ends_.front();
+  step_ends_.pop_front();
   model_.NoteCommitted(in_flight_.front().number());
   scheduler_.Commit(std::move(in_flight_.front()));
   in_flight_.pop_front();

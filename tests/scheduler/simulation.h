@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "scheduler/scheduler.h"
 #include "tests/scheduler/simulated_model.h"
@@ -40,7 +41,7 @@ class Simulation {
   const Client& Submit(const proto::Submit& submit, std::unique_ptr<TokenFilter> filter = nullptr);
   void Cancel(uint64_t id);
   // Plans a step and runs it. Nothing if there was none to plan. One with masks commits those
-  // before it.
+  // that they depend on.
   std::optional<proto::StepPlan> Launch();
   void Commit();
   // Launches a step if it may and can, and otherwise commits one.
@@ -51,11 +52,15 @@ class Simulation {
   // Expects each finished reply to equal the reference, and any other to be the start of it.
   void ExpectReferenceReplies() const;
 
+  // When the last step that is committed ended. A step passes through the stages in turn, each of
+  // which takes its share of a time for reading the weights, and of a tick for each token.
+  double ticks() const { return now_; }
   Scheduler& scheduler() { return scheduler_; }
   SimulatedModel& model() { return model_; }
   const std::map<uint64_t, Client>& clients() const { return clients_; }
 
  private:
+  void Time(const proto::StepPlan& plan);
   void DeliverOutputs();
 
   Capacity capacity_;
@@ -63,6 +68,9 @@ class Simulation {
   Scheduler scheduler_;
   SimulatedModel model_;
   std::deque<proto::StepResult> in_flight_;
+  double now_ = 0;
+  std::vector<double> stage_ends_;  // Of the last step that each stage has.
+  std::deque<double> step_ends_;    // Of those in flight.
   std::map<uint64_t, Client> clients_;
 };
 
