@@ -17,11 +17,10 @@ namespace sluice {
 class Peers;
 
 // Runs step plans on one device, in the order given. The engines of several ranks must be given the
-// same calls. Only rank 0's needs the masks, and has spans in its results.
+// same calls. Only that of the last stage's first rank needs the masks, and has spans in its
+// results.
 class Engine {
  public:
-  static constexpr int kMaxStepsInFlight = 2;
-
   virtual ~Engine() = default;
 
   virtual const proto::ModelLimits& limits() const = 0;
@@ -42,6 +41,8 @@ class Engine {
 
   // As of the last step collected, or the last resizing. Nothing for a model with no experts.
   virtual std::optional<proto::ExpertReport> experts() const { return std::nullopt; }
+  // As in SchedulerLoad.rank_experts.
+  virtual std::vector<proto::ExpertReport> experts_by_rank() const { return {}; }
   // Takes effect at once. Nothing brings back the limit from the start.
   virtual void LimitExpertSlots(std::optional<uint32_t> /*slots*/) {}
 };

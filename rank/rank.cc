@@ -22,6 +22,7 @@ void RunRank(const proto::WorkerLaunch& launch, SupervisorLink& supervisor) {
   if (launch.index() > 0) {
     Follower follower(launch);
     const std::unique_ptr<Engine> engine = load(&follower);
+    follower.ReportDone(*engine);
     supervisor.ReportReady();
     while (true) follower.Turn(*engine, supervisor);
   }

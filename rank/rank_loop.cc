@@ -43,7 +43,8 @@ void RankLoop::Turn() {
 
   std::optional<proto::StepPlan> plan;
   mask_workers_.AwaitQuickLane(kMaskPatience);
-  if (scheduler_.steps_in_flight() < Engine::kMaxStepsInFlight) plan = scheduler_.Plan();
+  if (std::cmp_less(scheduler_.steps_in_flight(), engine_.limits().max_steps_in_flight()))
+    plan = scheduler_.Plan();
   SendOutputs();  // It may want pixels.
   awaits_masks_ = !plan && scheduler_.steps_in_flight() == 0;
   if (plan) {
@@ -55,12 +56,12 @@ void RankLoop::Turn() {
   }
 }
 
-// A mask depends on the step before, which ends while this one's forward pass runs.
+// A mask may depend on the step before, which ends while this one's forward pass runs.
 void RankLoop::Launch(const proto::StepPlan& plan) {
   if (scheduler_.steps_in_flight() == 1) oldest_began_ = std::chrono::steady_clock::now();
   engine_.Launch(plan);
   if (std::ranges::none_of(plan.spans(), &proto::Span::masked)) return;
-  while (scheduler_.steps_in_flight() > 1) CollectOldest();
+  while (!scheduler_.MasksAreDue()) CollectOldest();
   mask_workers_.AwaitQuickLane(kMaskPatience);
   engine_.Sample(scheduler_.Masks(engine_.Drafts()));
 }
@@ -153,6 +154,8 @@ void RankLoop::ReportLoad() {
   proto::SchedulerLoad load = scheduler_.load();
   load.set_waiting(load.waiting() + compiling_.size());
   if (auto experts = engine_.experts()) *load.mutable_experts() = std::move(*experts);
+  for (proto::ExpertReport& experts : engine_.experts_by_rank())
+    *load.add_rank_experts() = std::move(experts);
   if (reported_load_ && SameLoad(load, *reported_load_)) return;
   supervisor_.ReportLoad(load);
   reported_load_ = load;

@@ -17,12 +17,14 @@ void PrintBytes(std::string_view label, size_t bytes, const std::string& note = 
 void PrintCaches(const MemoryPlan& plan, const EngineFlags& flags, std::string_view bound) {
   for (int i = 0; i < plan.limits.cache_groups_size(); ++i) {
     const proto::CacheGroup& group = plan.limits.cache_groups(i);
+    if (plan.limits.has_pipeline() && plan.layouts[i].parts.empty()) continue;
     const uint64_t tokens = uint64_t{StartingBlocks(group)} * group.tokens_per_block();
     std::string note = fmt::format("{} tokens in {}", tokens, flags.fp8_kv_cache ? "FP8" : "BF16");
     if (group.window() > 0)
       note = fmt::format("{} tokens, for windows of {}", tokens, group.window());
     if (HoldsStates(group))
-      note = fmt::format("{} of {}", StartingBlocks(group), FormatBytes(group.bytes_per_block()));
+      note = fmt::format("{} of {}", StartingBlocks(group),
+                         FormatBytes(plan.layouts[i].bytes_per_block()));
     if (group.has_share()) {
       note += fmt::format(", and by trading up to {}",
                           uint64_t{group.num_blocks()} * std::max(group.tokens_per_block(), 1U));
@@ -76,7 +78,10 @@ void PrintPlan(const MemoryPlan& plan, const MemoryInfo& memory, const EngineFla
   if (plan.experts) PrintHostExperts(*plan.experts);
   if (plan.host_cache_bytes > 0)
     PrintBytes("host cache", plan.host_cache_bytes, "at most: prefixes that the device evicts");
-  if (const proto::Vision& vision = plan.limits.vision(); plan.limits.has_vision()) {
+}
+
+void PrintLimits(const proto::ModelLimits& limits) {
+  if (const proto::Vision& vision = limits.vision(); limits.has_vision()) {
     PrintFact("images", fmt::format("up to {} tokens {}", vision.max_tile_tokens(),
                                     vision.has_squares() ? "a square" : "each"));
   }

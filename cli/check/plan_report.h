@@ -13,5 +13,7 @@ void PrintFact(std::string_view label, std::string_view text);
 
 // `memory` is the device's.
 void PrintPlan(const MemoryPlan& plan, const MemoryInfo& memory, const EngineFlags& flags);
+// What all stages have in common.
+void PrintLimits(const proto::ModelLimits& limits);
 
 }  // namespace sluice

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 #include <utility>
 
@@ -10,6 +11,8 @@
 #include "common/error.h"
 #include "common/json.h"  // Before config.h, or the lint takes Boost's names for ours.
 #include "engine/loading/planned_model.h"
+#include "engine/parallel/peer_groups.h"
+#include "supervisor/processes/ranks.h"
 
 namespace sluice {
 namespace {
@@ -24,8 +27,32 @@ uint64_t BytesBeyond(const ExpertPlan& experts, int count) {
          experts.records.BytesOfFirst(std::min(count, experts.num_experts));
 }
 
-uint64_t BytesOnDisk(const MemoryPlan& plan) {
-  return plan.experts ? BytesBeyond(*plan.experts, plan.experts->on_host) : 0;
+// Over the stages that cache experts.
+uint64_t SumOf(std::span<const DevicePlan> stages,
+               const std::function<uint64_t(const ExpertPlan&)>& amount) {
+  uint64_t sum = 0;
+  for (const DevicePlan& stage : stages)
+    sum += stage.plan.experts ? amount(*stage.plan.experts) : 0;
+  return sum;
+}
+
+uint64_t BytesOnDisk(std::span<const DevicePlan> stages) {
+  return SumOf(stages, [](const ExpertPlan& plan) { return BytesBeyond(plan, plan.on_host); });
+}
+
+// Planning a rank takes seconds, so one stands in for those of its stage that have the same device.
+std::vector<int> StandIns(const PlanRequest& request) {
+  const proto::ParallelOptions& parallel = request.options.parallel();
+  const bool has_real_gpus = request.gpu_bytes.empty() && request.options.device() != "cpu";
+  const bool are_alike =
+      !has_real_gpus && request.gpu_bytes.size() <= 1 && parallel.gpu_memories().empty();
+  const int ranks = static_cast<int>(std::max(parallel.size(), 1U));
+  const int run = are_alike && !parallel.automatic()
+                      ? ranks / static_cast<int>(std::max(parallel.stages(), 1U))
+                      : 1;
+  std::vector<int> stand_ins(ranks);
+  for (int rank = 0; rank < ranks; ++rank) stand_ins[rank] = rank / run * run;
+  return stand_ins;
 }
 
 // The plans that are only tried would repeat the warnings of the real one.
@@ -41,7 +68,7 @@ class QuietLog {
 };
 
 bool HoldsAllExperts(const PlanRequest& request) try {
-  return BytesOnDisk(MakePlan(request).plan) == 0;
+  return BytesOnDisk(MakePlans(request)) == 0;
 } catch (const Error&) {
   return false;
 }
@@ -65,17 +92,33 @@ std::string DescribeCure(PlanRequest request) {
 
 }  // namespace
 
-DevicePlan MakePlan(const PlanRequest& request) {
+std::vector<DevicePlan> MakePlans(const PlanRequest& request) {
   std::optional<MemoryInfo> host;
   if (request.ram_bytes) host = {*request.ram_bytes, FreeOf(*request.ram_bytes)};
-  const PlannedModel model(request.folder, request.options, nullptr,
-                           {request.gpu_bytes ? AssumeGpu(*request.gpu_bytes) : nullptr, host});
-  const Backend& device = model.backend();
-  return {model.plan(), device.is_host() && host ? *host : device.Memory(), device.is_host()};
+  const auto& listed = request.options.parallel().gpus();
+  const std::vector<uint32_t> gpus(listed.begin(), listed.end());
+  const std::vector<uint64_t>& sizes = request.gpu_bytes;
+  const std::vector<int> stand_ins = StandIns(request);
+  std::vector<std::optional<DevicePlan>> by_rank(stand_ins.size());
+  RunRanksAsThreads(stand_ins, [&](Peers& peers) {
+    const size_t place = peers.rank() % gpus.size();
+    const PlannedModel model(
+        request.folder, OptionsOfRank(request.options, gpus, place), &peers,
+        {sizes.empty() ? nullptr : AssumeGpu(sizes[place % sizes.size()]), host, /*links=*/true});
+    const Backend& device = model.backend();
+    if (!model.leads_stage()) return;
+    by_rank[peers.rank()] = DevicePlan{
+        model.plan(), device.is_host() && host ? *host : device.Memory(), device.is_host()};
+  });
+  std::vector<DevicePlan> stages;
+  for (std::optional<DevicePlan>& plan : by_rank) {
+    if (plan) stages.push_back(std::move(*plan));
+  }
+  return stages;
 }
 
-std::string Judge(const PlanRequest& request, const DevicePlan& planned) {
-  const MemoryPlan& plan = planned.plan;
+std::string Judge(const PlanRequest& request, std::span<const DevicePlan> stages) {
+  const MemoryPlan& plan = stages.front().plan;
   const proto::EngineOptions& options = request.options;
   const uint32_t context = plan.limits.max_context();
   if (context < options.max_model_len()) {
@@ -85,9 +128,10 @@ std::string Judge(const PlanRequest& request, const DevicePlan& planned) {
                 : options.fp8_kv_cache()      ? "take a smaller model"
                                               : "double them with --kv-cache-dtype fp8");
   }
-  if (const uint64_t on_disk = BytesOnDisk(plan); on_disk > 0) {
-    const uint64_t left =
-        BytesBeyond(*plan.experts, plan.experts->on_host + plan.experts->start_slots);
+  if (const uint64_t on_disk = BytesOnDisk(stages); on_disk > 0) {
+    const uint64_t left = SumOf(stages, [](const ExpertPlan& experts) {
+      return BytesBeyond(experts, experts.on_host + experts.start_slots);
+    });
     const std::string cure = DescribeCure(request);
     if (left > 0)
       return fmt::format("very slow: {} of experts are left on disk; {}", FormatBytes(left), cure);
@@ -95,12 +139,14 @@ std::string Judge(const PlanRequest& request, const DevicePlan& planned) {
         "slow at times: {} of experts are read from disk whenever they lose their slots; {}",
         FormatBytes(on_disk), cure);
   }
-  std::string place = planned.is_on_cpu ? "runs on the CPU" : "fits on the GPU";
-  if (const auto& experts = plan.experts; experts && !planned.is_on_cpu) {
+  const bool is_on_cpu = stages.front().is_on_cpu;
+  const char* gpus = plan.limits.ranks_size() > 1 ? "GPUs" : "GPU";
+  std::string place = is_on_cpu ? "runs on the CPU" : fmt::format("fits on the {}", gpus);
+  if (const uint64_t experts = SumOf(stages, &ExpertPlan::num_experts); experts > 0 && !is_on_cpu) {
     place = fmt::format(
-        "offloaded: {}% of the experts are on the GPU at most, and {} of RAM holds them all",
-        100 * int64_t{experts->start_slots} / experts->num_experts,
-        FormatBytes(experts->host_bytes()));
+        "offloaded: {}% of the experts are on the {} at most, and {} of RAM holds them all",
+        100 * SumOf(stages, &ExpertPlan::start_slots) / experts, gpus,
+        FormatBytes(SumOf(stages, &ExpertPlan::host_bytes)));
   }
   return fmt::format("{}, with a context of {} tokens", place, context);
 }

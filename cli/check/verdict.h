@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "engine/memory/memory_plan.h"
 #include "proto/control.pb.h"
@@ -15,7 +17,7 @@ struct PlanRequest {
   std::filesystem::path folder;
   proto::EngineOptions options;
   // In place of this machine's.
-  std::optional<uint64_t> gpu_bytes;
+  std::vector<uint64_t> gpu_bytes;  // One for all, or one for each rank of a host.
   std::optional<uint64_t> ram_bytes;
 };
 
@@ -25,10 +27,11 @@ struct DevicePlan {
   bool is_on_cpu = false;
 };
 
-// Throws an Error for a fault in the files, and if the model does not fit.
-DevicePlan MakePlan(const PlanRequest& request);
+// One for each stage, whose ranks share it. Other hosts are taken to be like this one. Throws an
+// Error for a fault in the files, and if the model does not fit.
+std::vector<DevicePlan> MakePlans(const PlanRequest& request);
 
 // How well it runs, in one line. Throws an Error if the context is less than the one asked for.
-std::string Judge(const PlanRequest& request, const DevicePlan& planned);
+std::string Judge(const PlanRequest& request, std::span<const DevicePlan> stages);
 
 }  // namespace sluice

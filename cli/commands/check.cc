@@ -12,6 +12,7 @@
 #include "cli/check/verdict.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/trial.h"
+#include "cli/flags/flag_layout.h"
 #include "cli/flags/flags.h"
 #include "cli/hub/locate_model.h"
 #include "common/error.h"
@@ -89,10 +90,11 @@ std::string CheckFolder(const fs::path& folder, const CheckCommand& command,
   faults.Attempt([&] {
     const PlanRequest request{folder, trial.engine, command.assumed_gpu_bytes,
                               command.assumed_ram_bytes};
-    const DevicePlan planned = MakePlan(request);
-    PrintPlan(planned.plan, planned.memory, serve.engine);
-    vocab_size = planned.plan.limits.vocab_size();
-    verdict = Judge(request, planned);
+    const std::vector<DevicePlan> stages = MakePlans(request);
+    for (const DevicePlan& stage : stages) PrintPlan(stage.plan, stage.memory, serve.engine);
+    PrintLimits(stages.front().plan.limits);
+    vocab_size = stages.front().plan.limits.vocab_size();
+    verdict = Judge(request, stages);
   });
   faults.Attempt([&] {
     if (!serve.model.dummy_weights || HasTokenizer(folder))
@@ -127,7 +129,7 @@ std::vector<std::string> CheckModel(const CheckCommand& command, const ServeComm
     for (std::string& fault : faults.texts)
       fault = WithId(fault, preview.folder, HubModel(flags.model).id);
     // Another machine has another disk.
-    const bool is_for_here = !command.assumed_gpu_bytes && !command.assumed_ram_bytes;
+    const bool is_for_here = command.assumed_gpu_bytes.empty() && !command.assumed_ram_bytes;
     if (is_for_here && !preview.disk_fault.empty()) throw Error("{}", preview.disk_fault);
   });
   if (faults.texts.empty()) std::cout << "No fault found.\n";
@@ -141,13 +143,15 @@ void ExpectServable(const proto::WorkerLaunch& launch) {
   const fs::path folder = launch.model_directory();
   if (!launch.engine().dummy_weights() || HasTokenizer(folder))
     CheckText(folder, launch.tokenizer(), kUnlimited);
-  MakePlan({folder, launch.engine()});  // Last, so that a lack of memory hides no other fault.
+  MakePlans({folder, launch.engine()});  // Last, so that a lack of memory hides no other fault.
 }
 
 int Run(const CheckCommand& command) {
   StartLogging("sluice");
   std::vector<std::string> faults;
-  const auto check = [&](const ServeCommand& serve) {
+  const auto check = [&](const ServeCommand& given) {
+    const ServeCommand serve = WithEveryGpu(given, command.assumed_gpu_bytes.size());
+    CheckSizesByRank("--assume-gpu", command.assumed_gpu_bytes, serve.engine);
     const bool is_one = command.serve.further_models.empty();
     for (const std::string& fault : CheckModel(command, serve))
       faults.push_back(is_one ? fault : fmt::format("{}: {}", serve.model.model, fault));

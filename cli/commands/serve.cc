@@ -86,8 +86,9 @@ int Run(const ServeCommand& command) {
                 .host = command.node.host,
                 .port = command.node.port,
                 .secret = TakeSecret(command)}};
-  AddModel(options, command);
-  for (const ServeCommand& further : command.further_models) AddModel(options, further);
+  AddModel(options, WithEveryGpu(command));
+  for (const ServeCommand& further : command.further_models)
+    AddModel(options, WithEveryGpu(further));
   const auto run = command.node.rank == 0 ? RunSupervisor : RunFollower;
   run(options);
   return EXIT_SUCCESS;

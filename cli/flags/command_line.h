@@ -22,9 +22,19 @@ struct DeviceFlags {
 };
 
 struct ParallelFlags {
-  uint32_t size = 1;
+  uint32_t tensor_size = 0;  // 0 if it is not named, as is the next.
+  uint32_t pipeline_size = 0;
+  std::string split_mode = "auto";
+  std::vector<double> tensor_split;
   bool expert_parallel = false;
+  std::string sum_dtype = "auto";
   uint32_t num_nodes = 1;
+
+  // What those come to once they are parsed, as in proto::ParallelOptions.
+  uint32_t size = 1;
+  uint32_t stages = 1;
+  bool automatic = false;
+  bool takes_every_gpu = false;  // It stands for one until they have been counted.
 };
 
 // As proto::EngineOptions, where 0 leaves a value to the engine.
@@ -46,7 +56,7 @@ struct EngineFlags {
   std::optional<double> moe_cache_rate;
   std::optional<uint32_t> moe_cache_size;
   uint32_t moe_cpu_threads = 0;
-  std::optional<uint64_t> gpu_memory;
+  std::vector<uint64_t> gpu_memory;  // One for all, or one for each rank of this host.
   std::optional<uint64_t> host_memory;
   std::optional<uint64_t> pinned_memory;
   std::optional<uint64_t> host_cache;
@@ -124,7 +134,7 @@ struct ServeCommand {
 struct CheckCommand {
   ServeCommand serve;
   bool download = false;
-  std::optional<uint64_t> assumed_gpu_bytes;
+  std::vector<uint64_t> assumed_gpu_bytes;  // As EngineFlags::gpu_memory.
   std::optional<uint64_t> assumed_ram_bytes;
 };
 

@@ -1,27 +1,13 @@
 #include "cli/flags/flag_checks.h"
 
-#include <numeric>
 #include <set>
 
+#include "cli/flags/flag_layout.h"
 #include "cli/flags/override_flags.h"
 #include "common/error.h"
 
 namespace sluice {
 namespace {
-
-void PlaceRanks(const ParallelFlags& parallel, std::vector<uint32_t>& gpus) {
-  if (parallel.size % parallel.num_nodes != 0) {
-    throw Error("--tp-size {} is not a multiple of --nnodes {}", parallel.size, parallel.num_nodes);
-  }
-  const uint32_t ranks = parallel.size / parallel.num_nodes;
-  if (gpus.empty()) {
-    gpus.resize(ranks);
-    std::iota(gpus.begin(), gpus.end(), 0);
-  } else if (gpus.size() != ranks) {
-    throw Error("--gpu names {} GPU{}, but --tp-size {} gives this host {} rank{}", gpus.size(),
-                gpus.size() == 1 ? "" : "s", parallel.size, ranks, ranks == 1 ? "" : "s");
-  }
-}
 
 void CheckNodes(uint32_t num_nodes, const NodeFlags& flags) {
   if (flags.rank >= num_nodes) {
@@ -58,17 +44,20 @@ void Finish(ControlCommand& command) {
 }
 
 void Finish(ServeCommand& serve) {
-  PlaceRanks(serve.engine.parallel, serve.engine.device.gpus);
+  PlaceRanks(serve.engine);
   CheckNodes(serve.engine.parallel.num_nodes, serve.node);
 }
 void Finish(CheckCommand& check) {
   EngineFlags& engine = check.serve.engine;
-  PlaceRanks(engine.parallel, engine.device.gpus);
+  PlaceRanks(engine);
   FinishOverrides(engine);
-  if (check.assumed_gpu_bytes && engine.device.kind == "cpu")
+  if (!check.assumed_gpu_bytes.empty() && engine.device.kind == "cpu")
     throw Error("--assume-gpu plans for a GPU, and --device cpu for none: give one");
 }
-void Finish(ProfileCommand& profile) { TakeOneGpu("profile", profile.engine.device.gpus); }
+void Finish(ProfileCommand& profile) {
+  TakeOneGpu("profile", profile.engine.device.gpus);
+  CheckSizesByRank("--gpu-memory", profile.engine.gpu_memory, profile.engine);
+}
 void Finish(DoctorCommand& doctor) { TakeOneGpu("doctor", doctor.device.gpus); }
 void Finish(PullCommand& pull) {
   if (pull.model.model.empty()) throw Error("name a model, such as OWNER/NAME");

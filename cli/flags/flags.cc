@@ -1,7 +1,9 @@
 #include "cli/flags/flags.h"
 
 #include "cli/flags/default_flags.h"
+#include "cli/flags/flag_layout.h"
 #include "cli/hub/locate_model.h"
+#include "kernels/open_backend.h"
 #include "supervisor/processes/ranks.h"
 #include "supervisor/status/progress_display.h"
 
@@ -21,6 +23,20 @@ proto::SpeculationMode ToSpeculationMode(std::string_view name) {
   return name == "lookup" ? proto::SPECULATION_LOOKUP : proto::SPECULATION_AUTO;
 }
 
+proto::ParallelOptions ToParallelOptions(const EngineFlags& engine) {
+  const ParallelFlags& flags = engine.parallel;
+  proto::ParallelOptions options;
+  options.set_size(flags.size);
+  options.set_stages(flags.stages);
+  options.set_automatic(flags.automatic);
+  options.set_expert_parallel(flags.expert_parallel);
+  for (const double share : flags.tensor_split) options.add_layer_shares(share);
+  if (const std::vector<uint64_t>& sizes = engine.gpu_memory; sizes.size() > 1)
+    options.mutable_gpu_memories()->Add(sizes.begin(), sizes.end());
+  if (flags.sum_dtype != "auto") options.set_bf16_sums(flags.sum_dtype == "bf16");
+  return options;
+}
+
 DownloadProgress ToDownloadProgress(std::function<void(const proto::Progress&)> report) {
   return [report = std::move(report)](const std::string& stage, uint64_t done, uint64_t total) {
     proto::Progress progress;
@@ -37,8 +53,7 @@ proto::EngineOptions ToEngineOptions(const EngineFlags& flags, const ModelFlags&
   proto::EngineOptions options;
   options.set_dummy_weights(model.dummy_weights);
   options.set_device(flags.device.kind);
-  options.mutable_parallel()->set_size(flags.parallel.size);
-  options.mutable_parallel()->set_expert_parallel(flags.parallel.expert_parallel);
+  *options.mutable_parallel() = ToParallelOptions(flags);
   options.set_cpu_threads(flags.device.cpu_threads);
   options.set_memory_ratio(flags.memory_ratio);
   options.set_max_running_requests(flags.max_running_requests);
@@ -55,7 +70,7 @@ proto::EngineOptions ToEngineOptions(const EngineFlags& flags, const ModelFlags&
   if (flags.moe_cache_rate) options.set_moe_cache_rate(*flags.moe_cache_rate);
   if (flags.moe_cache_size) options.set_moe_cache_size(*flags.moe_cache_size);
   options.set_moe_cpu_threads(flags.moe_cpu_threads);
-  if (flags.gpu_memory) options.set_gpu_memory(*flags.gpu_memory);
+  if (!flags.gpu_memory.empty()) options.set_gpu_memory(flags.gpu_memory.front());
   if (flags.host_memory) options.set_host_memory(*flags.host_memory);
   if (flags.pinned_memory) options.set_pinned_memory(*flags.pinned_memory);
   options.set_config_overrides_json(flags.config_overrides);
@@ -63,6 +78,15 @@ proto::EngineOptions ToEngineOptions(const EngineFlags& flags, const ModelFlags&
   if (flags.text_model_only || flags.enable_vision) options.set_vision(!flags.text_model_only);
   options.set_max_image_tokens(flags.max_image_tokens);
   return OptionsOfRank(options, flags.device.gpus, 0);
+}
+
+ServeCommand WithEveryGpu(ServeCommand command, size_t assumed) {
+  if (EngineFlags& engine = command.engine; engine.parallel.takes_every_gpu) {
+    const std::optional<NvidiaDriver> driver =
+        assumed == 0 && engine.device.kind != "cpu" ? FindNvidiaDriver() : std::nullopt;
+    TakeGpus(engine, driver ? driver->gpus.size() : assumed);
+  }
+  return command;
 }
 
 Trial ToTrial(const ServeCommand& command) {

@@ -15,6 +15,9 @@ namespace sluice {
 // Those of this host's first rank.
 proto::EngineOptions ToEngineOptions(const EngineFlags& flags, const ModelFlags& model);
 
+// Where --split-mode names no GPUs, it has all of this machine's, or so many `assumed` ones.
+ServeCommand WithEveryGpu(ServeCommand command, size_t assumed = 0);
+
 // What the command serves its first model with.
 Trial ToTrial(const ServeCommand& command);
 

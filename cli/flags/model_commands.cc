@@ -1,5 +1,6 @@
 // The flags of the subcommands that work on a model or a device.
 #include "cli/flags/default_flags.h"
+#include "cli/flags/flag_layout.h"
 #include "cli/flags/flag_table.h"
 #include "cli/flags/image_flags.h"
 #include "cli/flags/override_flags.h"
@@ -8,7 +9,6 @@
 namespace sluice {
 namespace {
 
-constexpr uint32_t kMaxRanks = 256;
 constexpr double kDaySeconds = 24 * 60 * 60;
 
 void AddConfigFlag(Subcommand& table) {
@@ -19,6 +19,12 @@ void AddConfigFlag(Subcommand& table) {
 void AddTokens(Subcommand& table, std::string_view names, auto& value, std::string help) {
   table.Add(names, "N", std::move(help),
             [&value](const std::string& text) { value = ParseCount(text, 1, 1000); });
+}
+
+void AddSizes(Subcommand& table, std::string_view names, std::vector<uint64_t>& sizes,
+              std::string help) {
+  table.Add(names, "SIZE", std::move(help),
+            [&sizes](const std::string& text) { sizes = ParseByteSizes(text); });
 }
 
 void AddSourceFlags(Subcommand& table, ModelFlags& flags) {
@@ -52,7 +58,8 @@ void AddOffloadingFlags(Subcommand& table, EngineFlags& flags) {
       .excludes = "--moe-cache-rate";
   table.Integer("--moe-cpu-threads", flags.moe_cpu_threads, 1, 4096,
                 "Threads that compute experts beside the GPU");
-  table.Size("--gpu-memory", flags.gpu_memory, "The most GPU memory to take, such as 7.5G");
+  AddSizes(table, "--gpu-memory", flags.gpu_memory,
+           "The most GPU memory to take: 7.5G, or by rank 15G,7G");
   table.Size("--host-memory", flags.host_memory, "The most host memory for experts and prefixes");
   table.Size("--pinned-memory", flags.pinned_memory, "The most of the experts' that is pinned");
   table.Size("--host-cache", flags.host_cache, "Host memory for prefixes that the device evicts");
@@ -89,8 +96,16 @@ void AddEngineFlags(Subcommand& table, EngineFlags& flags) {
 
 void AddParallelFlags(Subcommand& table, ParallelFlags& flags) {
   table.ModelGroup("Parallelism");
-  table.Integer("--tp-size,--tensor-parallel-size", flags.size, 1, kMaxRanks,
-                "Ranks that share the model, on all hosts together");
+  table.Integer("--tp-size,--tensor-parallel-size", flags.tensor_size, 1, kMaxRanks,
+                "Ranks that divide each layer");
+  table.Integer("--pp-size,--pipeline-parallel-size", flags.pipeline_size, 1, kMaxRanks,
+                "Stages that take the layers in turn");
+  table.Choice("--split-mode", flags.split_mode, {"auto", "none", "layer", "row", "tensor"},
+               "For several GPUs: layer, row, none or auto");
+  table.Add("--tensor-split", "N,...", "Each stage's share of the layers, such as 3,1",
+            [&flags](const std::string& text) { flags.tensor_split = ParseShares(text); });
+  table.Choice("--tp-sum-dtype", flags.sum_dtype, {"auto", "bf16", "fp32"},
+               "How the ranks' sums travel: bf16, fp32 or auto");
   table.Switch("--enable-expert-parallel", flags.expert_parallel, "Give each rank whole experts");
   table.Group("Hosts");
   table.Integer("--nnodes", flags.num_nodes, 1, kMaxRanks, "Hosts that share the ranks equally");
@@ -192,7 +207,8 @@ Subcommand Describe(CheckCommand& command) {
                    "Say whether a `serve` command would work, with no download and no load");
   table.Group("Check");
   table.Switch("--download", command.download, "Download what the hub cache lacks of it");
-  table.Size("--assume-gpu", command.assumed_gpu_bytes, "Plan for a GPU of this size, such as 24G");
+  AddSizes(table, "--assume-gpu", command.assumed_gpu_bytes,
+           "Plan for GPUs of this size: 24G, or by rank 16G,8G");
   table.Size("--assume-ram", command.assumed_ram_bytes, "Plan for a host with this much memory");
   AddServeFlags(table, command.serve);
   return table;

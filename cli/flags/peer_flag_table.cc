@@ -24,8 +24,8 @@ constexpr std::string_view kOwnProcesses = "Sluice starts and connects its own p
 constexpr std::string_view kNoSuchRoute = "Sluice does not have the routes that it is for";
 constexpr std::string_view kNoLora = "Sluice has no LoRA; merge the adapter into the weights";
 constexpr std::string_view kNoPlugins = "Sluice runs no Python and no plugins";
-constexpr std::string_view kOnlyTensorParallel =
-    "Sluice divides a model with --tp-size only; for more, run replicas behind a load balancer";
+constexpr std::string_view kNoReplicas =
+    "Sluice has --tp-size and --pp-size; for more, run replicas behind a load balancer";
 constexpr std::string_view kEditFolder = "put those files into a copy of the model's folder";
 constexpr std::string_view kSampling =
     "Sluice samples with --temp, --top-p, --top-k, --min-p and three penalties; leave it out";
@@ -60,6 +60,7 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
     {"--sse-keep-alive-interval", kOne, "*", kMeans, "--keep-alive-interval={}"},
     {"--max-num-queued-reqs", kOne, "*", kMeans, "--max-open-requests={}"},
     {"-tp", kOne, "*", kMeans, "--tp-size={}"},
+    {"-pp", kOne, "*", kMeans, "--pp-size={}"},
     {"-n", kOne, "[1-9]|1[0-6]", kMeans, "--nnodes={}"},  // More is llama.cpp's count of tokens.
     {"-r", kOne, "[0-9]|1[0-5]", kMeans, "--node-rank={}"},
     {"-ep", kNothing, "*", kMeans, "--enable-expert-parallel"},
@@ -142,7 +143,7 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
     {"-ngl --gpu-layers --n-gpu-layers", kOne, "0", kMeans, "--device=cpu"},
     {"-dev --device", kOne, "none", kMeans, "--device=cpu"},
     {"-dev --device", kOne, "CUDA0", kMeans, "--device=cuda"},
-    {"-dev", kOne, "*", kRefused, "choose GPUs with --gpu and --tp-size"},
+    {"-dev", kOne, "*", kRefused, "choose GPUs with --gpu"},
     {"-cmoe --cpu-moe", kNothing, "*", kMeans, "--moe-strategy=cpu"},
     {"--reasoning-format", kOne, "none", kMeans, "--reasoning-parser=none"},
 
@@ -151,9 +152,9 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
      "--moe-cache-mib -fitt --fit-target -fitc --fit-ctx", kOne, "*", kIgnored, kPlacement},
     {"-fit --fit", kOnOffOrNothing, "*", kIgnored, kPlacement},
     {"-kvo -nkvo --kv-offload --op-offload --no-host", kNothing, "*", kIgnored, kPlacement},
-    {"-sm --split-mode", kOne, "none", kMeans, kDefault},
-    {"-sm --split-mode", kOne, "layer", kIgnored, "Sluice uses one GPU, unless --tp-size is more"},
-    {"-sm --split-mode -ts --tensor-split --rpc", kOne, "*", kRefused, kOnlyTensorParallel},
+    {"-sm", kOne, "*", kMeans, "--split-mode={}"},
+    {"-ts", kOne, "*", kMeans, "--tensor-split={}"},
+    {"--rpc", kOne, "*", kRefused, "Sluice joins hosts with --nnodes"},
     {"-fa --flash-attn", kOnOffOrNothing, "*", kIgnored, kKernels},
     {"-ctk -ctv --cache-type-[kv]", kOne, "f16|bf16", kIgnored, "--kv-cache-dtype decides"},
     {"-ctk -ctv --cache-type-[kv]", kOne, "q8_0", kNearly, "--kv-cache-dtype=fp8"},
@@ -327,13 +328,13 @@ constexpr auto kPeerFlags = std::to_array<PeerFlag>({
      "*", kIgnored, kOwnScheduler},
 
     // Processes.
-    {"--pipeline-parallel-size -pp --data-parallel-size -dp --data-parallel-size-local -dpl "
-     "--*-context-parallel-size -dcp -pcp", kOne, "1", kMeans, kDefault},
+    {"--data-parallel-size -dp --data-parallel-size-local -dpl --*-context-parallel-size -dcp -pcp",
+     kOne, "1", kMeans, kDefault},
     {"--data-parallel-*-lb -dp[hem] --enable-elastic-ep", kNothing, "*", kRefused,
-     kOnlyTensorParallel},
-    {"--pipeline-parallel-size -pp --data-parallel-* -dp -dp? --*-context-parallel-size -dcp -pcp "
+     kNoReplicas},
+    {"--data-parallel-* -dp -dp? --*-context-parallel-size -dcp -pcp "
      "--kv-transfer-config --ec-*-config --weight-transfer-config", kOne, "*", kRefused,
-     kOnlyTensorParallel},
+     kNoReplicas},
     {"--headless", kNothing, "*", kIgnored, "a node with --node-rank above 0 opens no HTTP port"},
     {"--disable-pynccl --disable-custom-all-reduce --numa-bind --enable-fault-tolerance "
      "--disable-frontend-multiprocessing", kNothing, "*", kIgnored, kOwnProcesses},

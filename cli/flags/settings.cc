@@ -104,7 +104,9 @@ std::vector<std::string> ToValues(const toml::node& node, const KnownFlag& flag,
                                   const std::string& where) {
   const std::string& name = flag.names.front();
   const toml::array* array = node.as_array();
-  if (array == nullptr || !(flag.repeats || name == "gpu")) return {ToText(node, flag, where)};
+  if (array == nullptr ||
+      !(flag.repeats || name == "gpu" || name == "gpu-memory" || name == "tensor-split"))
+    return {ToText(node, flag, where)};
   std::vector<std::string> values;
   for (const toml::node& element : *array) values.push_back(ToText(element, flag, where));
   // An empty list of keys was most likely never filled in, and must not open the server.

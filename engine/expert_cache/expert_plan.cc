@@ -22,7 +22,7 @@ int ExpertPlan::SlotsIn(size_t bytes) const {
       std::min<size_t>(records.CountIn(bytes / chunk_bytes * chunk_bytes), num_experts));
 }
 
-void PlanHostExperts(ExpertPlan& plan, const proto::EngineOptions& options, size_t host_bytes) {
+void PlanHostExperts(ExpertPlan& plan, size_t host_bytes, size_t most_pinned_bytes) {
   const auto experts_in = [&](size_t bytes) {
     return static_cast<int>(std::min<size_t>(plan.records.CountIn(bytes), plan.num_experts));
   };
@@ -39,11 +39,7 @@ void PlanHostExperts(ExpertPlan& plan, const proto::EngineOptions& options, size
     plan.file_buffers = plan.DeviceHoldsAllBut(room) ? std::min(share, kLeastFileBuffers) : share;
   }
   plan.on_host = experts_in(host_bytes - plan.file_buffers * largest);
-  plan.pinned = plan.on_host;
-  if (options.has_pinned_memory())
-    plan.pinned = std::min(
-        plan.pinned,
-        experts_in(options.pinned_memory() / std::max(options.parallel().ranks_on_host(), 1U)));
+  plan.pinned = std::min(plan.on_host, experts_in(most_pinned_bytes));
 }
 
 std::string ExpertPlan::Describe() const {

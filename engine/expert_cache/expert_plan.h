@@ -44,6 +44,6 @@ struct ExpertPlan {
 
 // Decides the host's side. `host_bytes` is the memory that the experts may take there. Throws an
 // Error if that does not hold one expert.
-void PlanHostExperts(ExpertPlan& plan, const proto::EngineOptions& options, size_t host_bytes);
+void PlanHostExperts(ExpertPlan& plan, size_t host_bytes, size_t most_pinned_bytes);
 
 }  // namespace sluice

@@ -59,6 +59,21 @@ struct Pass {
     if (ranks != nullptr) Emit(AllReduceOp{ranks, part, total});
   }
   void SumOverRanks(Activations rows) const { SumOverRanks(rows, rows); }
+  // The same for a layer's result. With bf16_sums, a total that is not the part gains the sum.
+  void SumResults(Activations part, Activations total) const {
+    const Arena::Scope scope(workspace);
+    uint16_t* const wire =
+        bf16_sums ? workspace.Take<uint16_t>(static_cast<size_t>(part.rows) * part.cols) : nullptr;
+    if (ranks != nullptr) Emit(AllReduceOp{ranks, part, total, wire});
+  }
+  // Each FP32 part of the residual comes from the stage before, if there is one, and goes on to the
+  // next, in the same order.
+  void Receive(Activations rows) const {
+    if (!stage.is_first()) Emit(ReceiveOp{stages, stage.index - 1, rows});
+  }
+  void Send(Activations rows) const {
+    if (!stage.is_last()) Emit(SendOp{stages, stage.index + 1, rows});
+  }
 
   Program& program;
   Arena& workspace;
@@ -71,6 +86,9 @@ struct Pass {
   std::span<const ImageRows> images = {};
   const int32_t* tokens = nullptr;  // As in EmbedOp. A drafter's passes have none.
   const int32_t* latest_tokens = nullptr;
+  PipelineStage stage = {};
+  Collectives* stages = nullptr;  // This rank, and the one in its place in every other stage.
+  bool bf16_sums = false;
 };
 
 // sum += this rank's part of f(norm(input)). Both are FP32, and they may be one.

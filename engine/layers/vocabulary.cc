@@ -7,7 +7,7 @@
 namespace sluice {
 
 Vocabulary::Vocabulary(ModelSource& source, RmsNorm final_norm, const VocabularyOptions& options)
-    : size_(options.size), logit_cap_(options.logit_cap) {
+    : size_(options.size), hidden_size_(source.hidden_size), logit_cap_(options.logit_cap) {
   WeightLoader& weights = source.weights;
   const bool has_embedding = StoredLinear::Exists(weights.checkpoint(), options.embedding);
   // A tied checkpoint stores either tensor. If it stores both they may differ, so both are used.
@@ -21,10 +21,12 @@ Vocabulary::Vocabulary(ModelSource& source, RmsNorm final_norm, const Vocabulary
   };
   for (int rank = 0; rank < source.shard.size; ++rank) parts_.push_back(part_of(rank).size);
   const Slice tokens = part_of(source.shard.rank);
-  embedding_ = {.table = weights.PlainMatrix({shared ? head : options.embedding, tokens},
-                                             source.hidden_size, /*sparse=*/!shared),
-                .first_token = tokens.first,
-                .scale = options.embedding_scale};
+  embedding_rows_ = {shared ? head : options.embedding, tokens};
+  embedding_ = {.first_token = tokens.first, .scale = options.embedding_scale};
+  const bool is_head = shared && source.stage.is_last();
+  if (is_head || source.stage.is_first())
+    embedding_.table = weights.PlainMatrix(embedding_rows_, hidden_size_, /*sparse=*/!is_head);
+  if (!source.stage.is_last()) return;
   head_rows_ = {head, tokens};
   head_ = shared ? Linear({embedding_.table}, {.norm = final_norm})
                  : Linear::Input(source, {head_rows_}, final_norm);
@@ -33,6 +35,8 @@ Vocabulary::Vocabulary(ModelSource& source, RmsNorm final_norm, const Vocabulary
 Vocabulary Vocabulary::ForDrafts(ModelSource& source, RmsNorm final_norm) const {
   constexpr size_t kLeastBytesToNarrow = size_t{32} << 20;
   Vocabulary vocabulary = *this;
+  if (Weight& table = vocabulary.embedding_.table; table.data == nullptr)
+    table = source.weights.PlainMatrix(embedding_rows_, hidden_size_, /*sparse=*/true);
   Weight head = head_.matrices().front();
   if (source.offload == Offload::kNothing && WeightBytes(head) >= kLeastBytesToNarrow &&
       WeightLoader::CanNarrow(head))

@@ -25,15 +25,17 @@ struct VocabularyOptions {
 };
 
 // A model's two ends: the embedding, and the output head with its norm. Ranks divide the tokens.
+// Only a pipeline's first stage has the one, and its last the other.
 class Vocabulary {
  public:
   Vocabulary(ModelSource& source, RmsNorm final_norm, const VocabularyOptions& options);
 
   // With another norm, and a head of its own if fewer bits make that much quicker to read and
-  // nothing is offloaded.
+  // nothing is offloaded. It has the embedding in any stage.
   Vocabulary ForDrafts(ModelSource& source, RmsNorm final_norm) const;
 
   int size() const { return size_; }
+  int hidden_size() const { return hidden_size_; }
   const RmsNorm& final_norm() const { return head_.norm(); }
   // Returns new FP32 rows, which are kept and which every rank has whole.
   Activations Embed(const Pass& pass, const ModelInput& input) const;
@@ -42,8 +44,10 @@ class Vocabulary {
 
  private:
   int size_;
+  int hidden_size_;
   float logit_cap_;
   std::vector<int> parts_;  // The size of each rank's.
+  Projection embedding_rows_;
   EmbedOp embedding_;
   Projection head_rows_;
   Linear head_;

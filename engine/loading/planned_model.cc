@@ -49,24 +49,6 @@ proto::ExpertReport ReportResident(const ExpertCatalogue& catalogue) {
 constexpr uint32_t kContextBeforeExperts = 32768;
 constexpr uint32_t kContextBeforeMlps = 8192;
 
-// Whether the plan with an MTP layer is better than the `plain` one. A round reads offloaded MLPs
-// once for all its tokens, but offloaded experts nearly once for each.
-bool IsWorthItsMemory(const MemoryPlan& drafting, const MemoryPlan& plain, Offload offload) {
-  constexpr double kLeastShareOfContext = 0.75;
-  constexpr double kLeastShareOfExperts = 0.9;
-  constexpr double kLeastShareOfMlps = 0.5;
-  if (drafting.experts.has_value() != plain.experts.has_value()) return false;
-  if (drafting.limits.max_context() < kLeastShareOfContext * plain.limits.max_context())
-    return false;
-  if (!plain.experts) return true;
-  const int slots = plain.experts->start_slots;
-  if (offload == Offload::kExperts)
-    return drafting.experts->start_slots >= kLeastShareOfExperts * slots;
-  const int all = plain.experts->num_experts;
-  return all - slots >= kLeastShareOfMlps * (all - drafting.experts->start_slots);
-}
-
-constexpr int kMostRanksToSuggest = 64;
 // Of a quota of pinned memory, the embedding leaves this much for the experts' mailbox.
 constexpr size_t kLeastLeftToPin = size_t{32} << 20;
 
@@ -76,9 +58,6 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
                            const proto::EngineOptions& options, Peers* peers,
                            AssumedMachine assumed)
     : options_(options),
-      shard_{.rank = peers != nullptr ? peers->rank() : 0,
-             .size = static_cast<int>(std::max(options.parallel().size(), 1U)),
-             .whole_experts = options.parallel().expert_parallel()},
       agreement_(peers),
       config_(Config::OfModel(directory, options.config_overrides_json())),
       build_(FindFamily(config_)),
@@ -98,63 +77,61 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
       directory_(directory) {
   if (options.dummy_weights() && IsGguf(directory))
     throw Error("--dummy-weight takes a folder with config.json, and not a GGUF file");
+  if (peers != nullptr && !assumed.links) ExpectAlikeRanks();
+  ChooseLayout(peers);
   if (shard_.size > 1) RefuseIndivisible();
-  ranks_ = Connect(peers);
+  if (peers != nullptr && !assumed.links) Connect(*peers);
+  if (agreement_.num_stages() > 1) SurveyLayers();
   Plan();
+  const bool asks_to_offload = options.moe_strategy() != proto::MOE_AUTO ||
+                               options.has_moe_cache_rate() || options.has_moe_cache_size();
+  const std::string advice = plan().experts && !asks_to_offload ? SuggestOtherGpus() : "";
+  LOG_IF(WARNING, !advice.empty()) << "the model does not fit one GPU" << advice;
 }
 
 void PlannedModel::Plan() {
   tower_place_ = TowerPlace::kNowhere;
   chosen_ = ChooseAttempt();
-  if (!plan().shortfall.empty()) throw Error("{}", plan().shortfall);
+  if (!plan().shortfall.empty()) throw Error("{}{}", plan().shortfall, SuggestOtherGpus());
   AddTower();
+  ListRanks();
   for (const std::string& warning : chosen_.warnings) LOG_IF(WARNING, shard_.rank == 0) << warning;
 }
 
+bool PlannedModel::HasHost() const {
+  return agreement_.Most(!backend_->is_host() || options_.has_gpu_memory() ? 1 : 0) > 0;
+}
+
+DeviceFacts PlannedModel::DescribeDevice() const {
+  const MemoryInfo host = assumed_host_.value_or(HostMemory());
+  return {backend_->Describe(), backend_->is_host(),
+          backend_->is_host() && assumed_host_ ? host : backend_->Memory(),
+          backend_->least_chunk_bytes(), host.available};
+}
+
 ModelSource PlannedModel::SourceOf(WeightLoader& weights, Offload offload, Shard shard,
-                                   bool with_mtp) const {
+                                   bool with_mtp, PipelineStage stage) const {
   if (!options_.bf16_activations()) weights.AllowInt8Inputs();
-  return {weights,  text_.config.Size("hidden_size"),
-          kv_type_, backend_->delta_log_entries(),
-          offload,  shard,
-          with_mtp};
+  ModelSource source{
+      weights, text_.config.Size("hidden_size"), kv_type_, backend_->delta_log_entries(), offload,
+      shard,   with_mtp && stage.is_last(),      stage};
+  for (const CacheKind& kind : cache_kinds_) source.caches.Declare(kind);
+  return source;
 }
 
-void PlannedModel::RefuseIndivisible() const {
-  const auto obstacle = [&](int size, bool whole_experts) -> std::string {
-    try {
-      WeightLoader weights(*checkpoint_, *backend_, Arena());
-      ModelSource source = SourceOf(weights, Offload::kNothing, {0, size, whole_experts});
-      build_(text_, source);
-      return "";
-    } catch (const Indivisible& error) {
-      return error.what();
-    }
-  };
-  const std::string cause = obstacle(shard_.size, shard_.whole_experts);
-  if (cause.empty()) return;
-  const auto sizes = [&](bool whole_experts) {
-    std::string list = "1";
-    for (int size = 2; size <= kMostRanksToSuggest; ++size) {
-      if (obstacle(size, whole_experts).empty()) list += fmt::format(", {}", size);
-    }
-    return list;
-  };
-  const std::string usual = sizes(false);
-  const std::string with_experts = sizes(true);
-  throw Error("--tp-size {} does not divide the model: {}. It can be {}{}", shard_.size, cause,
-              usual,
-              with_experts == usual ? "" : ", or with --enable-expert-parallel " + with_experts);
+std::unique_ptr<Model> PlannedModel::Build(ModelSource& source) const {
+  std::unique_ptr<Model> model = build_(text_, source);
+  const proto::ParallelOptions& parallel = options_.parallel();
+  const bool bf16_sums = parallel.has_bf16_sums() ? parallel.bf16_sums()
+                                                  : backend_->activation_type() == FloatType::kBF16;
+  model->Place(source.stage, bf16_sums && shard_.size > 1);
+  return model;
 }
 
-std::unique_ptr<Collectives> PlannedModel::Connect(Peers* peers) const {
-  if (peers == nullptr) return nullptr;
-  agreement_.ExpectSame(backend_->is_host() ? "a CPU" : "a GPU", "kind of device");
-  agreement_.ExpectSame(fmt::format("fingerprint {:016x}", checkpoint_->Fingerprint()), "weights");
-  agreement_.ExpectSame(fmt::format("fingerprint {:016x}", config_.Fingerprint()), "config.json");
-  std::unique_ptr<Collectives> ranks = backend_->Connect(*peers);
-  if (!ranks) throw Error("{} cannot be one of several ranks", backend_->Describe());
-  return ranks;
+void PlannedModel::RefuseWhatIsUnread(const WeightLoader& weights) const {
+  text_.RefuseUnreadKeys();
+  text_.config.RefuseUnreadOverrides(options_.config_overrides_json());
+  if (shard_.rank == 0) RefuseUnusedTensors(*checkpoint_, weights.used());
 }
 
 // The embedding is as large as many experts, and a step reads only a few of its rows.
@@ -166,40 +143,51 @@ std::optional<Arena> PlannedModel::HostArena(Offload offload, std::byte* memory)
 // The model is built here without memory, to check and measure it, and later in place.
 PlannedModel::Attempt PlannedModel::Try(Offload offload, bool with_mtp) const {
   WeightLoader weights(*checkpoint_, *backend_, Arena(), HostArena(offload, nullptr));
-  ModelSource source = SourceOf(weights, offload, shard_, with_mtp);
-  const auto tower = MeasureTower();
-  const std::unique_ptr<Model> model = build_(text_, source);
-  model->set_tower(tower);
-  text_.RefuseUnreadKeys();
-  text_.config.RefuseUnreadOverrides(options_.config_overrides_json());
-  if (shard_.rank == 0) RefuseUnusedTensors(*checkpoint_, weights.used());
+  ModelSource source =
+      SourceOf(weights, offload, shard_, with_mtp, DivideLayers(offload, with_mtp));
+  std::unique_ptr<Model> model;
+  agreement_.Together([&] {
+    model = Build(source);
+    model->set_tower(MeasureTower());
+    if (source.stage.count == 1) RefuseWhatIsUnread(weights);
+  });
   Attempt attempt{.offload = offload,
-                  .with_mtp = model->drafter() != nullptr,
+                  .with_mtp = agreement_.Most(model->drafter() != nullptr ? 1 : 0) > 0,
                   .host_weight_bytes = weights.host_bytes(),
-                  .has_experts = source.experts.size() > 0};
+                  .has_experts = agreement_.Most(source.experts.size()) > 0,
+                  .stage = source.stage};
+  attempt.stage.end_layer = std::min(source.stage.end_layer, static_cast<int>(source.marks.size()));
   if (offload != Offload::kNothing && !attempt.has_experts) return attempt;
   ModelCosts costs{.vocab_size = model->vocabulary().size(),
                    .context_length = model->context_length(),
                    .weight_bytes = weights.bytes(),
                    .host_weight_bytes = weights.host_bytes(),
                    .caches = source.caches.groups(),
-                   .has_mtp = attempt.with_mtp,
-                   .workspace_bytes = [&](const proto::ModelLimits& limits, int tokens) {
-                     const auto tile = static_cast<int>(limits.vision().max_tile_tokens());
-                     return Stages::WorkspaceBytes(limits, *model, *backend_, tokens, tile);
-                   }};
+                   .has_mtp = model->drafter() != nullptr,
+                   .workspace_bytes =
+                       [&](const proto::ModelLimits& limits, int tokens) {
+                         const auto tile = static_cast<int>(limits.vision().max_tile_tokens());
+                         return Stages::WorkspaceBytes(limits, *model, *backend_, tokens, tile);
+                       },
+                   .stage = attempt.stage};
+  const Tower* const tower = model->tower();
   if (tower) costs.vision = tower->vision();
-  if (tower)
+  if (tower && source.stage.is_first())
     (tower->on_host() ? costs.host_weight_bytes : costs.weight_bytes) += tower->weight_bytes();
-  if (const ExpertCatalogue& experts = source.experts; offload != Offload::kNothing)
+  if (const ExpertCatalogue& experts = source.experts;
+      offload != Offload::kNothing && experts.size() > 0)
     costs.experts = {experts.record_bytes(), experts.per_layer, experts.top_k(),
                      ExpertPool::TableBytes(experts)};
-  const MemoryInfo host = assumed_host_.value_or(HostMemory());
-  const DeviceFacts device{backend_->Describe(), backend_->is_host(),
-                           backend_->is_host() && assumed_host_ ? host : backend_->Memory(),
-                           backend_->least_chunk_bytes(), host.available};
-  attempt.plan = PlanMemory(costs, device, options_, agreement_);
-  if (attempt.plan.shortfall.empty()) attempt.warnings = WarningsAbout(weights, attempt.plan);
+  attempt.plan = PlanMemory(costs, DescribeDevice(), options_, agreement_);
+  if (!attempt.plan.shortfall.empty()) return attempt;
+  attempt.warnings = WarningsAbout(weights, attempt.plan);
+  Agreement::Numbers own(2);
+  if (const auto& experts = attempt.plan.experts)
+    own = {static_cast<size_t>(experts->num_experts), static_cast<size_t>(experts->start_slots)};
+  for (const Agreement::Numbers& stage : agreement_.ByStage(own)) {
+    attempt.num_experts += static_cast<int>(stage[0]);
+    attempt.start_slots += static_cast<int>(stage[1]);
+  }
   return attempt;
 }
 
@@ -224,8 +212,7 @@ PlannedModel::Attempt PlannedModel::ChooseOffload(bool with_mtp) const {
     return resident;
   }
   // On the CPU, moving weights gains nothing unless they are experts that can stay in their files.
-  const bool has_a_host = !backend_->is_host() || options_.has_gpu_memory();
-  if (!has_a_host && (fits || !resident.has_experts)) return resident;
+  if (!HasHost() && (fits || !resident.has_experts)) return resident;
   const proto::ModelLimits& limits = resident.plan.limits;
   const uint32_t wanted =
       options_.max_model_len() > 0
@@ -240,6 +227,22 @@ PlannedModel::Attempt PlannedModel::ChooseOffload(bool with_mtp) const {
   return cached.has_experts && (!fits || better) ? cached : resident;
 }
 
+// Whether the plan with an MTP layer is better than the `plain` one. A round reads offloaded MLPs
+// once for all its tokens, but offloaded experts nearly once for each.
+bool PlannedModel::IsWorthItsMemory(const Attempt& drafting, const Attempt& plain) {
+  constexpr double kLeastShareOfContext = 0.75;
+  constexpr double kLeastShareOfExperts = 0.9;
+  constexpr double kLeastShareOfMlps = 0.5;
+  if (drafting.offload != plain.offload) return false;
+  if (drafting.plan.limits.max_context() < kLeastShareOfContext * plain.plan.limits.max_context())
+    return false;
+  if (plain.offload == Offload::kNothing) return true;
+  if (plain.offload == Offload::kExperts)
+    return drafting.start_slots >= kLeastShareOfExperts * plain.start_slots;
+  const int all = plain.num_experts;
+  return all - plain.start_slots >= kLeastShareOfMlps * (all - drafting.start_slots);
+}
+
 PlannedModel::Attempt PlannedModel::ChooseAttempt() const {
   const proto::SpeculationMode mode = options_.speculation();
   if (mode == proto::SPECULATION_OFF || mode == proto::SPECULATION_LOOKUP)
@@ -250,7 +253,8 @@ PlannedModel::Attempt PlannedModel::ChooseAttempt() const {
   } catch (const Error& fault) {
     if (mode == proto::SPECULATION_MTP) throw;
     Attempt plain = ChooseOffload(/*with_mtp=*/false);  // Throws, if the fault is not the layer's.
-    plain.warnings.push_back(fmt::format("the MTP layer is left out: {}", fault.what()));
+    if (agreement_.rank() == 0)
+      plain.warnings.push_back(fmt::format("the MTP layer is left out: {}", fault.what()));
     return plain;
   }
   if (mode == proto::SPECULATION_MTP && !drafting->with_mtp)
@@ -259,37 +263,37 @@ PlannedModel::Attempt PlannedModel::ChooseAttempt() const {
         "lookup or auto");
   const proto::ModelLimits& limits = drafting->plan.limits;
   const bool fits = drafting->plan.shortfall.empty();
-  const bool costs_nothing =
-      fits && !drafting->plan.experts && limits.max_context() == limits.max_model_len();
+  const bool costs_nothing = fits && drafting->offload == Offload::kNothing &&
+                             limits.max_context() == limits.max_model_len();
   if (mode == proto::SPECULATION_MTP || !drafting->with_mtp || costs_nothing) return *drafting;
 
   Attempt plain = ChooseOffload(/*with_mtp=*/false);
-  if (fits && (!plain.plan.shortfall.empty() ||
-               IsWorthItsMemory(drafting->plan, plain.plan, plain.offload)))
+  if (fits && (!plain.plan.shortfall.empty() || IsWorthItsMemory(*drafting, plain)))
     return *drafting;
-  LOG_IF(INFO, shard_.rank == 0 && plain.plan.shortfall.empty())
+  LOG_IF(INFO, agreement_.rank() == 0 && plain.plan.shortfall.empty())
       << "the MTP layer is left out, as its memory would cost more than it gains: --speculation "
          "mtp keeps it";
   return plain;
 }
 
 Buffer PlannedModel::PinEmbedding() {
-  if (chosen_.host_weight_bytes == 0) return nullptr;
+  const size_t own = chosen_.host_weight_bytes;
+  const size_t bytes = agreement_.Most(own);
+  if (bytes == 0) return nullptr;
   const Buffer left =
       backend_->TryAllocateStaging(StepRunner::StagingBytes(plan()) + kLeastLeftToPin);
-  Buffer memory = left ? backend_->TryAllocateStaging(chosen_.host_weight_bytes) : nullptr;
-  if (agreement_.Least(memory ? 1 : 0) == 1) return memory;
-  const size_t bytes = chosen_.host_weight_bytes;
+  Buffer memory = left && own > 0 ? backend_->TryAllocateStaging(own) : nullptr;
+  if (agreement_.Least(memory || own == 0 ? 1 : 0) == 1) return memory;
   pins_embedding_ = false;
   Plan();
-  LOG_IF(WARNING, shard_.rank == 0)
+  LOG_IF(WARNING, agreement_.rank() == 0)
       << "the system refuses to pin the embedding's " << FormatBytes(bytes)
       << ", so the device holds it. " << plan().Describe();
   return nullptr;
 }
 
 std::unique_ptr<StepRunner> PlannedModel::Load(const ProgressCallback& progress) && {
-  CHECK(shard_.size == 1 || ranks_);
+  CHECK(options_.parallel().size() <= 1 || ranks_ || pipeline_);
   // What cannot do without pinned memory comes first, as the system may have a quota.
   Buffer host_memory = PinEmbedding();
   Buffer staging = backend_->AllocateStaging(StepRunner::StagingBytes(plan()));
@@ -297,9 +301,10 @@ std::unique_ptr<StepRunner> PlannedModel::Load(const ProgressCallback& progress)
   Buffer memory = backend_->Allocate(plan().weight_bytes);
   WeightLoader weights(*checkpoint_, *backend_, Arena(memory.get()),
                        HostArena(chosen_.offload, host_memory.get()));
-  ModelSource source = SourceOf(weights, chosen_.offload, shard_, chosen_.with_mtp);
-  std::unique_ptr<Model> model = build_(text_, source);
-  const auto tower = LoadTower(memory.get() + weights.bytes());
+  ModelSource source = SourceOf(weights, chosen_.offload, shard_, chosen_.with_mtp, chosen_.stage);
+  std::unique_ptr<Model> model = Build(source);
+  const bool encodes = source.stage.is_first();
+  const auto tower = encodes ? LoadTower(memory.get() + weights.bytes()) : MeasureTower();
   model->set_tower(tower);
   RunTransfers(weights.transfers(), *backend_,
                [&](uint64_t done, uint64_t total) { progress("loading weights", done, total); });
@@ -313,14 +318,15 @@ std::unique_ptr<StepRunner> PlannedModel::Load(const ProgressCallback& progress)
         std::move(source.experts), *plan().experts, *backend_, options_,
         plan().limits.max_step_tokens(),
         [&](uint64_t done, uint64_t total) { progress("loading experts", done, total); });
-  } else if (chosen_.has_experts) {
+  } else if (source.experts.size() > 0) {
     resident = ReportResident(source.experts);
   }
-  PinTower(tower.get());
+  if (encodes) PinTower(tower.get());
 
   progress("warming up", 0, 0);
   auto runner = std::make_unique<StepRunner>(
-      LoadedModel{std::move(checkpoint_), std::move(backend_), std::move(ranks_), shard_.rank == 0,
+      LoadedModel{std::move(checkpoint_), std::move(backend_), std::move(ranks_),
+                  std::move(pipeline_), shard_.rank == 0 && chosen_.stage.is_last(),
                   std::move(staging), std::move(memory), std::move(host_memory), std::move(model),
                   std::move(chosen_.plan), std::move(experts), std::move(resident)},
       options_);
@@ -334,7 +340,7 @@ std::unique_ptr<Engine> LoadEngine(const std::filesystem::path& model_directory,
                                    const ProgressCallback& progress) {
   progress("checking the model", 0, 0);
   PlannedModel planned(model_directory, options, peers);
-  LOG_IF(INFO, peers == nullptr || peers->rank() == 0) << planned.plan().Describe();
+  LOG_IF(INFO, planned.leads_stage()) << planned.plan().Describe();
   return std::move(planned).Load(progress);
 }
 

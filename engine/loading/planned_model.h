@@ -14,17 +14,20 @@ namespace sluice {
 struct AssumedMachine {
   std::unique_ptr<Backend> device;
   std::optional<MemoryInfo> host;
+  bool links = false;  // The ranks are threads of one process, and are not connected.
 };
 
 // A model whose files have been checked and whose memory has been planned. No weight has been read.
 class PlannedModel {
  public:
-  // Throws an Error for any fault in the files, and if the model does not fit. Without
-  // peers, it plans rank 0 alone, and if the options have other ranks it cannot be loaded.
+  // Throws an Error for any fault in the files, and if the model does not fit. `peers`
+  // is null for a lone rank.
   PlannedModel(const std::filesystem::path& directory, const proto::EngineOptions& options,
                Peers* peers = nullptr, AssumedMachine assumed = {});
 
   const MemoryPlan& plan() const { return chosen_.plan; }
+  // Whether it is the first of the ranks that have this plan.
+  bool leads_stage() const { return shard_.rank == 0; }
   Backend& backend() const { return *backend_; }
 
   std::unique_ptr<StepRunner> Load(const ProgressCallback& progress) &&;
@@ -37,15 +40,49 @@ class PlannedModel {
     bool with_mtp;
     MemoryPlan plan;
     size_t host_weight_bytes;
-    bool has_experts;
+    bool has_experts;  // In any stage.
+    PipelineStage stage;
+    // Of the stages' expert caches together.
+    int num_experts = 0;
+    int start_slots = 0;
     std::vector<std::string> warnings;
   };
 
-  ModelSource SourceOf(WeightLoader& weights, Offload offload, Shard shard,
-                       bool with_mtp = false) const;
-  std::optional<Arena> HostArena(Offload offload, std::byte* memory) const;
-  std::unique_ptr<Collectives> Connect(Peers* peers) const;
+  // What rank 0 knows of the whole model, so as to divide its layers.
+  struct Survey {
+    std::vector<LayerMark> marks;
+    std::vector<size_t> budgets;  // By stage.
+    size_t workspace_bytes = 0;
+    size_t context = 0;
+  };
+
+  // In planned_ranks.cc.
+  void ExpectAlikeRanks() const;
+  // Empty if the ranks of one stage can divide it so.
+  std::string ObstacleTo(const Shard& shard) const;
+  // Why an automatic layout is a pipeline. Empty if it is not.
+  std::string ReasonForPipeline() const;
+  void ChooseLayout(Peers* peers);
   void RefuseIndivisible() const;
+  void Connect(Peers& peers);
+  void SurveyLayers();
+  // Of all but the stage's layers.
+  Footprint EndsOf(int stage, Offload offload, bool with_mtp) const;
+  PipelineStage DivideLayers(Offload offload, bool with_mtp) const;
+  void ListRanks();
+  // A sentence to follow another, or nothing if the machine has none.
+  std::string SuggestOtherGpus() const;
+
+  static bool IsWorthItsMemory(const Attempt& drafting, const Attempt& plain);
+  // Whether the device's memory is not simply the host's.
+  bool HasHost() const;
+  DeviceFacts DescribeDevice() const;
+  ModelSource SourceOf(WeightLoader& weights, Offload offload, Shard shard, bool with_mtp = false,
+                       PipelineStage stage = {}) const;
+  std::unique_ptr<Model> Build(ModelSource& source) const;
+  // After a build of the whole model.
+  void RefuseWhatIsUnread(const WeightLoader& weights) const;
+  std::optional<Arena> HostArena(Offload offload, std::byte* memory) const;
   Attempt Try(Offload offload, bool with_mtp) const;
   Attempt ChooseOffload(bool with_mtp) const;
   Attempt ChooseAttempt() const;
@@ -63,7 +100,7 @@ class PlannedModel {
   Buffer PinEmbedding();
 
   proto::EngineOptions options_;
-  Shard shard_;
+  Shard shard_;  // Within its stage.
   Agreement agreement_;
   Config config_;
   ModelBuilder* build_;
@@ -71,6 +108,9 @@ class PlannedModel {
   std::unique_ptr<Backend> backend_;
   std::optional<MemoryInfo> assumed_host_;
   std::unique_ptr<Collectives> ranks_;
+  std::unique_ptr<Collectives> pipeline_;
+  std::vector<CacheKind> cache_kinds_;  // Of the whole model, if it has several stages.
+  Survey survey_;
   KvType kv_type_;
   TextModel text_;
   bool pins_embedding_;

@@ -77,9 +77,9 @@ void PlannedModel::PinTower(Tower* tower) const {
 
 PlannedModel::Attempt PlannedModel::TryWithTower() {
   std::vector<TowerPlace> places;
-  if (!plan().experts) places.push_back(TowerPlace::kDevice);
-  if (plan().experts || !backend_->is_host() || options_.has_gpu_memory())
-    places.push_back(TowerPlace::kHost);
+  const bool offloads = chosen_.offload != Offload::kNothing;
+  if (!offloads) places.push_back(TowerPlace::kDevice);
+  if (offloads || HasHost()) places.push_back(TowerPlace::kHost);
   const uint32_t given = options_.max_image_tokens();
   Attempt seeing;
   for (const TowerPlace place : places) {
@@ -103,7 +103,7 @@ void PlannedModel::AddTower() {
   const auto leave_out = [&](const std::string& why) {
     tower_place_ = TowerPlace::kNowhere;
     chosen_.plan.limits.set_why_no_vision(why);
-    LOG_IF(INFO, shard_.rank == 0) << "images are refused: " << why;
+    LOG_IF(INFO, agreement_.rank() == 0) << "images are refused: " << why;
   };
   if (options_.has_vision() && !demanded)
     return leave_out("the server was started with --text-model-only");

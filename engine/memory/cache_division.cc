@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 
 #include "common/error.h"
@@ -65,6 +66,7 @@ CacheDivision::CacheDivision(const proto::ModelLimits& limits, const proto::Engi
                           : std::min(limits.max_model_len(), kLeastContext))),
       trades_(std::ranges::count_if(limits.cache_groups(),
                                     [&](const Group& group) { return IsFlexible(group); }) > 1) {
+  for (const Group& group : limits.cache_groups()) prices_.push_back(group.bytes_per_block());
   if (UnitBytes(Group::CHECKPOINTS) == 0) return;
   const bool is_fixed = !trades_ || options.state_cache_size() > 0;
   const size_t sequences =
@@ -93,18 +95,17 @@ size_t CacheDivision::BlocksOf(const Group& group) const {
 
 size_t CacheDivision::UnitBytes(Group::Retention retention) const {
   size_t bytes = 0;
-  for (const Group& group : limits_.cache_groups()) {
-    if (group.retention() == retention)
-      bytes +=
-          group.bytes_per_block() / std::max<size_t>(group.tokens_per_block() / kPageTokens, 1);
+  for (int i = 0; i < limits_.cache_groups_size(); ++i) {
+    if (const Group& group = limits_.cache_groups(i); group.retention() == retention)
+      bytes += prices_[i] / std::max<size_t>(group.tokens_per_block() / kPageTokens, 1);
   }
   return bytes;
 }
 
-size_t CacheDivision::bytes() const {
+size_t CacheDivision::BytesAt(std::span<const size_t> block_bytes) const {
   size_t bytes = 0;
-  for (const Group& group : limits_.cache_groups())
-    bytes += (BlocksOf(group) + 1) * group.bytes_per_block();
+  for (int i = 0; i < limits_.cache_groups_size(); ++i)
+    bytes += (BlocksOf(limits_.cache_groups(i)) + 1) * std::max(block_bytes[i], kEmptyBlockBytes);
   return bytes;
 }
 
@@ -142,10 +143,43 @@ void CacheDivision::Grow(size_t room, bool on_host) {
   RaisePages(UsefulPages(limits_, on_host, UnitBytes(Group::EVERYTHING)), room);
 }
 
+// A block counts for the largest share of a stage's room that it takes.
+size_t CacheDivision::SetPrices(std::span<const Stage> stages, bool beyond_least) {
+  const auto room_of = [&](const Stage& stage) {
+    return stage.room - (beyond_least ? BytesAt(stage.block_bytes) : 0);
+  };
+  size_t all = 0;
+  for (const Stage& stage : stages) all += room_of(stage);
+  for (size_t i = 0; i < prices_.size(); ++i) {
+    prices_[i] = limits_.cache_groups(static_cast<int>(i)).bytes_per_block();
+    for (const Stage& stage : stages) {
+      const size_t bytes = stage.block_bytes[i];
+      if (bytes == 0) continue;
+      const double share =
+          static_cast<double>(bytes) / static_cast<double>(std::max(room_of(stage), bytes));
+      const auto price = static_cast<size_t>(std::ceil(share * static_cast<double>(all)));
+      prices_[i] = std::max(prices_[i], bytes > room_of(stage) ? price + 1 : price);
+    }
+  }
+  return all;
+}
+
+// Groups that trade may give up a part of the least, so then the prices must hold for that too.
+void CacheDivision::Grow(std::span<const Stage> stages, bool on_host) {
+  if (trades_) {
+    const size_t room = SetPrices(stages, /*beyond_least=*/false);
+    if (bytes() <= room) return Grow(room, on_host);
+    trades_ = false;
+  }
+  const size_t spare = SetPrices(stages, /*beyond_least=*/true);
+  Grow(bytes() + spare, on_host);
+}
+
 void CacheDivision::AddShares(proto::ModelLimits& limits) const {
   size_t budget = 0;
   size_t spare = 0;
-  for (Group& group : *limits.mutable_cache_groups()) {
+  for (size_t i = 0; Group& group : *limits.mutable_cache_groups()) {
+    const size_t price = prices_[i++];
     if (!IsFlexible(group)) continue;
     const size_t least = HoldsStates(group)   ? 1 + kLeastCheckpoints
                          : group.window() > 0 ? WindowBlocksHeld(group, ResumeAlignment(limits))
@@ -153,15 +187,16 @@ void CacheDivision::AddShares(proto::ModelLimits& limits) const {
     proto::Share& share = *group.mutable_share();
     share.set_blocks(group.num_blocks());
     share.set_least_blocks(std::min<size_t>(least, share.blocks()));
-    budget += share.blocks() * group.bytes_per_block();
-    spare += (share.blocks() - share.least_blocks()) * group.bytes_per_block();
+    share.set_price(price);
+    budget += share.blocks() * price;
+    spare += (share.blocks() - share.least_blocks()) * price;
   }
   for (Group& group : *limits.mutable_cache_groups()) {
     if (!group.has_share()) continue;
     group.set_num_blocks(std::min<size_t>(
-        group.share().least_blocks() + spare / group.bytes_per_block(), kMostBlocks));
+        group.share().least_blocks() + spare / group.share().price(), kMostBlocks));
     group.mutable_share()->set_step_blocks(
-        std::max<size_t>(budget / kTradeDivisor / group.bytes_per_block(), 1));
+        std::max<size_t>(budget / kTradeDivisor / group.share().price(), 1));
   }
 }
 

@@ -44,12 +44,17 @@ struct CacheLayout {
 // A model's cache groups, in the order of ModelLimits.cache_groups.
 class CacheLayouts {
  public:
-  // `bytes` is a multiple of 16.
-  CachePart Claim(const CacheKind& kind, size_t bytes) {
+  // Gives the kind the next group, if it has none. A stage has every group of the whole model.
+  size_t Declare(const CacheKind& kind) {
     auto group = std::ranges::find(groups_, kind, &CacheLayout::kind);
     if (group == groups_.end()) group = groups_.insert(group, {kind});
-    group->parts.push_back(bytes);
-    return {static_cast<size_t>(group - groups_.begin()), group->parts.size() - 1};
+    return group - groups_.begin();
+  }
+  // `bytes` is a multiple of 16.
+  CachePart Claim(const CacheKind& kind, size_t bytes) {
+    const size_t group = Declare(kind);
+    groups_[group].parts.push_back(bytes);
+    return {group, groups_[group].parts.size() - 1};
   }
   const std::vector<CacheLayout>& groups() const { return groups_; }
 

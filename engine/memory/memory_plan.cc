@@ -1,5 +1,7 @@
 #include "engine/memory/memory_plan.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -8,6 +10,7 @@
 #include "common/round_up.h"
 #include "engine/memory/block_memory.h"
 #include "engine/memory/cache_division.h"
+#include "engine/memory/host_plan.h"
 
 namespace sluice {
 namespace {
@@ -16,21 +19,14 @@ namespace {
 constexpr size_t kDriverReserve = size_t{384} << 20;
 // What is in use on a GPU at the start is taken for our own context, up to this.
 constexpr size_t kMostContextBytes = size_t{768} << 20;
-// Left free on the host for the server's other needs, and for the system's.
-constexpr size_t kHostReserve = size_t{2} << 30;
-// Beside a GPU the experts also leave one part in this many. The driver's tables for pinned pages
-// and the buffers of the CPU's experts grow with the model.
-constexpr size_t kHostMarginDivisor = 16;
-// Without a flag, the host cache may take one part in this many of the free host memory.
-constexpr size_t kHostCacheDivisor = 4;
-// On the CPU, room for so many experts to pass from their files, even if the budget takes all.
-constexpr size_t kLeastHostExperts = 8;
 constexpr size_t kLargeGpuBytes = size_t{16} << 30;
 // The fewest rows of logits in a step, so that a prompt is scored in few steps.
 constexpr uint32_t kMinLogitRows = 64;
 // Recurrent layers keep their inputs for each token of a round, over 1 MB in all for a large model.
 constexpr uint32_t kMostRoundTokens = 256;
 constexpr uint32_t kFewRoundTokens = 32;
+// So that its stages overlap, a pipeline may cut a step of prompts into this many.
+constexpr uint32_t kMostCutsOfStep = 4;
 // The checkpoints that one step can leave inside its spans.
 constexpr uint32_t kCutsPerStep = 64;
 // Steps up to this size never borrow workspace from the experts.
@@ -48,30 +44,9 @@ constexpr uint64_t kLeastTileTokens = 256;
 
 size_t Minus(size_t a, size_t b) { return a - std::min(a, b); }
 
-size_t RanksOnHost(const proto::EngineOptions& options) {
-  return std::max(options.parallel().ranks_on_host(), 1U);
-}
-
 size_t RanksOnDevice(const DeviceFacts& device, const proto::EngineOptions& options) {
-  return device.is_host ? RanksOnHost(options) : std::max(options.parallel().ranks_on_gpu(), 1U);
-}
-
-// For all ranks that share the device.
-void SetBudget(MemoryPlan& plan, const DeviceFacts& device, const proto::EngineOptions& options) {
-  const MemoryInfo& memory = device.memory;
-  const size_t ranks = RanksOnDevice(device, options);
-  const size_t reserve = device.is_host ? 0 : ranks * kDriverReserve;
-  const auto share =
-      static_cast<size_t>(static_cast<double>(memory.total) * options.memory_ratio());
-  plan.budget_bytes = std::min(share, Minus(memory.available, reserve));
-  plan.budget_flag = fmt::format("--memory-ratio {}", options.memory_ratio());
-  if (!options.has_gpu_memory()) return;
-  const size_t context =
-      device.is_host ? 0 : std::min(memory.total - memory.available, ranks * kMostContextBytes);
-  const size_t capped = Minus(options.gpu_memory(), context + reserve);
-  if (capped >= plan.budget_bytes) return;
-  plan.budget_bytes = capped;
-  plan.budget_flag = fmt::format("--gpu-memory {}", FormatBytes(options.gpu_memory()));
+  const proto::ParallelOptions& parallel = options.parallel();
+  return std::max(device.is_host ? parallel.ranks_on_host() : parallel.ranks_on_gpu(), 1U);
 }
 
 // The tower's workspace grows with the largest tile, and its time with the square of that.
@@ -92,53 +67,45 @@ proto::Vision SizeVision(proto::Vision vision, const proto::ModelLimits& limits,
   return vision;
 }
 
-proto::ModelLimits ChooseLimits(const ModelCosts& model, const DeviceFacts& device,
-                                const proto::EngineOptions& options, size_t budget) {
-  const auto context = static_cast<uint32_t>(model.context_length);
-  if (options.max_model_len() > context) {
-    throw Error("--max-model-len is {}, but the model's context is {} tokens: lower it",
-                options.max_model_len(), context);
-  }
-  const auto given_or = [](uint32_t given, uint32_t usual) { return given > 0 ? given : usual; };
-  const bool large = budget >= kLargeGpuBytes;
-  // Each step of a prompt fetches nearly all missing experts, however few tokens it has.
-  const bool long_steps = large || model.experts;
-  const uint32_t tokens =
-      given_or(options.max_prefill_length(), device.is_host ? 512 : (long_steps ? 8192 : 2048));
-  const uint32_t sequences =
-      given_or(options.max_running_requests(), device.is_host || !large ? 32 : 256);
+std::string DescribePlace(const PipelineStage& stage, const DeviceFacts& device,
+                          const proto::EngineOptions& options) {
+  const uint32_t ranks = options.parallel().size() / stage.count;
+  std::string place =
+      ranks > 1 ? fmt::format("each of {} ranks on {}", ranks, device.name) : device.name;
+  if (stage.count == 1) return place;
+  return fmt::format("stage {} (layers {} to {}) on {}", stage.index, stage.first_layer,
+                     stage.end_layer - 1, place);
+}
 
-  proto::ModelLimits limits;
-  const uint32_t ranks = options.parallel().size();
-  limits.set_device(ranks > 1 ? fmt::format("each of {} ranks on {}", ranks, device.name)
-                              : device.name);
-  limits.set_vocab_size(model.vocab_size);
-  limits.set_max_model_len(given_or(options.max_model_len(), context));
-  limits.set_max_context(limits.max_model_len());
-  limits.set_max_step_tokens(tokens);
-  limits.set_max_sequences(std::min(sequences, tokens));
-  limits.set_max_logit_rows(std::max(limits.max_sequences(), kMinLogitRows));
-  if (options.speculation() != proto::SPECULATION_OFF) {
-    proto::Speculation& speculation = *limits.mutable_speculation();
-    speculation.set_mtp(model.has_mtp);
-    speculation.set_lookup(options.speculation() != proto::SPECULATION_MTP);
-    speculation.set_draft_tokens(options.draft_tokens());
-    speculation.set_max_round_tokens(
-        std::min({large ? kMostRoundTokens : kFewRoundTokens, limits.max_logit_rows(), tokens}));
+// Returns what a block of each group takes here, and gives the limits the sums over the stages.
+std::vector<size_t> SumBlockBytes(MemoryPlan& plan, Agreement agreement) {
+  std::vector<size_t> own(plan.layouts.size());
+  std::ranges::transform(plan.layouts, own.begin(), &CacheLayout::bytes_per_block);
+  std::vector<size_t> sums(own.size());
+  for (const Agreement::Numbers& stage : agreement.ByStage(own)) {
+    CHECK_EQ(stage.size(), sums.size());
+    std::ranges::transform(stage, sums, sums.begin(), std::plus());
   }
-  if (model.vision)
-    *limits.mutable_vision() = SizeVision(*model.vision, limits, options, large && !device.is_host);
-  DeclareCacheGroups(model.caches, limits);
-  if (std::ranges::any_of(limits.cache_groups(), HoldsStates))
-    limits.set_max_segments(limits.max_sequences() + kCutsPerStep);
-  return limits;
+  for (int i = 0; i < std::ssize(sums); ++i) {
+    if (sums[i] > 0) plan.limits.mutable_cache_groups(i)->set_bytes_per_block(sums[i]);
+  }
+  return own;
+}
+
+// `block_bytes` and `room` are this stage's.
+void GrowCaches(CacheDivision& caches, std::vector<size_t> block_bytes, size_t room, bool on_host,
+                Agreement agreement) {
+  if (agreement.num_stages() == 1) return caches.Grow(room, on_host);
+  block_bytes.push_back(room);
+  std::vector<CacheDivision::Stage> stages;
+  for (const Agreement::Numbers& stage : agreement.ByStage(block_bytes))
+    stages.push_back({stage.back(), {stage.begin(), stage.end() - 1}});
+  caches.Grow(stages, on_host);
 }
 
 // With `max_slots` and `start_slots` as they would be if memory had no end.
-ExpertPlan BeginExpertPlan(ModelCosts::Experts experts, const DeviceFacts& device,
-                           const proto::EngineOptions& options, Agreement agreement) {
-  for (size_t& bytes : experts.record_bytes) bytes = agreement.Most(bytes);
-  const RecordLayout records(experts.record_bytes);
+ExpertPlan BeginExpertPlan(const ModelCosts::Experts& experts, const RecordLayout& records,
+                           const DeviceFacts& device, const proto::EngineOptions& options) {
   const int count = records.num_layers() * experts.per_layer;
   const size_t least = device.least_chunk_bytes;
   ExpertPlan plan{.strategy = options.moe_strategy() == proto::MOE_AUTO ? proto::MOE_HYBRID
@@ -165,11 +132,12 @@ ExpertPlan BeginExpertPlan(ModelCosts::Experts experts, const DeviceFacts& devic
   return plan;
 }
 
-// An upper bound on what groups that change their sizes within `room` lose by taking whole chunks.
-// Those that trade may each have all of it.
-size_t RoundingBytes(const MemoryPlan& plan, const DeviceFacts& device, size_t room, bool trade) {
-  if (!plan.experts && !trade) return 0;
-  const size_t of_group = room / BlockMemory::MostChunks(plan.experts.has_value());
+// An upper bound on what groups that change their sizes lose by taking whole chunks. Those that
+// trade may each have all that the weights leave.
+size_t RoundingBytes(const MemoryPlan& plan, const DeviceFacts& device, bool elastic, bool trade) {
+  if (!elastic && !trade) return 0;
+  const size_t of_group =
+      Minus(plan.budget_bytes, plan.weight_bytes) / BlockMemory::MostChunks(elastic);
   size_t bytes = trade ? 0 : of_group;
   for (const CacheLayout& layout : plan.layouts) {
     if (layout.parts.empty()) continue;
@@ -181,16 +149,19 @@ size_t RoundingBytes(const MemoryPlan& plan, const DeviceFacts& device, size_t r
   return bytes;
 }
 
-void SetElasticity(MemoryPlan& plan) {
+// The stage that can spare the least decides.
+void SetElasticity(MemoryPlan& plan, Agreement agreement) {
   auto& groups = *plan.limits.mutable_cache_groups();
-  const size_t most_slot_bytes = plan.experts->records.BytesOfFirst(plan.experts->start_slots);
+  const size_t most_slot_bytes =
+      plan.experts ? plan.experts->records.BytesOfFirst(plan.experts->start_slots) : 0;
   const size_t idle = std::max(
       plan.pool_bytes / (plan.host_cache_bytes > 0 ? kIdleDivisorWithHostCache : kIdleDivisor),
       Minus(plan.pool_bytes, plan.step_bytes + most_slot_bytes));
-  for (proto::CacheGroup& group : groups) {
+  for (size_t index = 0; proto::CacheGroup& group : groups) {
+    const size_t block_bytes = std::max<size_t>(plan.layouts[index++].bytes_per_block(), 1);
     const auto blocks_in = [&](size_t bytes) {
-      return std::clamp<size_t>(bytes / groups.size() / group.bytes_per_block(), 1,
-                                group.num_blocks());
+      const size_t own = plan.experts ? bytes / groups.size() / block_bytes : SIZE_MAX;
+      return std::clamp<size_t>(agreement.Least(own), 1, group.num_blocks());
     };
     group.mutable_elasticity()->set_idle_blocks(blocks_in(idle));
     group.mutable_elasticity()->set_step_blocks(
@@ -198,98 +169,24 @@ void SetElasticity(MemoryPlan& plan) {
   }
 }
 
-// Those that retain everything get twice the share of the others. If one would get no block, none
-// gets any, and it returns what that one lacks.
-std::optional<std::string> DivideHostCache(MemoryPlan& plan, size_t bytes, size_t ranks,
-                                           Agreement agreement) {
-  const auto weight_of = [](const CacheLayout& layout) -> size_t {
-    return layout.parts.empty()                                     ? 0
-           : layout.kind.retention == proto::CacheGroup::EVERYTHING ? 2
-                                                                    : 1;
-  };
-  const size_t weights = std::transform_reduce(plan.layouts.begin(), plan.layouts.end(), size_t{0},
-                                               std::plus(), weight_of);
-  proto::ModelLimits limits = plan.limits;
-  size_t taken = 0;
-  for (int index = 0; index < limits.cache_groups_size(); ++index) {
-    const CacheLayout& layout = plan.layouts[index];
-    proto::CacheGroup& group = *limits.mutable_cache_groups(index);
-    const size_t blocks = agreement.Least(
-        layout.parts.empty() ? group.num_blocks()
-                             : bytes / weights * weight_of(layout) / layout.bytes_per_block());
-    if (blocks == 0) {
-      return fmt::format(
-          "this model's {} would need at least {}", LabelOf(group),
-          FormatBytes(ranks * weights * (layout.bytes_per_block() / weight_of(layout) + 1)));
-    }
-    group.set_host_blocks(std::min<size_t>(blocks, INT32_MAX));
-    taken += group.host_blocks() * layout.bytes_per_block();
-  }
-  plan.limits = limits;
-  plan.host_cache_bytes = taken;
-  return std::nullopt;
-}
-
-// It comes before the experts.
-void PlanGivenHostCache(MemoryPlan& plan, const DeviceFacts& device,
-                        const proto::EngineOptions& options, Agreement agreement) {
-  const std::string flag = fmt::format("--host-cache is {}", FormatBytes(options.host_cache()));
-  if (options.has_host_memory() && options.host_cache() > options.host_memory())
-    throw Error("{}, but must be a part of --host-memory", flag);
-  if (options.host_cache() > device.available_on_host)
-    throw Error("{}, but the host has only {} free", flag, FormatBytes(device.available_on_host));
-  const size_t ranks = RanksOnHost(options);
-  if (const auto lack = DivideHostCache(plan, options.host_cache() / ranks, ranks, agreement))
-    throw Error("{}, but {}", flag, *lack);
-}
-
-// It has a share of what the experts leave, within the flags' limits.
-size_t DefaultHostCacheBytes(const MemoryPlan& plan, const ModelCosts& model,
-                             const DeviceFacts& device, const proto::EngineOptions& options) {
-  const size_t ranks = RanksOnHost(options);
-  if (plan.experts && plan.experts->on_host < plan.experts->num_experts) return 0;
-  const size_t experts = plan.experts ? plan.experts->host_bytes() : 0;
-  size_t bytes =
-      Minus(device.available_on_host / ranks, experts + model.host_weight_bytes + kHostReserve) /
-      kHostCacheDivisor;
-  if (options.has_host_memory())
-    bytes = std::min(bytes, Minus(options.host_memory() / ranks, experts));
-  if (options.has_pinned_memory())
-    bytes = std::min(bytes, Minus(options.pinned_memory() / ranks, experts));
-  return bytes;
-}
-
-size_t HostBytesForExperts(const MemoryPlan& plan, const ModelCosts& model,
-                           const DeviceFacts& device, const proto::EngineOptions& options) {
-  const size_t available = device.available_on_host / RanksOnHost(options);
-  size_t taken = model.host_weight_bytes +
-                 std::min(kHostReserve + available / kHostMarginDivisor, available / 4);
-  if (device.is_host) {
-    // The device's memory is the same memory. What its budget leaves is the host's.
-    taken = std::min(plan.budget_bytes,
-                     plan.weight_bytes + plan.step_bytes + plan.all_cache_bytes() +
-                         plan.experts->records.BytesOfFirst(plan.experts->max_slots));
-    taken += model.host_weight_bytes;
-    taken += Minus(available, taken) / 2;
-    taken = std::min(taken, Minus(available, kLeastHostExperts * plan.experts->records.largest()));
-  }
-  const size_t free = Minus(available, taken);
-  const size_t allowed = options.has_host_memory()
-                             ? std::min<size_t>(free, options.host_memory() / RanksOnHost(options))
-                             : free;
-  return Minus(allowed, plan.host_cache_bytes);
-}
-
-std::string DescribeShortfall(const MemoryPlan& plan, const CacheDivision& caches,
-                              size_t slot_bytes) {
-  return fmt::format(
+// Empty if there is none.
+std::string DescribeShortfall(const MemoryPlan& plan, const MemoryInfo& memory, size_t slot_bytes,
+                              size_t cache_bytes, size_t kv_tokens) {
+  const size_t least = plan.weight_bytes + plan.step_bytes + slot_bytes + cache_bytes;
+  if (least <= plan.budget_bytes) return "";
+  std::string text = fmt::format(
       "the model needs {} for weights{}, {} of workspace and {} of cache for {} tokens, but "
       "{} has {} to give at {}: raise that, lower --max-prefill-length, "
       "--max-running-requests or --kv-cache-tokens, or choose a smaller model",
       FormatBytes(plan.weight_bytes + slot_bytes),
       plan.experts ? " even with all it can on the host" : "", FormatBytes(plan.step_bytes),
-      FormatBytes(caches.bytes()), caches.kv_tokens(), plan.limits.device(),
-      FormatBytes(plan.budget_bytes), plan.budget_flag);
+      FormatBytes(cache_bytes), kv_tokens, plan.limits.device(), FormatBytes(plan.budget_bytes),
+      plan.budget_flag);
+  if (memory.available < least) {
+    text += fmt::format(". Only {} of its {} is free", FormatBytes(memory.available),
+                        FormatBytes(memory.total));
+  }
+  return text;
 }
 
 // Returns the room of the cache groups. Two layers' slots let a prompt's experts travel while the
@@ -301,73 +198,141 @@ size_t DivideWithExperts(ExpertPlan& experts, int per_layer, size_t spare) {
   return spare + least - experts.DeviceBytes(experts.reserved_slots);
 }
 
+size_t WorkspaceFor(const ModelCosts& model, proto::ModelLimits limits, uint32_t tokens,
+                    bool with_images, Agreement agreement) {
+  if (!with_images) limits.mutable_vision()->clear_max_tile_tokens();
+  return agreement.MostOfStage(model.workspace_bytes(limits, static_cast<int>(tokens)));
+}
+
+// Where some stage caches experts, which this one may lack. Returns the least bytes of its slots.
+size_t AddExpertCache(MemoryPlan& plan, const ModelCosts& model, const DeviceFacts& device,
+                      const proto::EngineOptions& options, Agreement agreement) {
+  const std::vector<size_t> record_bytes =
+      agreement.MostOfStage(model.experts ? model.experts->record_bytes : std::vector<size_t>());
+  const size_t least_step_bytes =
+      WorkspaceFor(model, plan.limits, std::max(kLeastWorkspaceTokens, plan.limits.max_sequences()),
+                   /*with_images=*/false, agreement);
+  agreement.Together([&] {
+    if (model.experts)
+      plan.experts = BeginExpertPlan(*model.experts, RecordLayout(record_bytes), device, options);
+  });
+  if (!plan.experts) return 0;
+  plan.weight_bytes += plan.experts->table_bytes;
+  plan.workspace_chunk_bytes = 8 * device.least_chunk_bytes;
+  plan.step_bytes = RoundUpTo(plan.step_bytes, plan.workspace_chunk_bytes);
+  plan.least_step_bytes = RoundUpTo(least_step_bytes, plan.workspace_chunk_bytes);
+  plan.pool_bytes = Minus(plan.budget_bytes, plan.weight_bytes);
+  return plan.experts->DeviceBytes(plan.experts->min_slots);
+}
+
 }  // namespace
+
+Budget BudgetOf(const DeviceFacts& device, const proto::EngineOptions& options) {
+  const MemoryInfo& memory = device.memory;
+  const size_t ranks = RanksOnDevice(device, options);
+  const size_t reserve = device.is_host ? 0 : ranks * kDriverReserve;
+  const auto share =
+      static_cast<size_t>(static_cast<double>(memory.total) * options.memory_ratio());
+  Budget budget{std::min(share, Minus(memory.available, reserve)) / ranks,
+                fmt::format("--memory-ratio {}", options.memory_ratio())};
+  if (!options.has_gpu_memory()) return budget;
+  const size_t context =
+      device.is_host ? 0 : std::min(memory.total - memory.available, ranks * kMostContextBytes);
+  const size_t cap = options.gpu_memory() / (options.parallel().gpu_memories().empty() ? ranks : 1);
+  const size_t capped = Minus(cap, (context + reserve) / ranks);
+  if (capped >= budget.bytes) return budget;
+  return {capped, fmt::format("--gpu-memory {}", FormatBytes(options.gpu_memory()))};
+}
+
+proto::ModelLimits ChooseLimits(const ModelCosts& model, const DeviceFacts& device,
+                                const proto::EngineOptions& options, const AllStages& all) {
+  const auto context = static_cast<uint32_t>(model.context_length);
+  if (options.max_model_len() > context) {
+    throw Error("--max-model-len is {}, but the model's context is {} tokens: lower it",
+                options.max_model_len(), context);
+  }
+  const auto given_or = [](uint32_t given, uint32_t usual) { return given > 0 ? given : usual; };
+  const bool large = all.least_budget >= kLargeGpuBytes;
+  // Each step of a prompt fetches nearly all missing experts, however few tokens it has.
+  const bool long_steps = large || all.cache_experts;
+  const uint32_t tokens =
+      given_or(options.max_prefill_length(), device.is_host ? 512 : (long_steps ? 8192 : 2048));
+  const uint32_t sequences =
+      given_or(options.max_running_requests(), device.is_host || !large ? 32 : 256);
+
+  proto::ModelLimits limits;
+  limits.set_device(DescribePlace(model.stage, device, options));
+  limits.set_max_steps_in_flight(std::max(model.stage.count, 2));
+  if (model.stage.count > 1) {
+    limits.mutable_pipeline()->set_stages(model.stage.count);
+    limits.mutable_pipeline()->set_least_chunk_tokens(
+        all.cache_experts ? tokens : std::max(tokens / kMostCutsOfStep, 1U));
+  }
+  limits.set_vocab_size(model.vocab_size);
+  limits.set_max_model_len(given_or(options.max_model_len(), context));
+  limits.set_max_context(limits.max_model_len());
+  limits.set_max_step_tokens(tokens);
+  limits.set_max_sequences(std::min(sequences, tokens));
+  limits.set_max_logit_rows(std::max(limits.max_sequences(), kMinLogitRows));
+  if (options.speculation() != proto::SPECULATION_OFF) {
+    proto::Speculation& speculation = *limits.mutable_speculation();
+    speculation.set_mtp(all.have_mtp);
+    speculation.set_lookup(options.speculation() != proto::SPECULATION_MTP);
+    speculation.set_draft_tokens(options.draft_tokens());
+    speculation.set_max_round_tokens(
+        std::min({large ? kMostRoundTokens : kFewRoundTokens, limits.max_logit_rows(), tokens}));
+  }
+  if (model.vision)
+    *limits.mutable_vision() = SizeVision(*model.vision, limits, options, large && !device.is_host);
+  DeclareCacheGroups(model.caches, limits);
+  if (std::ranges::any_of(limits.cache_groups(), HoldsStates))
+    limits.set_max_segments(limits.max_sequences() + kCutsPerStep);
+  return limits;
+}
 
 MemoryPlan PlanMemory(const ModelCosts& model, const DeviceFacts& device,
                       const proto::EngineOptions& options, Agreement agreement) {
-  MemoryPlan plan{.weight_bytes = agreement.Most(model.weight_bytes), .layouts = model.caches};
-  SetBudget(plan, device, options);
-  plan.budget_bytes = agreement.Least(plan.budget_bytes / RanksOnDevice(device, options));
+  const Budget budget = BudgetOf(device, options);
+  MemoryPlan plan{.budget_bytes = agreement.LeastOfStage(budget.bytes),
+                  .budget_flag = budget.flag,
+                  .weight_bytes = agreement.MostOfStage(model.weight_bytes),
+                  .layouts = model.caches};
+  const AllStages all{.least_budget = agreement.Least(budget.bytes),
+                      .cache_experts = agreement.Most(model.experts ? 1 : 0) > 0,
+                      .have_mtp = agreement.Most(model.has_mtp ? 1 : 0) > 0};
   proto::ModelLimits& limits = plan.limits;
-  limits = ChooseLimits(model, device, options, plan.budget_bytes);
-  const auto workspace_for = [&](uint32_t tokens, bool with_images = false) {
-    proto::ModelLimits of_step = limits;
-    if (!with_images) of_step.mutable_vision()->clear_max_tile_tokens();
-    return agreement.Most(model.workspace_bytes(of_step, static_cast<int>(tokens)));
-  };
-  plan.step_bytes = workspace_for(limits.max_step_tokens(), /*with_images=*/true);
+  limits = ChooseLimits(model, device, options, all);
+  const std::vector<size_t> block_bytes = SumBlockBytes(plan, agreement);
+  plan.step_bytes =
+      WorkspaceFor(model, limits, limits.max_step_tokens(), /*with_images=*/true, agreement);
   CacheDivision caches(limits, options);
 
-  size_t slot_bytes = 0;
-  if (model.experts) {
-    plan.experts = BeginExpertPlan(*model.experts, device, options, agreement);
-    plan.weight_bytes += plan.experts->table_bytes;
-    plan.workspace_chunk_bytes = 8 * device.least_chunk_bytes;
-    plan.step_bytes = RoundUpTo(plan.step_bytes, plan.workspace_chunk_bytes);
-    plan.least_step_bytes =
-        RoundUpTo(workspace_for(std::max(kLeastWorkspaceTokens, limits.max_sequences())),
-                  plan.workspace_chunk_bytes);
-    plan.pool_bytes = Minus(plan.budget_bytes, plan.weight_bytes);
-    slot_bytes = plan.experts->DeviceBytes(plan.experts->min_slots);
-  }
-  slot_bytes +=
-      RoundingBytes(plan, device, Minus(plan.budget_bytes, plan.weight_bytes), caches.trades());
-  const size_t least = plan.weight_bytes + plan.step_bytes + slot_bytes + caches.bytes();
-  if (least > plan.budget_bytes) {
-    plan.shortfall = DescribeShortfall(plan, caches, slot_bytes);
-    if (device.memory.available < least) {
-      plan.shortfall +=
-          fmt::format(". Only {} of its {} is free", FormatBytes(device.memory.available),
-                      FormatBytes(device.memory.total));
-    }
-    return plan;
-  }
-  size_t spare = plan.budget_bytes - least;
+  size_t slot_bytes =
+      all.cache_experts ? AddExpertCache(plan, model, device, options, agreement) : 0;
+  slot_bytes += RoundingBytes(plan, device, all.cache_experts, caches.trades());
+  const size_t cache_bytes = caches.BytesAt(block_bytes);
+  plan.shortfall = agreement.FirstText(
+      DescribeShortfall(plan, device.memory, slot_bytes, cache_bytes, caches.kv_tokens()));
+  if (!plan.shortfall.empty()) return plan;
+  size_t spare = plan.budget_bytes - plan.weight_bytes - plan.step_bytes - slot_bytes - cache_bytes;
   if (plan.experts) spare = DivideWithExperts(*plan.experts, model.experts->per_layer, spare);
-  caches.Grow(caches.bytes() + spare, device.is_host);
+  GrowCaches(caches, block_bytes, cache_bytes + spare, device.is_host, agreement);
   limits = caches.Limits();
-  for (proto::CacheGroup& group : *limits.mutable_cache_groups()) {
-    if (plan.experts) group.mutable_elasticity();  // Its numbers depend on the host cache.
-  }
 
   size_t empty_bytes = plan.least_step_bytes;
-  for (int i = 0; i < limits.cache_groups_size(); ++i) {
-    const proto::CacheGroup& group = limits.cache_groups(i);
-    plan.cache_bytes.push_back(BlockMemory::BytesFor(
-        plan.layouts[i], group, device.least_chunk_bytes, StartingBlocks(group)));
-    empty_bytes += BlockMemory::BytesFor(plan.layouts[i], group, device.least_chunk_bytes, 0);
+  for (size_t i = 0; proto::CacheGroup& group : *limits.mutable_cache_groups()) {
+    if (all.cache_experts) group.mutable_elasticity();  // Its numbers depend on the host cache.
+    const CacheLayout& layout = plan.layouts[i++];
+    plan.cache_bytes.push_back(
+        BlockMemory::BytesFor(layout, group, device.least_chunk_bytes, StartingBlocks(group)));
+    empty_bytes += BlockMemory::BytesFor(layout, group, device.least_chunk_bytes, 0);
   }
-  if (options.host_cache() > 0) PlanGivenHostCache(plan, device, options, agreement);
-  if (plan.experts) {
-    ExpertPlan& experts = *plan.experts;
-    experts.max_slots = experts.SlotsIn(plan.pool_bytes - empty_bytes);
-    experts.start_slots = std::min(experts.start_slots, experts.max_slots);
-    PlanHostExperts(experts, options, HostBytesForExperts(plan, model, device, options));
+  if (auto& experts = plan.experts) {
+    experts->max_slots = experts->SlotsIn(plan.pool_bytes - empty_bytes);
+    experts->start_slots = std::min(experts->start_slots, experts->max_slots);
   }
-  if (!options.has_host_cache() && !device.is_host)
-    DivideHostCache(plan, DefaultHostCacheBytes(plan, model, device, options), RanksOnHost(options),
-                    agreement);
-  if (plan.experts) SetElasticity(plan);
+  PlanHostMemory(plan, model, device, options, agreement);
+  if (all.cache_experts) SetElasticity(plan, agreement);
   proto::MemoryUse& memory = *limits.mutable_memory();
   memory.set_total(device.memory.total);
   memory.set_budget(plan.budget_bytes);

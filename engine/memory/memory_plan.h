@@ -9,6 +9,7 @@
 #include "engine/expert_cache/expert_plan.h"
 #include "engine/memory/cache_layout.h"
 #include "engine/parallel/agreement.h"
+#include "engine/parallel/shard.h"
 #include "kernels/backend.h"
 #include "proto/control.pb.h"
 
@@ -43,6 +44,7 @@ struct ModelCosts {
   // Of any step of up to so many tokens. It has a tile if the limits allow one.
   std::function<size_t(const proto::ModelLimits&, int tokens)> workspace_bytes;
   std::optional<proto::Vision> vision;  // Of its tower, without the sizes.
+  PipelineStage stage;
 };
 
 // How the device's memory is divided, and the limits that follow.
@@ -71,8 +73,25 @@ struct MemoryPlan {
   std::string shortfall;
 };
 
-// Touches no device. Throws an Error if the flags do not suit the model. All ranks get the same
-// plan, but for the experts in host memory.
+// What one rank may take of its device.
+struct Budget {
+  size_t bytes = 0;
+  std::string flag;  // As MemoryPlan::budget_flag.
+};
+Budget BudgetOf(const DeviceFacts& device, const proto::EngineOptions& options);
+
+// What the limits follow from, of the stages together.
+struct AllStages {
+  size_t least_budget = 0;
+  bool cache_experts = false;
+  bool have_mtp = false;
+};
+// Without the numbers of blocks, and what follows from those.
+proto::ModelLimits ChooseLimits(const ModelCosts& model, const DeviceFacts& device,
+                                const proto::EngineOptions& options, const AllStages& all);
+
+// Touches no device. Throws an Error if the flags do not suit the model. The ranks of a stage get
+// the same plan, but for the experts in host memory. Stages get the same numbers of blocks.
 MemoryPlan PlanMemory(const ModelCosts& model, const DeviceFacts& device,
                       const proto::EngineOptions& options, Agreement agreement);
 

@@ -3,15 +3,19 @@
 namespace sluice {
 
 Activations Decoder::Forward(const Pass& pass, Activations residual) const {
+  pass.Receive(residual);
   // Rank 0 adds to the residual and the others to zeros, so that their total is the next residual.
+  // BF16 would round that too, so then all add to zeros.
+  const bool in_place = leads_ && !pass.bf16_sums;
   const Activations sum =
-      leads_ ? residual : pass.Temporary(residual.rows, residual.cols, FloatType::kF32);
-  if (!leads_) pass.Emit(ClearOp{sum});
+      in_place ? residual : pass.Temporary(residual.rows, residual.cols, FloatType::kF32);
+  if (!in_place) pass.Emit(ClearOp{sum});
   for (const std::unique_ptr<Layer>& layer : layers_) {
     const Arena::Scope one_layer(pass.workspace);
     layer->Forward(pass, residual, sum);
-    pass.SumOverRanks(sum, residual);
+    pass.SumResults(sum, residual);
   }
+  pass.Send(residual);
   return residual;
 }
 

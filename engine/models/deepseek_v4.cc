@@ -89,6 +89,7 @@ class Builder {
     auto model = std::make_unique<HyperDecoder>(std::move(vocabulary), context_length_,
                                                 LoadMerge(source, names_.merge), true);
     for (int i = 0; i < config_.Size("num_hidden_layers"); ++i) {
+      if (!source.BeginLayer(i)) continue;
       const std::string layer = fmt::format("{}layers.{}.", names_.root, i);
       AddAttention(*model, source, layer, ReadAttention(source, ReadAttentionType(config_, i)));
       const std::string type = ReadLayerType(config_, i, {"hash_moe", "moe"}, "mlp_layer_types");

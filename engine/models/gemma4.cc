@@ -25,12 +25,13 @@ class Gemma4 final : public Model {
   void Add(GemmaBlock block) { blocks_.push_back(std::move(block)); }
 
   Activations Forward(const Pass& pass, Activations residual) const override {
+    pass.Receive(residual);
     const Activations first = Branch(pass, residual);
     const Activations second = blocks_.front().experts ? Branch(pass, residual) : Activations{};
     const auto run = [&](const Layer& layer, Activations branch) {
       const Arena::Scope scope(pass.workspace);
       layer.Forward(pass, residual, branch);
-      pass.SumOverRanks(branch);
+      pass.SumResults(branch, branch);
     };
     const auto join = [&](AddNormedOp op, Activations other) {
       op.first = first;
@@ -45,6 +46,7 @@ class Gemma4 final : public Model {
       if (block.experts) run(*block.experts, second);
       join(block.after_mlp, second);
     }
+    pass.Send(residual);
     return residual;
   }
 
@@ -152,6 +154,7 @@ std::unique_ptr<Model> BuildGemma4(const TextModel& text, ModelSource& source) {
       std::make_unique<Gemma4>(Vocabulary(source, norms.Load(source, text.root + ".norm"), ends),
                                ReadContextLength(config, 131072));
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     const auto norm = [&](const char* name) { return norms.Load(source, layer + name); };
     GemmaBlock block{.attention = {source, layer + "self_attn", norm("input_layernorm"),

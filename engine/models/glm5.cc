@@ -95,6 +95,7 @@ std::unique_ptr<Model> BuildGlm5(const TextModel& text, ModelSource& source) {
       context_length, HyperConnectionOp{}, /*ends_in_streams=*/false);
   const int layers = config.Size("num_hidden_layers");
   for (int i = 0; i < layers; ++i) {
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     HyperConnectionOp connection =
         HyperDecoder::LoadConnection(source, constants, layer + "hc_attn_");

@@ -35,6 +35,7 @@ std::unique_ptr<Model> BuildGptOss(const TextModel& text, ModelSource& source) {
 
   auto model = MakeDecoder(text, source, norms, 131072);
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     attention.window = Slides(config, i) ? config.Size("sliding_window", 128) : 0;
     model->Add<Attention>(source, layer + "self_attn",

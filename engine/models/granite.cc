@@ -70,6 +70,7 @@ std::unique_ptr<Model> BuildGranite(const TextModel& text, ModelSource& source) 
   auto model = std::make_unique<Decoder>(source, Vocabulary(source, final_norm, ends),
                                          ReadContextLength(config, 2048));
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     RmsNorm norm = norms.Load(source, layer + "input_layernorm");
     if (ReadLayerType(config, i, {"full_attention", "linear_attention"}) == "full_attention") {

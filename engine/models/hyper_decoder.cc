@@ -53,9 +53,11 @@ HyperConnectionOp HyperDecoder::LoadConnection(ModelSource& source, HyperConnect
 Activations HyperDecoder::Forward(const Pass& pass, Activations embedded) const {
   const int cols = HyperConnectionOp::kStreams * embedded.cols;
   const Activations streams = pass.Kept(cols, FloatType::kF32);
-  pass.Emit(ClearOp{streams});
+  pass.Receive(streams);
+  pass.Emit(ClearOp{pass.stage.is_first() ? streams : embedded});
   Advance(pass, streams, embedded);
-  return ends_in_streams_ ? streams : Merge(pass, streams);
+  pass.Send(streams);
+  return ends_in_streams_ || !pass.stage.is_last() ? streams : Merge(pass, streams);
 }
 
 Activations HyperDecoder::ForHead(const Pass& pass, Activations rows) const {
@@ -69,7 +71,7 @@ void HyperDecoder::Advance(const Pass& pass, Activations streams, Activations ad
     const Activations input = connector.Emit(connections_[i]);
     const Arena::Scope one_layer(pass.workspace);
     layers_[i]->Forward(pass, input, added);
-    pass.SumOverRanks(added);
+    pass.SumResults(added, added);
   }
   connector.Emit({});
 }

@@ -32,6 +32,7 @@ std::unique_ptr<Model> BuildJamba(const TextModel& text, ModelSource& source) {
 
   auto model = MakeDecoder(text, source, norms, 262144, "final_layernorm");
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     RmsNorm norm = norms.Load(source, layer + "input_layernorm");
     if (i % config.Size("attn_layer_period", 8) == config.Count("attn_layer_offset", 4)) {

@@ -20,6 +20,8 @@ class KimiK3 final : public Model {
          const AttentionResidualOp& last)
       : Model(std::move(vocabulary), context_length), leads_(source.shard.rank == 0), last_(last) {}
 
+  // For a block that ends in an earlier stage.
+  void AddEarlierBlock() { ++last_.num_blocks; }
   void Add(const AttentionResidualOp& mix, std::unique_ptr<Layer> layer) {
     mixes_.push_back(mix);
     mixes_.back().num_blocks = last_.num_blocks;
@@ -38,17 +40,25 @@ class KimiK3 final : public Model {
       op.output = input;
       pass.Emit(op);
     };
-    // As in Decoder.
+    const auto block = [&](size_t index) {
+      return Activations{blocks + index * running.rows * running.cols, FloatType::kF32,
+                         running.rows, running.cols};
+    };
+    pass.Receive(running);
+    for (int i = 0; i < mixes_.front().num_blocks; ++i) pass.Receive(block(i));
+    const bool in_place = leads_ && !pass.bf16_sums;  // As in Decoder.
     const Activations sum =
-        leads_ ? running : pass.Temporary(running.rows, running.cols, FloatType::kF32);
-    if (!leads_) pass.Emit(ClearOp{sum});
+        in_place ? running : pass.Temporary(running.rows, running.cols, FloatType::kF32);
+    if (!in_place) pass.Emit(ClearOp{sum});
     for (size_t i = 0; i < layers_.size(); ++i) {
       const Arena::Scope one_layer(pass.workspace);
       mix(mixes_[i]);
       layers_[i]->Forward(pass, input, sum);
-      pass.SumOverRanks(sum, running);
+      pass.SumResults(sum, running);
     }
-    mix(last_);
+    pass.Send(running);
+    for (int i = 0; i < last_.num_blocks; ++i) pass.Send(block(i));
+    if (pass.stage.is_last()) mix(last_);
     return input;
   }
 
@@ -128,6 +138,8 @@ std::unique_ptr<Model> BuildKimiK3(const TextModel& text, ModelSource& source) {
   // These count from 1.
   const std::vector<int> linear = config.Section("linear_attn_config").Counts("kda_layers");
   for (int i = 0; i < layers; ++i) {
+    if (i < source.stage.first_layer && i % block_layers == 0) model->AddEarlierBlock();
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     AttentionResidualOp mix = load_mix(layer + "self_attention", i % block_layers == 0);
     const RmsNorm norm = norms.Load(source, layer + "input_layernorm");

@@ -20,6 +20,7 @@ std::unique_ptr<Model> Build(const TextModel& text, ModelSource& source, LlamaOp
 
   auto model = MakeDecoder(text, source, norms, options.default_context);
   for (int i = 0; i < text.config.Size("num_hidden_layers"); ++i) {
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     if (!options.windows.empty()) options.attention.window = options.windows[i];
     model->Add<Attention>(source, layer + "self_attn",

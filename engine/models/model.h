@@ -34,11 +34,19 @@ class Model {
   // Null if it has none.
   const Drafter* drafter() const { return drafter_.get(); }
   void set_drafter(std::unique_ptr<Drafter> drafter) { drafter_ = std::move(drafter); }
-  // Null if it sees no images.
+  // Null if it sees no images. After the first stage it has no weights, and only tells the rope.
   const Tower* tower() const { return tower_.get(); }
+  const Tower* encoder() const { return stage_.is_first() ? tower() : nullptr; }
   void set_tower(std::shared_ptr<const Tower> tower) { tower_ = std::move(tower); }
+  const PipelineStage& stage() const { return stage_; }
+  bool bf16_sums() const { return bf16_sums_; }
+  void Place(const PipelineStage& stage, bool bf16_sums) {
+    stage_ = stage;
+    bf16_sums_ = bf16_sums;
+  }
 
-  // From the embedded tokens, which it may change, to the last rows, which are kept.
+  // From the embedded tokens, which it may change, to the last rows, which are kept. It begins with
+  // Pass::Receive and ends with Pass::Send. After the first stage, `embedded` holds nothing yet.
   virtual Activations Forward(const Pass& pass, Activations embedded) const = 0;
   // What the head takes of those.
   virtual Activations ForHead(const Pass& /*pass*/, Activations rows) const { return rows; }
@@ -48,6 +56,8 @@ class Model {
   int context_length_;
   std::unique_ptr<Drafter> drafter_;
   std::shared_ptr<const Tower> tower_;
+  PipelineStage stage_;
+  bool bf16_sums_ = false;
 };
 
 }  // namespace sluice

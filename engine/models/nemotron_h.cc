@@ -56,8 +56,11 @@ std::unique_ptr<Model> BuildNemotronH(const TextModel& text, ModelSource& source
                         text.ReadVocabulary("embeddings"));
   auto model =
       std::make_unique<Decoder>(source, std::move(vocabulary), ReadContextLength(config, 4096));
-  for (int i = 0; const char kind : ReadPattern(config)) {
-    const std::string layer = text.LayerPrefix(i++);
+  const std::string pattern = ReadPattern(config);
+  for (int i = 0; i < std::ssize(pattern); ++i) {
+    if (!source.BeginLayer(i)) continue;
+    const char kind = pattern[i];
+    const std::string layer = text.LayerPrefix(i);
     const RmsNorm norm = norms.Load(source, layer + "norm");
     if (kind == 'M') {
       model->Add<Mamba2>(source, layer + "mixer", norm, mamba);

@@ -66,6 +66,7 @@ std::unique_ptr<Model> Build(const TextModel& text, ModelSource& source,
 
   auto model = MakeDecoder(text, source, norms, 32768);
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     const RmsNorm norm = norms.Load(source, layer + "input_layernorm");
     if (IsFullAttention(config, i)) {

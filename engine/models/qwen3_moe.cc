@@ -18,6 +18,7 @@ std::unique_ptr<Model> BuildQwen3Moe(const TextModel& text, ModelSource& source)
 
   auto model = MakeDecoder(text, source, norms, 32768);
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    if (!source.BeginLayer(i)) continue;
     const std::string layer = text.LayerPrefix(i);
     model->Add<Attention>(source, layer + "self_attn",
                           norms.Load(source, layer + "input_layernorm"), attention);

@@ -41,6 +41,7 @@ std::unique_ptr<Model> Build(const TextModel& text, ModelSource& source, bool ha
 
   auto model = MakeDecoder(text, source, norms, 128000);
   for (int i = 0; i < config.Size("num_hidden_layers"); ++i) {
+    if (!source.BeginLayer(i, /*may_begin_stage=*/i >= levels)) continue;
     const std::string layer = text.LayerPrefix(i);
     model->Add<Attention>(source, layer + "self_attn",
                           norms.Load(source, layer + "input_layernorm"), attention);

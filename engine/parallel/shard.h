@@ -1,6 +1,7 @@
 // How layers are divided among ranks.
 #pragma once
 
+#include <limits>
 #include <string_view>
 
 #include "common/error.h"
@@ -25,6 +26,17 @@ struct Shard {
   int rank = 0;
   int size = 1;
   bool whole_experts = false;
+};
+
+// One of the ranges of layers that a step passes through in turn. By default, the whole model.
+struct PipelineStage {
+  bool is_first() const { return index == 0; }
+  bool is_last() const { return index + 1 == count; }
+
+  int index = 0;
+  int count = 1;
+  int first_layer = 0;
+  int end_layer = std::numeric_limits<int>::max();
 };
 
 }  // namespace sluice

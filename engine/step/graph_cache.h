@@ -2,8 +2,10 @@
 
 #include <array>
 #include <functional>
+#include <limits>
 #include <map>
 
+#include "engine/parallel/handover.h"
 #include "kernels/backend.h"
 
 namespace sluice {
@@ -17,11 +19,11 @@ class GraphCache {
   void Run(Backend& backend, const Key& key, const std::function<Program()>& build) {
     if (entries_.size() == kMostEntries && !entries_.contains(key)) entries_.clear();
     Entry& entry = entries_[key];
-    if (entry.graph) return entry.graph();
+    if (entry.graph) return entry.graph(/*rows=*/std::numeric_limits<int>::max());
     const Program program = build();
     // The device has work while the host records.
     backend.RunAll(program);
-    if (++entry.uses == kUsesToRecord) entry.graph = backend.Compile(program);
+    if (++entry.uses == kUsesToRecord) entry.graph = CompileAroundHandovers(backend, program);
   }
 
  private:
@@ -30,7 +32,7 @@ class GraphCache {
 
   struct Entry {
     int uses = 0;
-    std::function<void()> graph;
+    std::function<void(int rows)> graph;
   };
 
   std::map<Key, Entry> entries_;

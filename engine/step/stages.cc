@@ -1,5 +1,7 @@
 #include "engine/step/stages.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 
 #include "engine/vision/tower.h"
@@ -14,27 +16,32 @@ Activations EncoderCacheOf(const Tower* tower, int rows, FloatType native, Arena
   return {tower->on_host()->encoder_cache.get(), native, rows, tower->cols()};
 }
 
+size_t SampledTokens(const Model& model) {
+  return model.stage().is_last() ? model.vocabulary().size() : 0;
+}
+
 }  // namespace
 
 Stages::Stages(Arena arena, const proto::ModelLimits& limits, const Model& model, FloatType native,
-               Collectives* ranks)
+               Collectives* ranks, Collectives* pipeline)
     : model_(model),
       native_(native),
       ranks_(ranks),
+      pipeline_(pipeline),
       num_slots_(limits.max_sequences()),
       max_round_tokens_(limits.speculation().max_round_tokens()),
       arena_(arena),
       arrays_(arena_, limits),
-      logits_{.data = arena_.Take<float>(size_t{limits.max_logit_rows()} * limits.vocab_size()),
+      logits_{.data = arena_.Take<float>(limits.max_logit_rows() * SampledTokens(model)),
               .cols = static_cast<int>(limits.vocab_size())},
-      counts_(arena_.Take<TokenCount>(num_slots_ * limits.vocab_size())),
+      counts_(arena_.Take<TokenCount>(num_slots_ * SampledTokens(model))),
       latest_tokens_(arena_.Take<int32_t>(num_slots_)),
-      encoder_cache_(EncoderCacheOf(model.tower(), static_cast<int>(limits.vision().cache_rows()),
+      encoder_cache_(EncoderCacheOf(model.encoder(), static_cast<int>(limits.vision().cache_rows()),
                                     native, arena_)) {}
 
 size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& model,
                               const Backend& backend, int tokens, int tile_tokens) {
-  Stages stages(Arena(), limits, model, backend.activation_type(), nullptr);
+  Stages stages(Arena(), limits, model, backend.activation_type(), nullptr, nullptr);
   tokens = std::min(tokens, static_cast<int>(limits.max_step_tokens()));
   const int spans = std::min(static_cast<int>(limits.max_sequences()), tokens);
   const int rows = std::min(static_cast<int>(limits.max_logit_rows()), tokens);
@@ -55,8 +62,8 @@ size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& mod
   tile.set_rows(1);
   tile.set_cols(tile_tokens);
   StepImages images;
-  if (tile_tokens > 0) {
-    images.pieces.push_back({.tile = &tile, .length = tokens});
+  if (tile_tokens > 0) images.pieces.push_back({.tile = &tile, .length = tokens});
+  if (tile_tokens > 0 && model.encoder() != nullptr) {
     Program encoder = stages.Encoder(counts, images, 0, /*encodes=*/true);
     for (OpCall& call : encoder)
       call.scratch += model.tower()->on_host() ? BorrowedBytes(call.op) : 0;
@@ -67,7 +74,8 @@ size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& mod
     measure(stages.Target(counts, rows, {}, images));
   }
   counts.num_logit_rows = rows;
-  measure(stages.Sampler(counts, /*leads=*/true));
+  const bool samples = model.stage().is_last();
+  if (samples) measure(stages.Sampler(counts, /*leads=*/true));
   if (const int length = std::min(static_cast<int>(stages.max_round_tokens_), tokens); length > 0) {
     counts.batch = {.num_tokens = length,
                     .num_spans = std::min(spans, length),
@@ -78,7 +86,7 @@ size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& mod
     counts.draft_passes = 1;
     counts.num_logit_rows = length;
     measure(stages.Target(counts, length, {}));
-    measure(stages.Sampler(counts, /*leads=*/true));
+    if (samples) measure(stages.Sampler(counts, /*leads=*/true));
     if (model.drafter() != nullptr) measure(stages.Drafts(counts, {}, /*leads=*/true));
   }
   return std::max(bytes, stages.arena_.peak());
@@ -126,6 +134,11 @@ Program Stages::Drafts(const StepCounts& counts, const Caches& caches, bool lead
       pass.Emit(BroadcastOp{ranks_, arrays_.tokens, max_round_tokens_ * sizeof(int32_t)});
   }
   return program;
+}
+
+Program Stages::ShareDrafts() const {
+  return {{BroadcastOp{pipeline_, arrays_.tokens, max_round_tokens_ * sizeof(int32_t),
+                       model_.stage().count - 1}}};
 }
 
 Stages::ImageMemory Stages::TakeImageMemory(Arena& arena, const StepCounts& counts,
@@ -184,12 +197,23 @@ Program Stages::Forward(const StepCounts& counts, int num_logit_rows, const Cach
     mrope.positions = images.positions.empty() ? nullptr : memory.positions;
     for (Batch& batch : batches) batch.mrope = mrope;
   }
-  const Pass pass{program, arena_, native_,    caches,         batches,       counts.fp8_rows,
-                  ranks_,  kept,   image_rows, arrays_.tokens, latest_tokens_};
+  const Pass pass{program,        arena_,
+                  native_,        caches,
+                  batches,        counts.fp8_rows,
+                  ranks_,         kept,
+                  image_rows,     arrays_.tokens,
+                  latest_tokens_, model_.stage(),
+                  pipeline_,      model_.bf16_sums()};
   const ModelInput input{arrays_.tokens, latest_tokens_, arrays_.logit_rows,
                          Logits(num_logit_rows)};
   const Vocabulary& vocabulary = model_.vocabulary();
-  const Activations rows = model_.Forward(pass, vocabulary.Embed(pass, input));
+  const Activations rows = model_.Forward(
+      pass, pass.stage.is_first() ? vocabulary.Embed(pass, input)
+                                  : pass.Kept(vocabulary.hidden_size(), FloatType::kF32));
+  if (!pass.stage.is_last()) {
+    CHECK(std::holds_alternative<SendOp>(program.back().op)) << "the family hands nothing on";
+    return program;
+  }
   if (const Drafter* drafter = model_.drafter()) {
     const Arena::Scope following(arena_);
     drafter->Follow(pass, input, rows);
@@ -219,7 +243,7 @@ Program Stages::Sampler(const StepCounts& counts, bool leads) {
   Program program;
   if (leads)
     program.push_back({SampleOf(counts.num_logit_rows, arrays_.sample_rows), arena_.Take(0)});
-  if (ranks_ != nullptr)
+  if (ranks_ != nullptr && pipeline_ == nullptr)
     program.push_back({BroadcastOp{ranks_, latest_tokens_, num_slots_ * sizeof(int32_t)}});
   return program;
 }

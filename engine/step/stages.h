@@ -10,9 +10,10 @@ namespace sluice {
 // Writes the program of each stage of a step, and lays out the device memory that they share.
 class Stages {
  public:
-  // Takes its arrays from `arena`, and the rest of that as the layers' workspace.
+  // Takes its arrays from `arena`, and the rest of that as the layers' workspace. The groups of
+  // ranks are as in Pass.
   Stages(Arena arena, const proto::ModelLimits& limits, const Model& model, FloatType native,
-         Collectives* ranks);
+         Collectives* ranks, Collectives* pipeline);
 
   // What it takes of its arena in any step of up to this many tokens, which encodes no tile of more
   // than `tile_tokens`. That is 0 for a step without images.
@@ -32,12 +33,14 @@ class Stages {
 
   // The MTP layer's passes, which put a round's drafts among its tokens.
   Program Drafts(const StepCounts& counts, const Caches& caches, bool leads);
+  // A pipeline's last stage gives them to the others. No other step is then under way.
+  Program ShareDrafts() const;
   // Brings one of the pieces from the encoder cache, after it has encoded the tile if it `encodes`.
   Program Encoder(const StepCounts& counts, const StepImages& images, size_t piece, bool encodes);
-  // From the tokens to the logits.
+  // From the tokens to the logits, or a pipeline stage's part of that way.
   Program Target(const StepCounts& counts, int num_logit_rows, const Caches& caches,
                  const StepImages& images = {});
-  // The leader samples, and gives the other ranks its tokens.
+  // The leader samples, and unless they are a pipeline's, gives the other ranks its tokens.
   Program Sampler(const StepCounts& counts, bool leads);
   // Takes the recurrent states past the kept part of the round that ran last.
   Program Replay(const StepCounts& round, const StepCounts& kept, const Caches& caches);
@@ -56,6 +59,7 @@ class Stages {
   const Model& model_;
   FloatType native_;
   Collectives* ranks_;
+  Collectives* pipeline_;
   size_t num_slots_;
   size_t max_round_tokens_;
   Arena arena_;

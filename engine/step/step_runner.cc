@@ -28,7 +28,7 @@ size_t StepRunner::StagingBytes(const MemoryPlan& plan) {
   Arena measure;
   [[maybe_unused]] const StepArrays arrays(measure, plan.limits);
   measure.Take(plan.experts ? plan.experts->table_bytes : 0);
-  return kMaxStepsInFlight * measure.peak();
+  return plan.limits.max_steps_in_flight() * measure.peak();
 }
 
 StepRunner::StepRunner(LoadedModel loaded, const proto::EngineOptions& options)
@@ -36,17 +36,20 @@ StepRunner::StepRunner(LoadedModel loaded, const proto::EngineOptions& options)
       pools_(loaded_.plan, backend(), std::move(loaded_.experts)),
       host_blocks_(loaded_.plan, backend()),
       stages_(Arena(pools_.workspace()), loaded_.plan.limits, *loaded_.model,
-              backend().activation_type(), loaded_.ranks.get()),
+              backend().activation_type(), loaded_.ranks.get(), loaded_.pipeline.get()),
       rounds_prompts_(!options.bf16_activations()),
       drafted_(backend().CreateFence()),
       slots_(loaded_.plan.limits.max_sequences()) {
   const MemoryPlan& plan = loaded_.plan;
   if (!backend().is_host() && !options.enforce_eager()) {
-    for (const int size : DecodeBuckets(static_cast<int>(slots_.size()), plan.experts.has_value()))
+    // All stages warm up with the same steps, whether or not they have experts.
+    const bool caches_experts = plan.limits.cache_groups(0).has_elasticity();
+    for (const int size : DecodeBuckets(static_cast<int>(slots_.size()), caches_experts))
       decode_graphs_[size];
   }
-  for (int i = 0; i < kMaxStepsInFlight; ++i) {
-    std::byte* const staging = &loaded_.staging[i * (StagingBytes(plan) / kMaxStepsInFlight)];
+  const size_t steps = plan.limits.max_steps_in_flight();
+  for (size_t i = 0; i < steps; ++i) {
+    std::byte* const staging = &loaded_.staging[i * (StagingBytes(plan) / steps)];
     Arena arena(staging);
     pending_.push_back(
         {staging, StepArrays(arena, plan.limits), arena.Take(0), backend().CreateFence()});
@@ -189,6 +192,7 @@ void StepRunner::Encode(const StepCounts& counts, const StepImages& images,
     backend().Copy(memory.positions, images.positions.data(),
                    images.positions.size() * sizeof(RopePosition));
   }
+  if (loaded_.model->encoder() == nullptr) return;
   for (size_t piece = 0; piece < images.pieces.size(); ++piece) {
     const std::string& rgb = images.pieces[piece].tile->rgb();
     if (!rgb.empty()) backend().Copy(memory.rgb, rgb.data(), rgb.size());
@@ -201,6 +205,19 @@ void StepRunner::Encode(const StepCounts& counts, const StepImages& images,
   }
 }
 
+void StepRunner::Draft(const StepCounts& counts, const Execute& execute) {
+  if (loaded_.model->drafter() != nullptr) {
+    RunStage(
+        Stage::kDrafts, {counts.draft_spans, counts.draft_passes},
+        [&] {
+          return stages_.Drafts(counts, pools_.CachesFor(counts.batch.num_tokens), loaded_.leads);
+        },
+        execute);
+  }
+  if (loaded_.pipeline)
+    RunStage(Stage::kDrafts, {}, [&] { return stages_.ShareDrafts(); }, execute);
+}
+
 void StepRunner::FetchDrafts(const PendingStep& step) {
   if (step.counts.draft_passes == 0) return;
   backend().Copy(step.arrays.tokens, stages_.arrays().tokens,
@@ -208,7 +225,7 @@ void StepRunner::FetchDrafts(const PendingStep& step) {
 }
 
 void StepRunner::Finish(const PendingStep& step, const Execute& execute) {
-  if (const int rows = step.counts.num_logit_rows; rows > 0) {
+  if (const int rows = step.counts.num_logit_rows; rows > 0 && loaded_.model->stage().is_last()) {
     RunStage(
         Stage::kSampler, {}, [&] { return stages_.Sampler(step.counts, loaded_.leads); }, execute);
     backend().Copy(step.arrays.results, stages_.arrays().results, rows * sizeof(SampleResult));
@@ -224,12 +241,7 @@ void StepRunner::LaunchThrough(const proto::StepPlan& plan, const Execute& execu
   const StepCounts& counts = step.counts;
   const Batch& batch = counts.batch;
   Upload(step, counts);
-  if (counts.draft_passes > 0) {
-    RunStage(
-        Stage::kDrafts, {counts.draft_spans, counts.draft_passes},
-        [&] { return stages_.Drafts(counts, pools_.CachesFor(batch.num_tokens), loaded_.leads); },
-        execute);
-  }
+  if (counts.draft_passes > 0) Draft(counts, execute);
   if (counts.num_masks > 0) {
     FetchDrafts(step);
     drafted_->Place();
@@ -260,8 +272,11 @@ void StepRunner::Launch(const proto::StepPlan& plan) {
   PendingStep& step = Begin(plan, nullptr);
   PadStep(size, limits(), step.arrays, step.counts);
   Upload(step, step.counts);
-  if (!graph) graph = backend().Compile(stages_.Target(step.counts, size, pools_.CachesFor(size)));
-  graph();
+  if (!graph) {
+    graph = CompileAroundHandovers(backend(),
+                                   stages_.Target(step.counts, size, pools_.CachesFor(size)));
+  }
+  graph(plan.spans_size());
   if (step.counts.num_masks == 0) Finish(step, nullptr);
 }
 

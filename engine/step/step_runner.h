@@ -18,9 +18,10 @@ namespace sluice {
 struct LoadedModel {
   std::unique_ptr<Checkpoint> checkpoint;  // Some experts may still be read from it.
   std::unique_ptr<Backend> backend;
-  std::unique_ptr<Collectives> ranks;  // Null for a lone one.
-  bool leads;                          // Whether it is rank 0.
-  Buffer staging;                      // Of StepRunner::StagingBytes.
+  std::unique_ptr<Collectives> ranks;     // Of its stage. Null for a lone one.
+  std::unique_ptr<Collectives> pipeline;  // As Pass::stages. Null for a lone stage.
+  bool leads;      // Whether it samples, as the last stage's first rank does.
+  Buffer staging;  // Of StepRunner::StagingBytes.
   Buffer weights;
   Buffer host_weights;
   std::unique_ptr<Model> model;
@@ -78,6 +79,7 @@ class StepRunner : public Engine {
   PendingStep& Begin(const proto::StepPlan& plan, const Execute& execute);
   void Upload(const PendingStep& step, const StepCounts& counts);
   void Encode(const StepCounts& counts, const StepImages& images, const Execute& execute);
+  void Draft(const StepCounts& counts, const Execute& execute);
   void FetchDrafts(const PendingStep& step);
   void Finish(const PendingStep& step, const Execute& execute);
 
@@ -87,7 +89,7 @@ class StepRunner : public Engine {
   Stages stages_;
   bool rounds_prompts_;
   // By the sizes to which decode steps are padded. Each is compiled when it is first needed.
-  std::map<int, std::function<void()>> decode_graphs_;
+  std::map<int, std::function<void(int rows)>> decode_graphs_;
   GraphCache round_graphs_;
   std::unique_ptr<Fence> drafted_;
   // By the most tokens of the step, and of a tile.

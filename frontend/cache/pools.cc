@@ -61,6 +61,20 @@ std::optional<Pool> FindPool(const proto::ServerStatus& status, std::string_view
   return std::nullopt;
 }
 
+uint64_t CacheBytesOfRank(const proto::ServerStatus& status, int rank) {
+  uint64_t bytes = 0;
+  for (int group = 0; const uint64_t of_block : status.limits().ranks(rank).bytes_per_block())
+    bytes += of_block * status.load().pools(group++).size();
+  return bytes;
+}
+
+const proto::ExpertReport* ExpertsOfRank(const proto::ServerStatus& status, int rank) {
+  const proto::SchedulerLoad& load = status.load();
+  const proto::ExpertReport& experts =
+      rank < load.rank_experts_size() ? load.rank_experts(rank) : load.experts();
+  return experts.num_experts() > 0 ? &experts : nullptr;
+}
+
 bool HasPools(const proto::ServerStatus& status) {
   const bool ready = std::ranges::any_of(status.workers(), [](const proto::WorkerStatus& worker) {
     return worker.role() == proto::ROLE_SCHEDULER && worker.index() == 0 && worker.ready();

@@ -42,6 +42,11 @@ std::vector<Pool> ListPools(const proto::ServerStatus& status);
 // Nothing if the model has no such pool.
 std::optional<Pool> FindPool(const proto::ServerStatus& status, std::string_view name);
 
+// What the cache groups take of that rank's device now.
+uint64_t CacheBytesOfRank(const proto::ServerStatus& status, int rank);
+// Null if it has none.
+const proto::ExpertReport* ExpertsOfRank(const proto::ServerStatus& status, int rank);
+
 // Whether rank 0 is ready, and the status therefore has its pools.
 bool HasPools(const proto::ServerStatus& status);
 

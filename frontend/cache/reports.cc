@@ -70,6 +70,47 @@ json::value HostCacheStats(const proto::ServerStatus& status) {
       {"bytes", bytes}, {"used_bytes", used}, {"restored_tokens", status.load().restored_tokens()}};
 }
 
+json::object MemoryJson(const proto::MemoryUse& memory) {
+  return {{"total", memory.total()},
+          {"budget", memory.budget()},
+          {"weights", memory.weights()},
+          {"workspace", memory.workspace()}};
+}
+
+// The pools' bytes are those of one rank of each stage, so these are too.
+proto::MemoryUse MemoryOfStages(const proto::ModelLimits& limits) {
+  proto::MemoryUse sum = limits.memory();
+  for (int rank = 1; rank < limits.ranks_size(); ++rank) {
+    if (limits.ranks(rank).stage() == limits.ranks(rank - 1).stage()) continue;
+    const proto::MemoryUse& memory = limits.ranks(rank).memory();
+    sum.set_total(sum.total() + memory.total());
+    sum.set_budget(sum.budget() + memory.budget());
+    sum.set_weights(sum.weights() + memory.weights());
+    sum.set_workspace(sum.workspace() + memory.workspace());
+  }
+  return sum;
+}
+
+json::array RankStats(const proto::ServerStatus& status) {
+  json::array ranks;
+  for (int index = 0; index < status.limits().ranks_size(); ++index) {
+    const proto::RankPart& part = status.limits().ranks(index);
+    json::object memory = MemoryJson(part.memory());
+    memory["caches"] = CacheBytesOfRank(status, index);
+    json::object rank{{"device", part.device()},           {"stage", part.stage()},
+                      {"first_layer", part.first_layer()}, {"layers", part.num_layers()},
+                      {"memory", std::move(memory)},       {"experts", nullptr}};
+    if (const proto::ExpertReport* experts = ExpertsOfRank(status, index)) {
+      json::object stats = ExpertStats(*experts);
+      stats["total"] = experts->num_experts();
+      stats["slots"] = experts->slots();
+      rank["experts"] = std::move(stats);
+    }
+    ranks.push_back(std::move(rank));
+  }
+  return ranks;
+}
+
 json::value PageUse(const std::optional<Pool>& pool) {
   if (!pool) return nullptr;
   return json::object{{"used_pages", pool->running},
@@ -144,6 +185,7 @@ json::object StatsJson(const proto::ServerStatus& status, size_t open_requests) 
   stats["kv"] = PageUse(FindPool(status, kKv));
   stats["swa"] = PageUse(FindPool(status, kWindow));
   stats["mamba"] = SlotUse(FindPool(status, kStates));
+  stats["ranks"] = RankStats(status);
   return stats;
 }
 
@@ -152,11 +194,7 @@ json::object StatusJson(const proto::ServerStatus& status) {
   json::object& pools = report["pools"].emplace_object();
   for (const std::string_view name : {kKv, kWindow, kStates, kExperts}) pools[name] = nullptr;
   for (const Pool& pool : ListPools(status)) pools[pool.name] = Describe(status, pool);
-  const proto::MemoryUse& memory = status.limits().memory();
-  report["memory"] = {{"total", memory.total()},
-                      {"budget", memory.budget()},
-                      {"weights", memory.weights()},
-                      {"workspace", memory.workspace()}};
+  report["memory"] = MemoryJson(MemoryOfStages(status.limits()));
   report["geometry"] = Geometry(status);
   return report;
 }

@@ -93,6 +93,31 @@ void AddExperts(Families& out, const proto::ExpertReport& experts) {
       experts.discarded_steps());
 }
 
+void AddRank(Families& out, const proto::ServerStatus& status, int index) {
+  const proto::RankPart& part = status.limits().ranks(index);
+  const prometheus::ClientMetric::Label rank{"rank", std::to_string(index)};
+  Add(out, "sluice_rank_layers", "The layers of a rank's stage.", part.num_layers(),
+      {rank, {"stage", std::to_string(part.stage())}, {"device", part.device()}});
+  const proto::MemoryUse& memory = part.memory();
+  for (const auto& [use, bytes] : {std::pair{"budget", memory.budget()},
+                                   {"weights", memory.weights()},
+                                   {"workspace", memory.workspace()},
+                                   {"caches", cache::CacheBytesOfRank(status, index)}}) {
+    Add(out, "sluice_rank_memory_bytes", "A rank's memory on its device.", bytes,
+        {rank, {"use", use}});
+  }
+  const proto::ExpertReport* experts = cache::ExpertsOfRank(status, index);
+  if (experts == nullptr) return;
+  Add(out, "sluice_rank_expert_slots", "Experts that a rank's device has room for.",
+      experts->slots(), {rank});
+  for (const auto& [outcome, count] : {std::pair{"hit", experts->hits()},
+                                       {"fetch", experts->fetches()},
+                                       {"cpu", experts->computed_on_cpu()}}) {
+    Add(out, "sluice_rank_expert_uses_total", "A rank's chosen experts, once in a step.", count,
+        {rank, {"outcome", outcome}});
+  }
+}
+
 }  // namespace
 
 const char* RoleName(proto::Role role) {
@@ -106,6 +131,8 @@ Families StatusMetrics(const Service& service) {
   if (!cache::HasPools(service.status)) return families;
   AddScheduler(families, service.status);
   if (service.status.load().has_experts()) AddExperts(families, service.status.load().experts());
+  for (int rank = 0; rank < service.status.limits().ranks_size(); ++rank)
+    AddRank(families, service.status, rank);
   return families;
 }
 

@@ -177,8 +177,13 @@ std::optional<std::string> RemoteNodes::WhyRefuse(uint32_t dealer,
   if (state.node_rank() == 0 || state.node_rank() > nodes_.size()) {
     return "its --node-rank is out of range";
   }
+  const uint32_t stages = std::max(parallel.stages(), 1U);
+  if (const uint32_t theirs = std::max(state.parallel().stages(), 1U); theirs != stages) {
+    return differs("--pp-size", theirs, stages);
+  }
   if (state.parallel().size() != parallel.size()) {
-    return differs("--tp-size", state.parallel().size(), parallel.size());
+    return differs(parallel.automatic() ? "number of ranks" : "--tp-size",
+                   state.parallel().size() / stages, parallel.size() / stages);
   }
   if (state.parallel().expert_parallel() != parallel.expert_parallel()) {
     return differs("--enable-expert-parallel", state.parallel().expert_parallel(),

@@ -11,8 +11,12 @@ namespace sluice {
 proto::EngineOptions OptionsOfRank(proto::EngineOptions engine, const std::vector<uint32_t>& gpus,
                                    size_t place) {
   engine.set_gpu(gpus[place]);
-  engine.mutable_parallel()->set_ranks_on_host(gpus.size());
-  engine.mutable_parallel()->set_ranks_on_gpu(std::ranges::count(gpus, gpus[place]));
+  proto::ParallelOptions& parallel = *engine.mutable_parallel();
+  parallel.mutable_gpus()->Assign(gpus.begin(), gpus.end());
+  parallel.set_ranks_on_host(gpus.size());
+  parallel.set_ranks_on_gpu(std::ranges::count(gpus, gpus[place]));
+  if (!parallel.gpu_memories().empty())
+    engine.set_gpu_memory(parallel.gpu_memories(static_cast<int>(place)));
   return engine;
 }
 
@@ -42,6 +46,7 @@ proto::EngineOptions MergeEngineOptions(const proto::EngineOptions& leader,
   merged.set_memory_ratio(own.memory_ratio());
   merged.set_cpu_threads(own.cpu_threads());
   merged.set_moe_cpu_threads(own.moe_cpu_threads());
+  *merged.mutable_parallel()->mutable_gpu_memories() = own.parallel().gpu_memories();
   merged.clear_gpu_memory();
   merged.clear_host_memory();
   merged.clear_pinned_memory();

@@ -5,9 +5,11 @@
 //   crashes:  the first op fails, and so does every call after it
 //   display:  it has a watchdog, which ends a wait for the CPU that is not cut into slices
 //   eager:    it fails to record a graph
+//   nvlink:   nothing, and NVLink joins it to the others
 //
-// $FAKE_GPU_BYTES is its memory, $FAKE_GPU_PIN_BYTES a quota of pinned memory as WSL2 has, and
-// $FAKE_GPU_POOL_BYTES what another program has left for elastic buffers.
+// $FAKE_GPU_BYTES is its memory, unless it is GPU 1 and has $FAKE_GPU_1_BYTES. $FAKE_GPU_PIN_BYTES
+// is a quota of pinned memory as WSL2 has, and $FAKE_GPU_POOL_BYTES what another program has left
+// for elastic buffers.
 
 #include <atomic>
 #include <cstdlib>
@@ -77,6 +79,8 @@ class RationedBuffer final : public ElasticBuffer {
 
 class FakeGpu final : public Backend {
  public:
+  explicit FakeGpu(int index) : index_(index) {}
+
   std::string Describe() const override { return "Paper GPU"; }
   bool is_host() const override { return false; }
   FloatType activation_type() const override { return cpu_->activation_type(); }
@@ -85,7 +89,8 @@ class FakeGpu final : public Backend {
   bool has_watchdog() const override { return Fault("display"); }
 
   MemoryInfo Memory() const override {
-    const size_t total = Setting("FAKE_GPU_BYTES", 1'000'000'000);
+    const size_t usual = Setting("FAKE_GPU_BYTES", 1'000'000'000);
+    const size_t total = index_ == 1 ? Setting("FAKE_GPU_1_BYTES", usual) : usual;
     return {.total = total, .available = total / 10 * 9};
   }
   double MeasureBandwidth() override { return 123e9; }
@@ -112,8 +117,14 @@ class FakeGpu final : public Backend {
   }
   std::function<void()> Compile(const Program& program) override {
     if (Fault("eager")) throw Error("recording a graph failed");
+    for (const OpCall& call : program) {
+      if (std::holds_alternative<SendOp>(call.op) || std::holds_alternative<ReceiveOp>(call.op))
+        throw Error("NCCL would need the other stage to record too");
+    }
     return Backend::Compile(program);
   }
+  bool HasNvlinkTo(int /*gpu*/) const override { return Fault("nvlink"); }
+  std::unique_ptr<Collectives> Connect(Peers& peers) override { return cpu_->Connect(peers); }
 
  private:
   Backend& Device() {
@@ -121,6 +132,7 @@ class FakeGpu final : public Backend {
     return *cpu_;
   }
 
+  int index_;
   std::unique_ptr<Backend> cpu_ = CreateCpuBackend(1);
   Quota pinned_{"FAKE_GPU_PIN_BYTES"};
   Quota pools_{"FAKE_GPU_POOL_BYTES"};
@@ -132,9 +144,9 @@ class FakeGpu final : public Backend {
 
 const char* SluiceModuleBuildId() { return sluice::BuildId(); }
 
-sluice::Backend* SluiceCreateBackend(int /*gpu*/, std::string* error, bool* present) {
+sluice::Backend* SluiceCreateBackend(int gpu, std::string* error, bool* present) {
   *present = true;
-  if (!sluice::Fault("unusable")) return new sluice::FakeGpu;
+  if (!sluice::Fault("unusable")) return new sluice::FakeGpu(gpu);
   *error = "this build has no code for the Paper GPU";
   return nullptr;
 }

@@ -1,4 +1,4 @@
-// A libcuda.so with one GPU, whose cuInit returns $FAKE_DRIVER_STATUS.
+// A libcuda.so with one GPU or $FAKE_DRIVER_GPUS, whose cuInit returns $FAKE_DRIVER_STATUS.
 
 #include <cstdio>
 #include <cstdlib>
@@ -14,7 +14,10 @@ int cuInit(unsigned /*flags*/) {
 }
 int cuDriverGetVersion(int* version) { return *version = 12040, 0; }
 int cuGetErrorString(int /*status*/, const char** text) { return *text = "it is mismatched", 0; }
-int cuDeviceGetCount(int* count) { return *count = 1, 0; }
+int cuDeviceGetCount(int* count) {
+  const char* gpus = std::getenv("FAKE_DRIVER_GPUS");
+  return *count = gpus == nullptr ? 1 : std::stoi(gpus), 0;
+}
 int cuDeviceGet(int* device, int index) { return *device = index, 0; }
 int cuDeviceGetName(char* name, int size, int /*device*/) {
   return std::snprintf(name, size, "Paper GPU"), 0;

@@ -38,7 +38,7 @@ LLAMA_CPP = [
     ("gpt-oss", "--device CUDA0 --model MODEL --n-gpu-layers 99 --ctx-size 16384 --cont-batching "
      "--batch-size 2048 --ubatch-size 512 --no-mmap --split-mode layer --reasoning-format none"),
     ("gemma4", "--model MODEL --ctx-size 40960 --jinja "
-     "<<--split-mode tensor>> --gpu-layers 200 --cache-ram 98304 --parallel 3 "
+     "--split-mode tensor --gpu-layers 200 --cache-ram 98304 --parallel 3 "
      "<<--mmproj mmproj.gguf>> --model-draft mtp.gguf --spec-type draft-mtp "
      "--gpu-layers-draft 200"),
     ("qwen3-wide-heads", "-m MODEL -ngl 99 -np 8 -c 131072 --rope-scaling yarn --rope-scale 4 "
@@ -56,10 +56,14 @@ VLLM = [
      "--load-format fastsafetensors --tool-call-parser qwen3_xml --enable-auto-tool-choice "
      """--compilation-config '{"cudagraph_mode": "PIECEWISE"}' --enable-flashinfer-autotune """
      "<<--kv-cache-dtype nvfp4>>"),
-    ("qwen3.5", "MODEL <<--pipeline-parallel-size 3>> --enable-prompt-tokens-details "
+    ("qwen3.5", "MODEL --pipeline-parallel-size 3 --enable-prompt-tokens-details "
      f"--mamba-cache-mode align --speculative-config {MTP} <<--generation-config vllm>>"),
+    ("qwen3.5-moe", "MODEL --trust-remote-code --max-model-len 180000 --max-num-seqs 1 "
+     "--tensor-parallel-size 1 --pipeline-parallel-size 4 --enable-auto-tool-choice "
+     "--tool-call-parser hermes --tokenizer-mode auto --gpu-memory-utilization 0.89 "
+     "--no-enable-chunked-prefill"),
     ("qwen3-wide-heads", f"MODEL --rope-scaling '{YARN}' --max-model-len 131072"),
-    ("gpt-oss", "MODEL --max-model-len 8192 <<--pipeline-parallel-size 2>> "
+    ("gpt-oss", "MODEL --max-model-len 8192 --pipeline-parallel-size 2 "
      "--distributed-executor-backend ray --max-model-len=32768 --tool-call-parser=openai "
      "--enable-auto-tool-choice --async-scheduling --served-model-name gpt-oss-120b"),
     ("gemma4", "MODEL --load-format fastsafetensors --gpu-memory-utilization 0.8 "

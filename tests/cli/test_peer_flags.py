@@ -113,7 +113,7 @@ def test_a_flag_is_translated_or_noted(tiny_model, flags, context, ignored):
     "flags",
     [
         "--enable-lora",
-        "--pipeline-parallel-size 2",
+        "--data-parallel-size 2",
         "--dtype float32",
         "--ssl-keyfile secret.pem",
         "--hf-token secret",

@@ -66,7 +66,7 @@ def status_with_key(server, key):
         ("revision = 1.10", "revision must be text in quotes"),
         ("enable-expert-parallel = 2", "must be true or false"),
         ("host-memory = 8", "line 1: --host-memory"),
-        ("gpu = [0, 1]", "--gpu names 2 GPUs"),
+        ("gpu = [0, 1]\ntp-size = 1", "--gpu names 2 GPUs"),
         ("api-key = []", "api-key is empty"),
         ("tp-size = 2\ntensor-parallel-size = 4", "both set --tp-size"),
         ("moe-cache-rate = 0.5\nmoe-cache-size = 8", "excludes"),

@@ -1,11 +1,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <random>
 
 #include "common/error.h"
 #include "engine/memory/block_memory.h"
 #include "engine/memory/memory_plan.h"
+#include "engine/parallel/peer_groups.h"
 
 namespace sluice {
 namespace {
@@ -36,6 +38,18 @@ struct Planner {
 
 size_t Taken(const MemoryPlan& plan) {
   return plan.weight_bytes + plan.step_bytes + plan.all_cache_bytes();
+}
+
+// What it takes when the group `taker` has traded for all that it can.
+size_t BytesWithMostFor(const MemoryPlan& plan, int taker) {
+  size_t bytes = plan.weight_bytes + plan.step_bytes;
+  if (plan.experts) bytes += plan.experts->DeviceBytes(plan.experts->reserved_slots);
+  for (int i = 0; const proto::CacheGroup& group : plan.limits.cache_groups()) {
+    const bool gives = i != taker && group.has_share();
+    bytes += BlockMemory::BytesFor(plan.layouts[i++], group, 2 * kMiB,
+                                   gives ? group.share().least_blocks() : group.num_blocks());
+  }
+  return bytes;
 }
 
 TEST(MemoryPlanTest, TheKvCacheTakesWhatIsLeft) {
@@ -137,16 +151,8 @@ TEST(MemoryPlanTest, AnyPlanKeepsWithinItsBudgetAndHoldsOneContext) {
     const size_t slots = plan.experts ? plan.experts->DeviceBytes(plan.experts->reserved_slots) : 0;
     ASSERT_LE(Taken(plan) + slots, plan.budget_bytes) << plan.Describe();
     const proto::ModelLimits& limits = plan.limits;
-    for (int taker = 0; taker < limits.cache_groups_size(); ++taker) {
-      if (!limits.cache_groups(taker).has_share()) continue;
-      size_t bytes = plan.weight_bytes + plan.step_bytes + slots;
-      for (int i = 0; const proto::CacheGroup& group : limits.cache_groups()) {
-        const bool gives = i != taker && group.has_share();
-        bytes += BlockMemory::BytesFor(plan.layouts[i++], group, planner.device.least_chunk_bytes,
-                                       gives ? group.share().least_blocks() : group.num_blocks());
-      }
-      ASSERT_LE(bytes, plan.budget_bytes) << plan.Describe();
-    }
+    for (int taker = 0; taker < limits.cache_groups_size(); ++taker)
+      ASSERT_LE(BytesWithMostFor(plan, taker), plan.budget_bytes) << plan.Describe();
     for (const proto::CacheGroup& group : limits.cache_groups()) {
       int least = HoldsStates(group) ? static_cast<int>(limits.max_sequences()) + 2
                                      : BlocksFor(group, limits.max_context());
@@ -156,6 +162,79 @@ TEST(MemoryPlanTest, AnyPlanKeepsWithinItsBudgetAndHoldsOneContext) {
     }
   }
   EXPECT_GT(planned, 250);
+}
+
+std::vector<MemoryPlan> PlanStages(std::vector<Planner> stages) {
+  const auto count = static_cast<int>(stages.size());
+  std::vector<int> ranks(count);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  std::vector<MemoryPlan> plans(count);
+  RunRanksAsThreads(ranks, [&](Peers& peers) {
+    Planner& own = stages[peers.rank()];
+    own.model.stage = {peers.rank(), count};
+    own.options.mutable_parallel()->set_ranks_on_host(count);
+    plans[peers.rank()] = PlanMemory(own.model, own.device, own.options, Agreement(&peers, count));
+  });
+  return plans;
+}
+
+TEST(MemoryPlanTest, StagesAgreeOnBlocksAndNotOnBytes) {
+  std::vector<Planner> stages(3);
+  stages[1].model.caches.front().parts = {kMiB / 4};
+  stages[1].SetMemory(12 * kGiB);
+  stages[2].model.caches.front().parts.clear();
+  stages[2].SetMemory(9 * kGiB);
+  const std::vector<MemoryPlan> plans = PlanStages(stages);
+  EXPECT_GT(Taken(plans[1]) + kMiB, plans[1].budget_bytes);
+  EXPECT_EQ(plans[0].cache_bytes[0], 4 * plans[1].cache_bytes[0]);
+  EXPECT_EQ(plans[2].cache_bytes[0], 0);
+  EXPECT_EQ(plans[2].limits.cache_groups(0).bytes_per_block(), 5 * kMiB / 4);
+}
+
+TEST(MemoryPlanTest, UnequalStagesShareTheHostByTheirExperts) {
+  std::vector<Planner> stages(2);
+  for (int layers = 30; Planner& stage : stages) {
+    stage.model.weight_bytes = kGiB;
+    stage.model.experts = {std::vector(std::exchange(layers, 10), 4 * kMiB), 256, 8, kMiB};
+    stage.device.available_on_host = 56 * kGiB;
+  }
+  for (const MemoryPlan& plan : PlanStages(stages))
+    EXPECT_EQ(plan.experts->on_host, plan.experts->num_experts);
+}
+
+TEST(MemoryPlanTest, AnyStagesGetTheSameLimitsAndKeepWithinTheirBudgets) {
+  std::mt19937 random(1);
+  int planned = 0;
+  for (int trial = 0; trial < 200; ++trial) {
+    std::vector<Planner> stages(2 + random() % 3);
+    const int window = random() % 2 == 0 ? 1 + static_cast<int>(random() % 5000) : 0;
+    const bool has_states = random() % 2 == 0;
+    const bool offloads = random() % 3 == 0;
+    const size_t kv_tokens = random() % 4 == 0 ? 1 + random() % 9000 : 0;
+    for (Planner& stage : stages) {
+      stage.SetMemory(9 * kGiB + (size_t{1} << (28 + random() % 9)) + random() % kGiB);
+      stage.options.set_kv_cache_tokens(kv_tokens);
+      if (window > 0) stage.AddWindow(window);
+      if (has_states) stage.AddStates();
+      for (CacheLayout& layout : stage.model.caches) layout.parts.resize(random() % 3, kMiB);
+      if (offloads && random() % 3 > 0) stage.model.experts = {{kMiB, 3 * kMiB}, 64, 4, kMiB};
+    }
+    const std::vector<MemoryPlan> plans = PlanStages(stages);
+    planned += plans.front().shortfall.empty() ? 1 : 0;
+    const auto shared = [](proto::ModelLimits limits) {
+      limits.clear_device();
+      limits.clear_memory();
+      return limits.SerializeAsString();
+    };
+    for (const MemoryPlan& plan : plans) {
+      ASSERT_EQ(plan.shortfall, plans.front().shortfall);
+      if (!plan.shortfall.empty()) continue;
+      ASSERT_EQ(shared(plan.limits), shared(plans.front().limits)) << plan.Describe();
+      for (int taker = 0; taker < plan.limits.cache_groups_size(); ++taker)
+        ASSERT_LE(BytesWithMostFor(plan, taker), plan.budget_bytes) << plan.Describe();
+    }
+  }
+  EXPECT_GT(planned, 100);
 }
 
 }  // namespace

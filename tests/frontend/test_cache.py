@@ -70,6 +70,7 @@ def test_stats_derive_rates_and_speeds_from_the_counts(stage):
     stage.next_generate()
     stats = settle(stage, experts=experts, running=3, preemptions=5)
     assert stats == {
+        "ranks": [],
         "host_cache": None,
         "speculation": {"rounds": 0, "drafted": 0, "accepted": 0}
         | dict.fromkeys(["first_acceptance_rate", "tokens_per_round", "mtp", "lookup"]),

@@ -27,6 +27,7 @@ from replies import (
     rank_flags,
     rank_pid,
     serve,
+    stage_flags,
 )
 from safetensors.torch import load_file, save_file
 from seeing import IMAGE_PAD, TEXT_MODELS, VISION_START, SeeingOracle, write_seeing_model
@@ -86,6 +87,16 @@ def test_cached_turns_in_short_chunks_agree(family, oracle_of, device, report):
         assert encoded_tokens(server) == replies[-1].prompt_ids.count(IMAGE_PAD)
     assert replies[1].cached_tokens > 80 and replies[2].cached_tokens > replies[1].cached_tokens
     report(oracle.assert_parity(replies))
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "qwen3_vl"])
+def test_a_pipeline_agrees_and_keeps_deepstack_in_its_first_stage(family, oracle_of, device):
+    oracle = oracle_of(family)
+    with serve(oracle.folder, device, *SHORT_STEPS, *stage_flags("1,9", device)) as server:
+        replies = converse(server, oracle)
+        first, _ = server.request("/v1/stats")[1]["ranks"]
+    assert first["layers"] == (2 if family == "qwen3_vl" else 1)
+    oracle.assert_parity(replies)
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "qwen3_vl"])

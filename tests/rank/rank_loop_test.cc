@@ -265,7 +265,7 @@ TEST_F(Rank, ReportsAResizeInTheMiddleOfAReplyAtOnce) {
   resize.set_expert_slots(40);
   Send(resize);
   while (engine.experts().value().slots() != 40) loop.Turn();
-  for (int turn = 0; turn < 2 * Engine::kMaxStepsInFlight; ++turn) loop.Turn();
+  for (uint32_t turn = 0; turn < 2 * engine.limits().max_steps_in_flight(); ++turn) loop.Turn();
   const proto::SchedulerLoad load = LoadAfter(resize);
   EXPECT_EQ(load.running(), 1);
   EXPECT_GE(load.pools(0).size(), 24);

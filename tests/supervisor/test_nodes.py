@@ -122,6 +122,7 @@ def test_a_node_that_differs_is_refused_by_name_and_node_0_goes_on(node, model_c
     config.write_text(json.dumps(json.loads(config.read_text()) | {"rope_theta": 5.0}))
     for flags, options, cause in [
         (["--tp-size", 4], {}, "its --tp-size is 4, but node 0's is 2"),
+        (["--tp-size", 1, "--pp-size", 2], {}, "its --pp-size is 2, but node 0's is 1"),
         (["--tp-size", 3, "--nnodes", 3], {}, "its --nnodes is 3, but node 0's is 2"),
         (["--enable-expert-parallel"], {}, "its --enable-expert-parallel is true"),
         ([], {"executable": tmp_path / "other"}, f"its build is {other}"),

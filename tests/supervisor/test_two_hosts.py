@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from checkpoints import make_oracle
+from frontier import frontier_oracle
 from lifecycle import wait_for
 from nodes import SECRET, inside, ip, node_flags, two_hosts
 from oracle import Oracle
@@ -26,10 +28,10 @@ def cluster(oracle, monkeypatch):
     monkeypatch.setenv("SLUICE_DIST_SECRET", SECRET)
 
     @contextmanager
-    def cluster(tp_size, *flags):
+    def cluster(tp_size, *flags, folder=oracle.folder):
         def start(rank):
             place = node_flags(rank, "10.9.0.1:29500", tp_size)
-            return serve(oracle.folder, "cpu", "--cpu-threads", 1, *place, *flags)
+            return serve(folder, "cpu", "--cpu-threads", 1, *place, *flags)
 
         with two_hosts() as far, ExitStack() as stack:
             with inside(far):
@@ -47,6 +49,27 @@ def test_they_agree_with_transformers(cluster, oracle, tp_size, flags):
         assert children(follower) == ranks(leader)[tp_size // 2 :]
         bodies = [completion(random_ids(size, seed=size), 12, echo=True) for size in (9, 70, 150)]
         oracle.assert_parity(ask_together(leader, bodies))
+
+
+@pytest.mark.parametrize(
+    ("name", "tp_size", "flags"),
+    [
+        ("llama3-untied", 2, ["--pp-size", 2]),
+        ("qwen3.5-moe", 1, ["--pp-size", 4]),
+        ("gemma4-moe", 1, ["--pp-size", 2, "--tensor-split", "2,1"]),
+        ("glm-nvidia", 2, ["--pp-size", 3]),  # The second stage has a rank on each host.
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_stages_agree_over_ten_cached_turns(cluster, name, tp_size, flags, tmp_path):
+    oracle = (frontier_oracle if name == "glm-nvidia" else make_oracle)(name, tmp_path)
+    history, replies = [], []
+    with cluster(tp_size, *flags, folder=oracle.folder) as (leader, _):
+        for turn in range(10):
+            replies.append(ask(leader, completion(history + random_ids(21, seed=turn), 5)))
+            assert replies[-1].cached_tokens >= len(history) - 16
+            history = replies[-1].all_ids
+    oracle.assert_parity(replies)
 
 
 def test_a_reply_outlasts_a_killed_remote_rank_and_a_cut_cable(cluster, oracle):

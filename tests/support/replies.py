@@ -59,6 +59,17 @@ def rank_flags(ranks: str, device: str) -> list[str | int]:
     return ["--tp-size", size, *gpus, *(["--enable-expert-parallel"] * ranks.endswith("e"))]
 
 
+def stage_flags(layout: str, device: str) -> list[str | int]:
+    """For a pipeline: "3" stages, stages with shares "1,3" of the layers, or "2x2" ranks, where the
+    second is as in rank_flags. They share the first GPU."""
+    shares, _, ranks = layout.partition("x")
+    stages = shares.count(",") + 1 if "," in shares else int(shares)
+    split = ["--tensor-split", shares] if "," in shares else []
+    size = stages * int(ranks.removesuffix("e") or 1)
+    gpus = ["--gpu", ",".join("0" * size)] if device == "cuda" else []
+    return ["--pp-size", stages, *split, *rank_flags(ranks or "1", "cpu"), *gpus]
+
+
 def preemptions(server: Server) -> int:
     return int(server.request("/health")[1]["load"]["preemptions"])
 
