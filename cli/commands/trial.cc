@@ -44,7 +44,8 @@ ModelChecks ChecksOf(const Trial& trial, const std::stop_token& stop) {
           [trial, stop](const std::filesystem::path& folder) {
             return TryModel(folder, trial, stop);
           },
-      .tolerated = trial.tolerated};
+      .tolerated = trial.tolerated,
+      .with_tower = !trial.engine.has_vision() || trial.engine.vision()};
 }
 
 }  // namespace sluice

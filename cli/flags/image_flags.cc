@@ -3,6 +3,9 @@
 #include <cctype>
 #include <filesystem>
 
+#include "cli/flags/flag_objects.h"
+#include "common/gguf_names.h"
+
 namespace sluice {
 namespace {
 
@@ -33,6 +36,11 @@ void AddImageFlags(Subcommand& table, ServeCommand& command) {
   table.Switch("--text-model-only", engine.text_model_only, "Leave the vision tower out");
   table.Switch("--enable-vision", engine.enable_vision, "Load it even where text loses by that")
       .excludes = "--text-model-only";
+  table.Add("--mmproj", "FILE", "A GGUF model's vision tower", [&engine](const std::string& text) {
+    if (!IsGguf(text) || !std::filesystem::exists(text))
+      throw Error("must be a GGUF file, not '{}'", text);
+    AddMembers(engine.config_overrides, {{"mmproj", std::filesystem::absolute(text).string()}});
+  });
   table.Integer("--image-max-tokens", engine.max_image_tokens, 1, 65536,
                 "A larger image is scaled down");
   table.Integer("--max-images", flags.max_images, 1, 65536, "Images in one request");

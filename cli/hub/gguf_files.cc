@@ -6,6 +6,7 @@
 
 #include "cli/hub/names.h"
 #include "common/gguf_names.h"
+#include "common/gguf_towers.h"
 
 namespace sluice {
 namespace {
@@ -22,8 +23,8 @@ bool IsModel(const std::string& file) {
   for (const char* start : {"mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"}) {
     if (name.starts_with(start)) return false;
   }
-  return file.ends_with(".gguf") && name.find("mmproj") == std::string::npos &&
-         !name.ends_with("imatrix.gguf") && IsContainedPath(file);
+  return file.ends_with(".gguf") && !IsTowerFile(file) && !name.ends_with("imatrix.gguf") &&
+         IsContainedPath(file);
 }
 
 // The first part of each, whether or not it is there.

@@ -27,6 +27,7 @@ struct ModelChecks {
   std::function<void(const std::filesystem::path&)> expect_supported;
   std::function<ModelFault(const std::filesystem::path&)> find_fault;  // Reads no weight.
   ModelFault::Kind tolerated = ModelFault::Kind::kNone;  // The worst with which it is downloaded.
+  bool with_tower = true;                                // Whether a GGUF model's is fetched too.
 };
 
 // The absolute folder or GGUF file of `model`, which is such a path or a HubModel's name. For an

@@ -1,10 +1,14 @@
 #include "cli/hub/snapshot_download.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <cstring>
 
 #include "cli/hub/blob_download.h"
+#include "cli/hub/names.h"
 #include "common/gguf_header.h"
+#include "common/gguf_towers.h"
 #include "common/platform/file.h"
 
 namespace sluice {
@@ -45,9 +49,38 @@ fs::path SnapshotDownload::FetchSmallFiles(const std::string& revision, ModelNee
   return cache_.Snapshot(listing_.commit);
 }
 
-std::vector<RemoteFile> SnapshotDownload::DescribeWeights() {
-  if (!gguf_parts_.empty()) return Describe(gguf_parts_);
-  return Describe(SelectWeightFiles(listing_.files, cache_.Snapshot(listing_.commit)));
+std::vector<RemoteFile> SnapshotDownload::DescribeWeights(bool with_tower) {
+  if (gguf_parts_.empty())
+    return Describe(SelectWeightFiles(listing_.files, cache_.Snapshot(listing_.commit)));
+  std::vector<RemoteFile> files = with_tower ? DescribeTower() : std::vector<RemoteFile>();
+  std::ranges::move(Describe(gguf_parts_), std::back_inserter(files));
+  return files;
+}
+
+// One or none, of those that FindGgufTower would look at.
+std::vector<RemoteFile> SnapshotDownload::DescribeTower() {
+  const fs::path folder = fs::path(gguf_parts_.front()).parent_path();
+  std::vector<std::string> names = TowersAmong({listing_.files.begin(), listing_.files.end()});
+  std::erase_if(names, [&](const fs::path& name) {
+    const bool is_above = gguf_parts_.size() > 1 && name.parent_path() == folder.parent_path();
+    return !IsContainedPath(name.string()) || (name.parent_path() != folder && !is_above);
+  });
+  names.resize(std::min<size_t>(names.size(), 1));
+  std::vector<RemoteFile> files = Describe(names);
+  if (files.empty()) return files;
+  std::string projector;
+  try {
+    const std::string header = ReadHeader(files.front());
+    projector = ProjectorOf(GgufHeader::Read(names.front(), [&](uint64_t count) {
+                              return header.substr(0, count);
+                            }).metadata);
+  } catch (const TransientError&) {
+    throw;
+  } catch (const Error& fault) {
+    LOG(WARNING) << "the vision tower is not downloaded: " << fault.what();
+  }
+  if (projector != kQwenProjector && projector != kIdeficsProjector) files.clear();
+  return files;
 }
 
 std::vector<RemoteFile> SnapshotDownload::Describe(const std::vector<std::string>& names) {

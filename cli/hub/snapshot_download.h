@@ -32,8 +32,8 @@ class SnapshotDownload {
   std::filesystem::path ModelIn(const std::filesystem::path& folder) const {
     return gguf_parts_.empty() ? folder : folder / gguf_parts_.front();
   }
-  // Those that the snapshot lacks.
-  std::vector<RemoteFile> DescribeWeights();
+  // Those that the snapshot lacks. `with_tower` adds a GGUF model's, if Sluice runs its kind.
+  std::vector<RemoteFile> DescribeWeights(bool with_tower);
   // Makes `folder` look like the whole snapshot to whoever reads no weight: each of `weights` is
   // its header and a hole, which takes no disk.
   void WriteOutline(const std::vector<RemoteFile>& weights, const std::filesystem::path& folder);
@@ -41,6 +41,7 @@ class SnapshotDownload {
 
  private:
   std::vector<RemoteFile> Describe(const std::vector<std::string>& names);
+  std::vector<RemoteFile> DescribeTower();
   std::string ReadHeader(const RemoteFile& file);
 
   const HubModel& model_;

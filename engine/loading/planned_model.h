@@ -88,6 +88,9 @@ class PlannedModel {
   Attempt ChooseAttempt() const;
   // Plans `chosen_` again with the vision tower, if that is wanted, or says why it is not.
   void AddTower();
+  // For a GGUF model. Throws an Error, also if there is no `file`.
+  void OpenTowerFile(const std::optional<std::filesystem::path>& file);
+  const Checkpoint& tower_files() const { return tower_file_ ? *tower_file_ : *checkpoint_; }
   // The first plan with it that costs text nothing, or else the most frugal. Its place is left set.
   Attempt TryWithTower();
   // These are null if there is none. On the device, it lies at `place`.
@@ -115,6 +118,8 @@ class PlannedModel {
   TextModel text_;
   bool pins_embedding_;
   std::filesystem::path directory_;
+  TextModel tower_text_ = text_;  // A GGUF model's tower has a config and a file of its own.
+  std::unique_ptr<Checkpoint> tower_file_;
   TowerPlace tower_place_ = TowerPlace::kNowhere;  // In the models that are built.
   Attempt chosen_;
 };

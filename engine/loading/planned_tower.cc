@@ -2,11 +2,14 @@
 #include <glog/logging.h>
 
 #include "common/error.h"
+#include "common/gguf_names.h"
+#include "common/gguf_towers.h"
 #include "common/parallel.h"
 #include "common/round_up.h"
 #include "engine/loading/planned_model.h"
 #include "engine/vision/towers.h"
 #include "kernels/host.h"
+#include "model_files/gguf/gguf_tower.h"
 
 namespace sluice {
 namespace {
@@ -44,8 +47,8 @@ bool TakesRoomOfHostExperts(const MemoryPlan& seeing, const MemoryPlan& blind) {
 
 std::shared_ptr<Tower> PlannedModel::MeasureTower() const {
   if (tower_place_ == TowerPlace::kNowhere) return nullptr;
-  WeightLoader weights(*checkpoint_, *backend_, Arena());
-  std::shared_ptr<Tower> tower = BuildTower(text_, directory_, weights);
+  WeightLoader weights(tower_files(), *backend_, Arena());
+  std::shared_ptr<Tower> tower = BuildTower(tower_text_, directory_, weights);
   if (tower_place_ == TowerPlace::kHost) tower->on_host().emplace();
   return tower;
 }
@@ -54,8 +57,8 @@ std::shared_ptr<Tower> PlannedModel::LoadTower(std::byte* place) const {
   const std::shared_ptr<const Tower> measured = MeasureTower();
   if (!measured) return nullptr;
   Buffer memory = measured->on_host() ? AllocateOnHost(BytesOfPages(*measured)) : nullptr;
-  WeightLoader weights(*checkpoint_, *backend_, Arena(memory ? memory.get() : place));
-  std::shared_ptr<Tower> tower = BuildTower(text_, directory_, weights);
+  WeightLoader weights(tower_files(), *backend_, Arena(memory ? memory.get() : place));
+  std::shared_ptr<Tower> tower = BuildTower(tower_text_, directory_, weights);
   const std::vector<Transfer>& transfers = weights.transfers();
   if (!memory) {
     RunTransfers(transfers, *backend_, [](uint64_t /*done*/, uint64_t /*total*/) {});
@@ -94,9 +97,21 @@ PlannedModel::Attempt PlannedModel::TryWithTower() {
   return seeing;
 }
 
+void PlannedModel::OpenTowerFile(const std::optional<std::filesystem::path>& file) {
+  if (!file)
+    throw Error("no mmproj file beside the model is clearly its own: name one with --mmproj");
+  tower_text_.whole = tower_text_.config = DescribeGgufTower(*file, directory_);
+  tower_file_ = std::make_unique<Checkpoint>(*file);
+  LOG_IF(INFO, agreement_.rank() == 0) << "the vision tower is " << file->filename().string();
+}
+
 void PlannedModel::AddTower() {
   const bool demanded = options_.has_vision() && options_.vision();
-  if (!DeclaresTower(text_)) {
+  const bool is_gguf = IsGguf(directory_);
+  std::optional<std::filesystem::path> file;
+  if (is_gguf)
+    file = config_.Has(kTowerFileKey) ? config_.Text(kTowerFileKey) : FindGgufTower(directory_);
+  if (agreement_.Most(DeclaresTower(text_) || file ? 1 : 0) == 0) {
     if (demanded) throw Error("--enable-vision needs a vision tower, and this model has none");
     return;
   }
@@ -111,6 +126,7 @@ void PlannedModel::AddTower() {
   // By itself first: a fault in it must not be taken for the text model's.
   std::string fault;
   try {
+    if (is_gguf) OpenTowerFile(file);
     tower_place_ = TowerPlace::kDevice;
     MeasureTower();
   } catch (const Error& error) {
@@ -118,7 +134,8 @@ void PlannedModel::AddTower() {
   }
   if (agreement_.Least(fault.empty() ? 1 : 0) == 0) {
     if (fault.empty()) fault = "another rank's copy of the model lacks a file of it";
-    if (demanded) throw Error("the vision tower cannot be loaded: {}", fault);
+    if (demanded || (is_gguf && config_.Has(kTowerFileKey)))
+      throw Error("the vision tower cannot be loaded: {}", fault);
     return leave_out("its vision tower cannot be loaded: " + fault);
   }
 
@@ -128,7 +145,7 @@ void PlannedModel::AddTower() {
     if (!plan().shortfall.empty()) throw Error("with --enable-vision, {}", plan().shortfall);
     return;
   }
-  const double share = IsMadeForImages(text_) ? 0 : kLeastShare;
+  const double share = IsMadeForImages(tower_text_) ? 0 : kLeastShare;
   std::string cost =
       CostOfTower(seeing.plan, plan(), options_.max_model_len() > 0 ? 1 : share, share);
   if (cost.empty() && share > 0 &&

@@ -13,14 +13,18 @@ namespace fs = std::filesystem;
 
 using Triple = std::array<double, 3>;
 
-// transformers 5 keeps it inside the processor's file, which then wins.
-Config ReadProcessor(const fs::path& directory, std::string_view type) {
-  std::optional<Config> found;
+// transformers 5 keeps it inside the processor's file, which then wins. A GGUF file has its own.
+Config FindProcessor(const TextModel& text, const fs::path& directory) {
+  if (!is_directory(directory)) return text.whole.Section("image_processor");
   if (const fs::path path = directory / "processor_config.json"; fs::exists(path)) {
     if (const Config whole = Config::Read(path); whole.Has("image_processor"))
-      found = whole.Section("image_processor");
+      return whole.Section("image_processor");
   }
-  const Config processor = found ? *found : Config::Read(directory / "preprocessor_config.json");
+  return Config::Read(directory / "preprocessor_config.json");
+}
+
+Config ReadProcessor(const TextModel& text, const fs::path& directory, std::string_view type) {
+  Config processor = FindProcessor(text, directory);
   if (!processor.Text("image_processor_type", type).starts_with(type))
     processor.Refuse("image_processor_type", fmt::format("must be {}", type));
   if (!processor.Flag("do_resize", true)) processor.Refuse("do_resize", "must be true");
@@ -92,8 +96,8 @@ std::vector<int> DeepstackBlocks(const TextModel& text) {
   return config.Has(kKey) ? config.Counts(kKey) : std::vector{8, 16, 24};
 }
 
-void ReadQwenProcessor(const fs::path& directory, TowerOptions& options) {
-  const Config processor = ReadProcessor(directory, "Qwen2VLImageProcessor");
+void ReadQwenProcessor(const TextModel& text, const fs::path& directory, TowerOptions& options) {
+  const Config processor = ReadProcessor(text, directory, "Qwen2VLImageProcessor");
   const auto expect = [&](const char* key, int otherwise, int wanted) {
     if (processor.Size(key, otherwise) != wanted)
       processor.Refuse(key, fmt::format("must be {}, as the model has it", wanted));
@@ -150,7 +154,7 @@ TowerOptions ReadQwen(const TextModel& text, const fs::path& directory, const st
     add_merger(deepstack[i], fmt::format("{}deepstack_merger_list.{}", root, i), true);
   }
   options.vision.set_mrope(true);
-  ReadQwenProcessor(directory, options);
+  ReadQwenProcessor(text, directory, options);
   return options;
 }
 
@@ -202,7 +206,7 @@ TowerOptions ReadIdefics3(const TextModel& text, const fs::path& directory,
                              .norm = root + "post_layernorm",
                              .output = "model.connector.modality_projection.proj"});
 
-  const Config processor = ReadProcessor(directory, "Idefics3ImageProcessor");
+  const Config processor = ReadProcessor(text, directory, "Idefics3ImageProcessor");
   if (processor.Section("max_image_size").Size("longest_edge", 364) != side)
     processor.Refuse("max_image_size", fmt::format("must be {}, as the model has it", side));
   options.pixel_scales = ReadPixelScales(processor, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5});
@@ -275,7 +279,7 @@ std::shared_ptr<Tower> BuildTower(const TextModel& text, const fs::path& directo
   for (const auto& [name, tensor] : checkpoint.tensors()) {
     const bool is_parameter = name.ends_with(".weight") || name.ends_with(".bias");
     if (is_parameter && name.starts_with(root) && !weights.used().contains(tensor))
-      tensor->Refuse("may change what the vision tower sees, but config.json has no use for it");
+      tensor->Refuse("may change what the vision tower sees, but its config has no use for it");
   }
   return tower;
 }

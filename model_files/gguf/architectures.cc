@@ -123,6 +123,19 @@ void DescribeQwen3Moe(const GgufSource& source, json::object& config) {
   AddQwenExperts(source, config);
 }
 
+// The text model needs only the number of deepstack's levels, and the rest is the tower's to say.
+void AddLevels(const GgufSource& source, json::object& config) {
+  const int levels = source.keys.Count("n_deepstack_layers", 0);
+  if (levels > source.num_layers) source.keys.Refuse("n_deepstack_layers", "is above block_count");
+  config["vision_config"].emplace_object()["deepstack_visual_indexes"] = json::array(levels, 0);
+}
+
+void DescribeQwen3Vl(const GgufSource& source, json::object& config) {
+  DescribeDense(source, config);
+  AddLevels(source, config);
+  if (source.keys.Count("expert_count", 0) > 0) AddQwenExperts(source, config);
+}
+
 void DescribeQwenHybrid(const GgufSource& source, json::object& config) {
   const Config& keys = source.keys;
   DescribeDense(source, config);
@@ -146,6 +159,7 @@ void DescribeQwenHybrid(const GgufSource& source, json::object& config) {
 // put back only as far as the blocks of the output's columns allow: see DeltaNetOp::key_run.
 void DescribeQwen35(const GgufSource& source, json::object& config) {
   DescribeQwenHybrid(source, config);
+  config["vision_config"].emplace_object();
   const int key_heads = source.keys.Size("ssm.group_count");
   const int heads = source.keys.Size("ssm.time_step_rank");
   int block = 1;
@@ -305,6 +319,8 @@ constexpr auto kArchitectures = std::to_array<GgufArchitecture>({
     {"qwen2", "Qwen2ForCausalLM", DescribeDense},
     {"qwen3", "Qwen3ForCausalLM", DescribeDense},
     {"qwen3moe", "Qwen3MoeForCausalLM", DescribeQwen3Moe},
+    {"qwen3vl", "Qwen3VLForConditionalGeneration", DescribeQwen3Vl},
+    {"qwen3vlmoe", "Qwen3VLMoeForConditionalGeneration", DescribeQwen3Vl},
     {"qwen3next", "Qwen3NextForCausalLM", DescribeQwenHybrid, kQwenHybrid, kDeltaNet},
     {"qwen35", "Qwen3_5ForCausalLM", DescribeQwen35, kQwenHybrid, kTiledDeltaNet},
     {"qwen35moe", "Qwen3_5MoeForCausalLM", DescribeQwen35, kQwenHybrid, kTiledDeltaNet},
@@ -317,6 +333,14 @@ constexpr auto kArchitectures = std::to_array<GgufArchitecture>({
 });
 
 }  // namespace
+
+Config SectionOf(const GgufFile& file, const std::string& prefix) {
+  json::object section;
+  for (const auto& [key, value] : file.metadata()) {
+    if (key.starts_with(prefix)) section[key.substr(prefix.size())] = value;
+  }
+  return Config::Of(std::move(section), file.path().string() + ": " + prefix);
+}
 
 const StoredTensor* GgufSource::Find(int layer, std::string_view name) const {
   const auto found = tensors.find(fmt::format("blk.{}.{}", layer, name));

@@ -15,6 +15,11 @@ namespace sluice {
 
 using GgufTensors = std::map<std::string_view, const StoredTensor*>;
 
+class GgufFile;
+
+// The keys that start with `prefix`, without it.
+Config SectionOf(const GgufFile& file, const std::string& prefix);
+
 // What a header says of the model.
 struct GgufSource {
   // A layer's, by a name such as "attn_q.weight". Null if it has none.

@@ -1,18 +1,11 @@
 #include "model_files/gguf/gguf_model.h"
 
 #include "common/error.h"
+#include "common/gguf_towers.h"
+#include "model_files/gguf/gguf_tower.h"
 
 namespace sluice {
 namespace {
-
-// The keys that start with `prefix`, without it.
-Config SectionOf(const GgufFile& file, const std::string& prefix) {
-  json::object section;
-  for (const auto& [key, value] : file.metadata()) {
-    if (key.starts_with(prefix)) section[key.substr(prefix.size())] = value;
-  }
-  return Config::Of(std::move(section), file.path().string() + ": " + prefix);
-}
 
 const GgufArchitecture& ReadArchitecture(const GgufFile& file) {
   const Config general = SectionOf(file, "general.");
@@ -51,14 +44,14 @@ void CheckBlocks(const GgufTensors& tensors, const Config& keys, int num_layers)
 }  // namespace
 
 GgufModel::GgufModel(const std::filesystem::path& path)
-    : where_(path.string() + ": "),
-      parts_(OpenGgufParts(path)),
-      architecture_(&ReadArchitecture(*parts_[0])) {
+    : where_(path.string() + ": "), parts_(OpenGgufParts(path)) {
+  if (ProjectorOf(parts_[0]->metadata()).empty()) architecture_ = &ReadArchitecture(*parts_[0]);
   for (const std::unique_ptr<GgufFile>& part : parts_) {
     for (const StoredTensor& tensor : part->tensors()) {
       if (!tensors_.emplace(tensor.name, &tensor).second) tensor.Refuse("is there twice");
     }
   }
+  if (architecture_ == nullptr) return;
   if (!tensors_.contains("token_embd.weight"))
     throw Error("{}tensor token_embd.weight is missing: name the model's own file", where_);
   const Config keys = SectionOf(*parts_[0], fmt::format("{}.", architecture_->name));
@@ -67,7 +60,15 @@ GgufModel::GgufModel(const std::filesystem::path& path)
   config_ = DescribeModel(*architecture_, {keys, tensors_, num_layers});
 }
 
+const json::object& GgufModel::config() const {
+  if (architecture_ == nullptr)
+    throw Error("{}it is a vision tower: name the model's own file", where_);
+  return config_;
+}
+
 std::vector<StoredTensor> GgufModel::Tensors() const {
+  if (architecture_ == nullptr)
+    return RestoreTowerTensors(ProjectorOf(parts_[0]->metadata()), tensors_);
   return RestoreTensors(*architecture_, tensors_, Config::Of(config_, where_));
 }
 

@@ -5,13 +5,14 @@
 
 namespace sluice {
 
-// A model in a GGUF file, which may be split. Opening it reads and checks every header.
+// A model or a vision tower in a GGUF file, which may be split. Opening it reads and checks every
+// header.
 class GgufModel {
  public:
   explicit GgufModel(const std::filesystem::path& path);
 
-  // What config.json would say.
-  const json::object& config() const { return config_; }
+  // What config.json would say. Throws an Error for a tower, which has none of its own.
+  const json::object& config() const;
   // With transformers' names, shapes and orders. They must not outlive the model.
   std::vector<StoredTensor> Tensors() const;
 
@@ -19,7 +20,7 @@ class GgufModel {
   std::string where_;
   std::vector<std::unique_ptr<GgufFile>> parts_;
   GgufTensors tensors_;
-  const GgufArchitecture* architecture_ = nullptr;
+  const GgufArchitecture* architecture_ = nullptr;  // Null for a tower.
   json::object config_;
 };
 

@@ -108,6 +108,28 @@ StoredTensor ReorderColumns(const StoredTensor& matrix, std::vector<int64_t> ord
   return result;
 }
 
+StoredTensor StackOnAxis(const StoredTensor& first, const StoredTensor& second, size_t axis) {
+  if (first.shape.size() <= axis) RefuseShape(first);
+  second.ExpectShape(first.shape);
+  if (FloatTypeOf(second) != FloatTypeOf(first))
+    second.Refuse(fmt::format("must be {}, as {} is", first.dtype, first.name));
+  uint64_t run = first.bytes;
+  for (size_t i = 0; i < axis; ++i) run /= first.shape[i];
+  StoredTensor result = first;
+  result.shape.insert(result.shape.begin() + static_cast<ptrdiff_t>(axis), 2);
+  result.bytes *= 2;
+  result.view = [first, second, run](uint64_t start, size_t count, void* out) {
+    for (size_t done = 0; done < count;) {
+      const uint64_t at = start + done;
+      const size_t bytes = std::min<uint64_t>(count - done, run - at % run);
+      (at / run % 2 == 0 ? first : second)
+          .Read(at / run / 2 * run + at % run, bytes, static_cast<std::byte*>(out) + done);
+      done += bytes;
+    }
+  };
+  return result;
+}
+
 StoredTensor Transform(const StoredTensor& tensor, float (*function)(float)) {
   StoredTensor result = tensor;
   result.dtype = "F32";

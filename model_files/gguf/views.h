@@ -18,6 +18,9 @@ StoredTensor ReorderRows(const StoredTensor& tensor, int64_t parts, std::vector<
 // Likewise within each row of a matrix, for an order of all the parts. They are whole blocks.
 StoredTensor ReorderColumns(const StoredTensor& matrix, std::vector<int64_t> order);
 
+// Two plain tensors of one type and shape, as the entries of a new `axis`.
+StoredTensor StackOnAxis(const StoredTensor& first, const StoredTensor& second, size_t axis);
+
 // In FP32, with `function` applied to each element.
 StoredTensor Transform(const StoredTensor& tensor, float (*function)(float));
 

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/gguf_names.h"
+#include "common/gguf_towers.h"
 #include "common/model_folder.h"
 
 namespace sluice {
@@ -49,6 +50,7 @@ PinnedModel::PinnedModel(const fs::path& folder, bool with_weights) {
     launch_.set_model_directory(fs::canonical(fs::absolute(folder).parent_path()) /
                                 folder.filename());
     for (const std::string& part : GgufParts(this->folder())) Pin(part, /*has_weights=*/true);
+    if (const auto tower = FindGgufTower(this->folder())) Pin(*tower, /*has_weights=*/true);
     return;
   }
   launch_.set_model_directory(fs::canonical(folder));

@@ -1,6 +1,7 @@
 """llama.cpp as the maker of GGUF files. tools/install_llama_cpp.sh installs it.
 
-As a script, this runs its converter on each folder that is named, which gets a model.gguf in FP32.
+As a script, this runs its converter on each folder that is named, which gets a model.gguf in FP32,
+and with an image processor an mmproj.gguf too.
 """
 
 import json
@@ -88,6 +89,10 @@ def convert_here(folder: Path) -> None:
         model.get_vocab_base_pre = lambda _: "gpt-2"
         model.set_vocab = set_vocab
     model.write()
+    if (folder / "preprocessor_config.json").exists():
+        kind = ModelType.MMPROJ
+        converter = get_model_class(get_model_architecture(settings, kind), mmproj=True)
+        converter(folder, gguf.LlamaFileType.ALL_F32, folder / "mmproj.gguf", eager=True).write()
 
 
 if __name__ == "__main__":
