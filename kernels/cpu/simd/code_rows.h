@@ -3,13 +3,14 @@
 //
 //   weight = (byte - zero) * Scales(...) + Mins(...)
 //
-// A row is read in steps of kStepCols. Scales and Mins take a step's first column and a group's
+// A row is read in steps of kStepCols. Its accessors take a step's first column and a group's
 // offset in it, so that in an unrolled loop the groups share the work on their block.
 #pragma once
 
 #include <algorithm>
 
 #include "kernels/cpu/simd/quantised.h"
+#include "kernels/cpu/simd/short_books.h"
 
 namespace sluice::SLUICE_SIMD {
 
@@ -66,14 +67,9 @@ inline Words LaneNumbers() { return reinterpret_cast<Words>(LaneIndices()); }
 }
 
 [[gnu::always_inline]] inline Words LookUpWords(const uint32_t* table, Words indices) {
-#if defined(__AVX512F__)
-  return reinterpret_cast<Words>(
-      _mm512_mask_i32gather_epi32(__m512i{}, 0xFFFF, reinterpret_cast<__m512i>(indices), table, 4));
-#else
   Words entries{};  // AVX2's gather is no faster on most cores.
   for (int lane = 0; lane < kLanes; ++lane) entries[lane] = table[indices[lane]];
   return entries;
-#endif
 }
 
 // A vector of consecutive fields of up to 10 bits. `first` is a multiple of kLanes.
@@ -177,7 +173,11 @@ class CodeRow {
   CodeRow(const Record& record, size_t row)
       : elements_(record.elements + row * (record.cols / 8 * kInfo.element_bits)),
         high_bits_(record.high_bits + row * (record.cols / 8 * kInfo.high_bits / 8)),
-        scales_(record.block_scales + row * record.blocks_per_row * kInfo.block_scale_bytes) {}
+        scales_(record.block_scales + row * record.blocks_per_row * kInfo.block_scale_bytes) {
+#ifdef __AVX512BW__
+    if constexpr (HasBook<Weights>) book_ = ShortBook<Weights>::Get();
+#endif
+  }
 
   [[gnu::always_inline]] void PrefetchAfter(size_t step) const {
     for (int i = 0; i < kStepCols * kInfo.element_bits / 8; i += kCacheLine)
@@ -186,10 +186,11 @@ class CodeRow {
     Prefetch(BlockAt(step), kLeadBytes / 4);
   }
 
-  [[gnu::always_inline]] Codes Unpack(size_t col) const {
+  [[gnu::always_inline]] Codes Unpack(size_t step, int offset) const {
+    const size_t col = step + offset;
     const uint8_t* elements = elements_ + col / 8 * kInfo.element_bits;
     if constexpr (HasBook<Weights>) {
-      return kTableOf<Weights>.LookUp(LookUpPieces(col / 8));
+      return kTableOf<Weights>.LookUp(LookUpPieces(step, offset));
     } else if constexpr (HasValues<Weights>) {
       return kTableOf<Weights>.LookUp(Load<Words>(elements));
     } else if constexpr (kInfo.element_bits == 8) {
@@ -245,7 +246,12 @@ class CodeRow {
     }
   }
 
-  [[gnu::always_inline]] Words LookUpPieces(size_t first) const {
+  [[gnu::always_inline]] Words LookUpPieces(size_t step, int offset) const {
+#ifdef __AVX512BW__
+    return book_->Pieces(elements_ + step / 8 * kInfo.element_bits,
+                         high_bits_ + step / 64 * kInfo.high_bits, offset > 0);
+#else
+    const size_t first = (step + offset) / 8;
     constexpr int kFurther = (kInfo.high_bits - kGguf.sign_bits) / kInfo.element_bits;
     const Words fields = LoadFields<kInfo.high_bits>(high_bits_, first);
     Words signs = fields & ((1 << kGguf.sign_bits) - 1);
@@ -261,11 +267,15 @@ class CodeRow {
       nibbles |= LookUpWords(Weights::kBook.data(), (low >> 8 * i & 0xFF) | further << 8) << 16 * i;
     }
     return nibbles;
+#endif
   }
 
   const uint8_t* elements_;
   const uint8_t* high_bits_;
   const uint8_t* scales_;
+#ifdef __AVX512BW__
+  const ShortBook<Weights>* book_;
+#endif
 };
 
 // The formats of four bits that GGUF does not have to itself take their scales from quantised.h.
@@ -288,8 +298,8 @@ class NibbleRow {
 
   [[gnu::always_inline]] void PrefetchAfter(size_t step) const { floats_.PrefetchAfter(step); }
 
-  [[gnu::always_inline]] Codes Unpack(size_t col) const {
-    const auto nibbles = Load<Words>(elements_ + col / 2);
+  [[gnu::always_inline]] Codes Unpack(size_t step, int /*offset*/) const {
+    const auto nibbles = Load<Words>(elements_ + step / 2);
     return kIsInt4 ? SplitNibbles(nibbles) : kDoubledFp4.LookUp(nibbles);
   }
   [[gnu::always_inline]] Floats Scales(size_t step, int /*offset*/, int lanes) const {
@@ -324,7 +334,7 @@ void WidenCodes(const Record& record, int row, int col, int size, float* __restr
     const auto offset = static_cast<int>((col + i) % Row::kStepCols);
     const size_t step = col + i - offset;
     weights.PrefetchAfter(step);
-    const Codes codes = weights.Unpack(col + i);
+    const Codes codes = weights.Unpack(step, offset);
     const Floats scales = weights.Scales(step, offset, lanes);
     Floats mins = scales * static_cast<float>(-Row::kTraits.zero);
     if constexpr (Row::kTraits.has_min) mins = weights.Mins(step, offset, lanes);

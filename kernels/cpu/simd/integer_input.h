@@ -23,9 +23,9 @@ constexpr int ChainOf(const CodeTraits& traits) {
 }
 
 template <class Row>
-[[gnu::always_inline]] inline Codes UnpackForDots(const Row& row, size_t col) {
+[[gnu::always_inline]] inline Codes UnpackForDots(const Row& row, size_t step, int offset) {
   constexpr uint32_t kFlip = ChainOf(Row::kTraits) == 0 ? 0x80808080 : 0;
-  const Codes codes = row.Unpack(col);
+  const Codes codes = row.Unpack(step, offset);
   return {codes.first ^ kFlip, codes.second ^ kFlip};
 }
 

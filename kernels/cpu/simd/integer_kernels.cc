@@ -16,7 +16,7 @@ void StreamCodes(const Record& record, int row, int step, int last_row, const fl
   for (int r = 0; r < kDotRows; ++r) rows[r] = Row(record, std::min(row + r * step, last_row));
   std::array<std::array<Floats, kDotRows>, kTokens> totals{};
   const auto add_group = [&](int r, size_t col, int offset, int lanes) SLUICE_INLINE {
-    const Codes codes = UnpackForDots(rows[r], col + offset);
+    const Codes codes = UnpackForDots(rows[r], col, offset);
     const Floats scales = rows[r].Scales(col, offset, lanes);
 #pragma GCC unroll 4
     for (int t = 0; t < kTokens; ++t) {
@@ -102,7 +102,7 @@ void UnpackRow(const Record& record, int row, size_t col, int depth, UnpackedRow
   const auto unpack = [&](int i, int lanes) SLUICE_INLINE {
     const int offset = i % Row::kStepCols;
     const size_t step = col + (i - offset);
-    const Codes codes = UnpackForDots(weights, col + i);
+    const Codes codes = UnpackForDots(weights, step, offset);
     Store(&to.words[0][i / 8], codes.first);
     Store(&to.words[1][i / 8], codes.second);
     Store(&to.scales[i / 8], weights.Scales(step, offset, lanes));
