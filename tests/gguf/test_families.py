@@ -116,6 +116,8 @@ def test_the_smallest_types_agree_in_one_file(folders, cpu_only, tmp_path, repor
     [
         ("qwen3.5", rank_flags("2", "cpu")),
         ("gpt-oss", rank_flags("2", "cpu")),
+        ("llama", ["--pp-size", 3]),
+        ("qwen3.5", ["--pp-size", 2]),
         ("qwen3-moe", ["--moe-strategy", "offload", "--moe-cache-size", 12]),
     ],
 )
