@@ -71,8 +71,6 @@ class Backend {
   virtual FloatType activation_type() const = 0;
   // The type in which it wants a weight that the checkpoint holds as `stored`.
   virtual FloatType WeightType(FloatType stored) const = 0;
-  // Whether its ops take weights of this format.
-  bool Runs(WeightFormat format) const { return is_host() || !IsGgufFormat(format); }
   // Whether it would round this op's fp8_rows. That depends on the weight alone.
   virtual bool QuantisesInput(const LinearOp&) const { return false; }
   // The room that it wants in the log of a DeltaNetOp's state.

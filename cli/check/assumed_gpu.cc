@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <variant>
 
+#include "kernels/ops/fused.h"
+
 namespace sluice {
 namespace {
 
@@ -23,8 +25,6 @@ size_t ScratchValues(const LinearOp& op) {
          (IsQuantised(op.weight.format) ? op.weight.rows * cols : 0);
 }
 
-size_t ScratchValues(const LinearPairOp& op) { return ScratchValues(op.large); }
-
 size_t ScratchValues(const DeltaNetOp& op) {
   return size_t{2} * op.batch.num_tokens * op.channels();
 }
@@ -35,7 +35,9 @@ size_t ScratchValues(const ExpertsOp& op) {
   return rows * op.input.cols + rows * op.num_choices * (op.down.cols + op.input.cols);
 }
 
-size_t ScratchValues(const RoutedExpertsOp& op) { return ScratchValues(op.experts); }
+size_t ScratchValues(const Fused auto& op) {
+  return LargestOverSimpleOps(op, [](const auto& simple) { return ScratchValues(simple); });
+}
 
 // The scores of 128 tokens at a time.
 size_t ScratchValues(const IndexOp& op) { return size_t{2} * 128 * op.max_pools; }

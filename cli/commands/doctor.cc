@@ -133,16 +133,14 @@ class Examination {
   }
 
   void CheckKernels(Backend& backend) {
-    std::vector<const KernelCheck*> checks = checks_;
-    std::erase_if(checks, [&](const KernelCheck* check) { return !backend.Runs(check->format); });
     ProgressDisplay display;
     proto::Progress progress;
     progress.set_stage("checking kernels");
-    progress.set_total(checks.size());
+    progress.set_total(checks_.size());
     std::vector<std::string_view> wrong;
     size_t done = 0;
     TrialMemory memory(backend);
-    for (const KernelCheck* check : checks) {
+    for (const KernelCheck* check : checks_) {
       progress.set_done(done++);
       if (command_.verbose) {
         PrintFact("checking", check->name);
@@ -157,9 +155,9 @@ class Examination {
       if (!StillAnswers(backend)) break;
     }
     display.Clear();
-    std::string tally = fmt::format("{} of {} checks pass", done - wrong.size(), checks.size());
-    if (done < checks.size()) {
-      tally += fmt::format("; {} did not run, as the device failed in {}", checks.size() - done,
+    std::string tally = fmt::format("{} of {} checks pass", done - wrong.size(), checks_.size());
+    if (done < checks_.size()) {
+      tally += fmt::format("; {} did not run, as the device failed in {}", checks_.size() - done,
                            wrong.back());
     }
     PrintFact("kernels", tally);

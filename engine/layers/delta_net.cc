@@ -42,9 +42,6 @@ DeltaNet::DeltaNet(ModelSource& source, const std::string& module, RmsNorm norm,
   if (key_heads.size % delta_.key_run != 0)
     throw Indivisible("its delta nets' {} key heads lie in runs of {}", key_heads.whole,
                       delta_.key_run);
-  if (delta_.key_run > 1 && !weights.backend().Runs(WeightFormat::kQ4_K))
-    throw Error(
-        "no GPU kernel takes this file's order of delta-net heads yet: --device cpu runs it");
   delta_.num_key_heads = key_heads.size;
   delta_.num_value_heads = heads.size;
   delta_.log_entries = source.delta_log_entries;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/ops/fused.h"
+
 namespace sluice {
 namespace {
 
@@ -70,12 +72,19 @@ ExpertsOp ExpertGroup::Bind(Activations input, const ExpertChoice* choices, int 
 }
 
 void ExpertGroup::Forward(const Pass& pass, const RouteOp& route, Activations input,
-                          Activations output) const {
-  if (!place_)
-    return pass.Emit(
-        RoutedExpertsOp{route, Bind(input, route.choices, route.num_choices(), output)});
-  pass.Emit(route);
-  Forward(pass, input, route.choices, route.num_choices(), output);
+                          Activations output, const ExpertGroup* shared) const {
+  const int stride = route.num_choices();
+  RoutedExpertsOp op{route, Bind(input, route.choices, stride, output)};
+  if (shared != nullptr) {
+    const Activations unchanged =
+        output.data == input.data ? pass.Temporary(input.rows, input.cols, input.type) : input;
+    op.shared = shared->Bind(unchanged, route.choices + route.top_k, stride, output);
+  }
+  if (!place_) return pass.Emit(op);
+  ForEachSimpleOp(op, [&](const auto& simple) {
+    if (static_cast<const void*>(&simple) != &op.experts) return pass.Emit(simple);
+    Forward(pass, input, route.choices, stride, output);
+  });
 }
 
 void ExpertGroup::Forward(const Pass& pass, Activations input, const ExpertChoice* choices,

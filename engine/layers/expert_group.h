@@ -18,8 +18,9 @@ class ExpertGroup {
   // A shared expert by itself, whose number is `number`.
   ExpertGroup(ModelSource& source, const ExpertsOp& op, const StoredExpert& shared, int number);
 
-  // After the route, whose first choices it takes.
-  void Forward(const Pass& pass, const RouteOp& route, Activations input, Activations output) const;
+  // After the route, whose first choices it takes. `shared` is null, or takes the last.
+  void Forward(const Pass& pass, const RouteOp& route, Activations input, Activations output,
+               const ExpertGroup* shared) const;
   void Forward(const Pass& pass, Activations input, const ExpertChoice* choices, int choice_stride,
                Activations output) const;
 

@@ -1,5 +1,7 @@
 #include "engine/layers/linear.h"
 
+#include <algorithm>
+
 namespace sluice {
 
 Linear Linear::Input(ModelSource& source, const std::vector<Projection>& projections, RmsNorm norm,
@@ -27,30 +29,29 @@ int Linear::rows() const {
   return rows;
 }
 
-LinearOp Linear::Bind(const Pass& pass, size_t matrix, Activations input,
-                      Activations output) const {
+LinearOp Linear::Bind(const Pass& pass, Activations input, Activations output) const {
   LinearOp op = op_;
   op.input = input;
-  op.weight = matrices_[matrix];
+  op.weight = matrices_.front();
   op.output = output;
   op.fp8_rows = pass.fp8_rows;
   return op;
 }
 
+void Linear::Emit(const Pass& pass, Activations input, Activations output,
+                  const LinearOp& small) const {
+  const LinearOp op = Bind(pass, input, output);
+  if (matrices_.size() == 1)
+    return small.weight.rows > 0 ? pass.Emit(LinearPairOp{op, small}) : pass.Emit(op);
+  const Arena::Scope scope(pass.workspace);
+  const bool gated = op.result == LinearOp::Result::kGated;
+  const int widest = gated ? 0 : std::ranges::max(matrices_, {}, &Weight::rows).rows;
+  pass.Emit(
+      MixedLinearOp{op, matrices_, pass.Temporary(output.rows, widest, output.type).data, small});
+}
+
 void Linear::Forward(const Pass& pass, Activations input, Activations output) const {
-  if (matrices_.size() == 1) return pass.Emit(Bind(pass, 0, input, output));
-  const bool gated = op_.result == LinearOp::Result::kGated;
-  int first_row = 0;
-  for (size_t i = 0; i < matrices_.size(); first_row += matrices_[i++].rows) {
-    const Arena::Scope scope(pass.workspace);
-    LinearOp op =
-        Bind(pass, i, input,
-             gated ? output : pass.Temporary(output.rows, matrices_[i].rows, output.type));
-    if (op.bias != nullptr) op.bias += first_row;
-    if (gated) op.result = i == 0 ? LinearOp::Result::kStore : LinearOp::Result::kGatedByOutput;
-    pass.Emit(op);
-    if (!gated) pass.Emit(CopyOp{op.output, output, first_row});
-  }
+  Emit(pass, input, output, {});
 }
 
 Activations Linear::Forward(const Pass& pass, Activations input) const {
@@ -61,9 +62,8 @@ Activations Linear::Forward(const Pass& pass, Activations input) const {
 
 void Linear::ForwardWith(const Linear& small, const Pass& pass, Activations input,
                          Activations output, Activations small_output) const {
-  if (matrices_.size() == 1 && small.matrices_.size() == 1)
-    return pass.Emit(
-        LinearPairOp{Bind(pass, 0, input, output), small.Bind(pass, 0, input, small_output)});
+  if (small.matrices_.size() == 1)
+    return Emit(pass, input, output, small.Bind(pass, input, small_output));
   Forward(pass, input, output);
   small.Forward(pass, input, small_output);
 }

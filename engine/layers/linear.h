@@ -6,8 +6,8 @@
 
 namespace sluice {
 
-// A LinearOp whose rows may be several matrices, as when q, k and v differ in format. One matrix is
-// one op, and several fall back on an op each. Gated ones are the gate and the up.
+// A LinearOp whose rows may be several matrices, as when q, k and v differ in format. Gated ones
+// are the gate and the up.
 class Linear {
  public:
   Linear() = default;
@@ -38,7 +38,8 @@ class Linear {
                    Activations small_output) const;
 
  private:
-  LinearOp Bind(const Pass& pass, size_t matrix, Activations input, Activations output) const;
+  LinearOp Bind(const Pass& pass, Activations input, Activations output) const;
+  void Emit(const Pass& pass, Activations input, Activations output, const LinearOp& small) const;
 
   std::vector<Weight> matrices_;
   LinearOp op_;

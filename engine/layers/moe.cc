@@ -78,14 +78,7 @@ void Moe::Forward(const Pass& pass, Activations routed, Activations input, Activ
   route.latest_tokens = pass.latest_tokens;
   router_.Forward(pass, routed, route.logits);
 
-  // Every group must read the input as it is now.
-  if (groups_.size() > 1 && sum.data == input.data) {
-    input = pass.Temporary(sum.rows, sum.cols, FloatType::kF32);
-    pass.Emit(CopyOp{sum, input});
-  }
-  groups_.front().Forward(pass, route, input, sum);
-  if (groups_.size() > 1)
-    groups_.back().Forward(pass, input, route.choices + route.top_k, stride, sum);
+  groups_.front().Forward(pass, route, input, sum, groups_.size() > 1 ? &groups_.back() : nullptr);
 }
 
 }  // namespace sluice

@@ -127,10 +127,6 @@ const int32_t* WeightLoader::FixedExperts(const std::string& tensor, int tokens,
 
 Weight WeightLoader::KindOf(const StoredLinear& part) const {
   const FormatInfo info = InfoOf(part.shape.format);
-  if (!backend_.Runs(part.shape.format)) {
-    part.elements->Refuse(fmt::format(
-        "is {}, for which there is no GPU kernel yet: --device cpu runs it", info.name));
-  }
   if (info.quantised && part.CanStayPacked())
     return {.format = part.shape.format, .group = part.shape.group};
   return {.format = FormatOf(backend_.WeightType(info.plain_type))};

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/error.h"
+#include "kernels/ops/fused.h"
 
 namespace sluice {
 namespace {
@@ -58,11 +59,17 @@ struct Accountant {
                 (op.input.rows - (backend.QuantisesInput(op) ? 0.5 * op.fp8_rows.count : 0))};
   }
 
-  OpCost operator()(const LinearPairOp& op) const {
-    const OpCost large = (*this)(op.large);
-    const OpCost small = (*this)(op.small);
-    return {fmt::format("{} + {}", large.label, op.small.weight.rows), large.bytes + small.bytes,
-            large.flops + small.flops};
+  // Its copies may be skipped, so they do not count.
+  OpCost operator()(const Fused auto& op) const {
+    OpCost total;
+    ForEachSimpleOp(op, [&]<class Simple>(const Simple& simple) {
+      if (std::is_same_v<Simple, CopyOp>) return;
+      const OpCost part = (*this)(simple);
+      total.label += (total.label.empty() ? "" : " + ") + part.label;
+      total.bytes += part.bytes;
+      total.flops += part.flops;
+    });
+    return total;
   }
 
   OpCost operator()(const AttentionOp& op) const {
@@ -183,12 +190,6 @@ struct Accountant {
   OpCost operator()(const SpliceOp& op) const {
     const size_t each = SizeOf(op.from.type) + SizeOf(op.to.type);
     return {"splice", static_cast<double>(each) * op.rows * op.cols};
-  }
-
-  OpCost operator()(const RoutedExpertsOp& op) const {
-    OpCost cost = (*this)(op.experts);
-    cost.label = "route, " + cost.label;
-    return cost;
   }
 
   Backend& backend;

@@ -208,12 +208,14 @@ void ProfileStep(const ProfiledStep& step, StepRunner& runner, const Ceilings& c
   run(plan);
   if (drafts > 0) run(KeepAll(plan, drafts));
 
-  out << fmt::format("\n{} x {} tokens{} after {}\n{:<38}{:>6}{:>10}{:>10}{:>10}{:>8}\n",
+  size_t width = 38;
+  for (const Group& group : groups) width = std::max(width, group.label.size());
+  out << fmt::format("\n{} x {} tokens{} after {}\n{:<{}}{:>6}{:>10}{:>10}{:>10}{:>8}\n",
                      step.sequences, step.tokens,
                      drafts > 0 ? fmt::format(" and {} drafts", drafts) : "", step.context, "op",
-                     "calls", "us each", "us", "floor us", "share");
+                     width, "calls", "us each", "us", "floor us", "share");
   const auto write_row = [&](std::string_view label, size_t count, double seconds, double least) {
-    out << fmt::format("{:<38}{:>6}{:>10.1f}{:>10.0f}{:>10.0f}{:>7.0f}%\n", label, count,
+    out << fmt::format("{:<{}}{:>6}{:>10.1f}{:>10.0f}{:>10.0f}{:>7.0f}%\n", label, width, count,
                        1e6 * seconds / static_cast<double>(count), 1e6 * seconds, 1e6 * least,
                        100 * least / seconds);
   };

@@ -16,7 +16,6 @@ class Trial;
 struct KernelCheck {
   std::string name;  // Unique. Letters, digits and underscores, starting with the op's family.
   std::function<void(Trial&)> body;
-  WeightFormat format = WeightFormat::kBF16;  // It is only for a back end that Runs this.
 };
 
 const std::vector<KernelCheck>& KernelChecks();

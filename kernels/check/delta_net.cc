@@ -275,8 +275,7 @@ void AddDeltaNetChecks(std::vector<KernelCheck>& checks) {
                        const std::vector<Sequence>& sequences) {
     checks.push_back({fmt::format("DeltaNet_{}x{}_{}To{}Heads_{}", net.key_dim, net.value_dim,
                                   net.key_heads, net.value_heads(), name),
-                      [=](Trial& trial) { CheckDeltaNet(trial, net, sequences); },
-                      net.key_run > 1 ? WeightFormat::kQ4_K : WeightFormat::kBF16});
+                      [=](Trial& trial) { CheckDeltaNet(trial, net, sequences); }});
   };
   for (const Net& net : {Net{}, Net{2, 3}, Net{3, 1, 16, 16}, Net{2, 2, 32, 32}, Net{2, 2, 16, 32},
                          Net{1, 5, 64, 24}, Net{2, 2, 8, 8}, Net{1, 2, 40, 72}}) {

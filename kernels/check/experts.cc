@@ -9,6 +9,7 @@
 #include "kernels/check/families.h"
 #include "kernels/check/inputs.h"
 #include "kernels/check/trial.h"
+#include "kernels/ops/fused.h"
 #include "kernels/reference/reference.h"
 
 namespace sluice {
@@ -33,6 +34,7 @@ struct ExpertsCase {
   WeightFormat down = stored;
   bool int8_input = false;
   bool routed = false;  // A route makes the choices, of which the last is a shared expert.
+  std::optional<WeightFormat> shared;  // If so, that expert may have a format of its own.
 };
 
 // Each expert takes a run of the slots, which go through all tokens before the next choice.
@@ -98,12 +100,12 @@ float Gain(const ExpertsCase& c) { return c.activation.limit > 0 ? c.activation.
 // The chosen experts' records, shuffled and with gaps. The others share one that is all poison, or
 // where only some are present, have none.
 struct Arena {
-  Arena(const ExpertsCase& c, const std::vector<ExpertChoice>& choices, const ExpertsOp& layout,
-        const ScaleSpread& spread, Random& random)
+  Arena(const ExpertsCase& c, const std::vector<ExpertChoice>& choices, const ExpertsOp& usual,
+        const ExpertsOp& of_last, const ScaleSpread& spread, Random& random)
       : offsets(c.experts) {
     const std::vector<bool> recorded = FindRecorded(c, choices);
     const bool has_poison = !c.present && std::ranges::count(recorded, false) > 0;
-    bytes.resize(has_poison ? layout.record_bytes() : 0, kPoison);
+    bytes.resize(has_poison ? usual.record_bytes() : 0, kPoison);
     for (const int expert : random.Permutation(c.experts)) {
       if (!recorded[expert]) {
         if (has_poison) offsets[expert] = 0;
@@ -111,6 +113,7 @@ struct Arena {
       }
       bytes.insert(bytes.end(), size_t{256} * random.Below(3), kPoison);
       offsets[expert] = bytes.size();
+      const ExpertsOp& layout = expert == c.experts - 1 ? of_last : usual;
       Append(spread.Apply(MakeWeight(layout.gate_up, random)));
       if (layout.is_split()) Append(MakeWeight(layout.up, random));
       Append(MakeWeight(layout.down, random));
@@ -163,8 +166,10 @@ void CheckExperts(Trial& trial, const ExpertsCase& c) {
   const Repeats repeats(c.tokens, DistinctTokens(c), random);
   const std::vector<ExpertChoice> chosen = MakeChoices(c, repeats.distinct(), random);
   const ScaleSpread spread(gate_up, random);
-  const Arena arena(c, chosen, {.gate_up = gate_up, .up = up, .down = down, .biased = c.biased},
-                    spread, random);
+  const ExpertsOp layout{.gate_up = gate_up, .up = up, .down = down, .biased = c.biased};
+  ExpertsOp shared = layout;
+  if (c.shared) shared.gate_up.format = shared.down.format = *c.shared;
+  const Arena arena(c, chosen, layout, shared, spread, random);
 
   Twin& input = trial.Add(c.in_place ? "output" : "input",
                           repeats.Spread(MakeInput(c, repeats.distinct(), random)));
@@ -202,18 +207,38 @@ void CheckExperts(Trial& trial, const ExpertsCase& c) {
                    .shared = RouteOp::SharedExpert::kSigmoidGated,
                    .choices = choices.On<ExpertChoice>(side)};
   };
+  Twin& copy = trial.AddPoison("copy", c.shared ? sizeof(float) * c.tokens * c.hidden : 0);
+  const auto routed = [&](Side side) {
+    RoutedExpertsOp both{route(side), op(side)};
+    if (!c.shared) return both;
+    both.shared = both.experts;
+    both.shared.gate_up = shared.gate_up;
+    both.shared.down = shared.down;
+    both.shared.input.data = copy.On(side);
+    both.shared.num_choices = 1;
+    both.shared.choices += --both.experts.num_choices;
+    --both.experts.num_experts;
+    return both;
+  };
   if (c.routed) {
-    trial.RunOnDevice(RoutedExpertsOp{route(Side::kDevice), op(Side::kDevice)});
-    reference::Run(route(Side::kReference));
+    trial.RunOnDevice(routed(Side::kDevice));
   } else {
     trial.RunOnDevice(op(Side::kDevice));
   }
 
-  ExpertsOp part = op(Side::kReference);
-  part.input = repeats.DistinctRows(part.input);
-  part.output = repeats.DistinctRows(part.output);
-  part.choices += repeats.first_distinct() * part.choice_stride;
-  reference::Run(part);
+  const auto run_reference = [&]<class Simple>(Simple simple) {
+    if constexpr (std::is_same_v<Simple, ExpertsOp>) {
+      simple.input = repeats.DistinctRows(simple.input);
+      simple.output = repeats.DistinctRows(simple.output);
+      simple.choices += repeats.first_distinct() * simple.choice_stride;
+    }
+    reference::Run(simple);
+  };
+  if (c.routed) {
+    ForEachSimpleOp(routed(Side::kReference), run_reference);
+  } else {
+    run_reference(op(Side::kReference));
+  }
   repeats.Fill(op(Side::kReference).output);
 
   // The input, the gated product and each choice's output may be rounded, each for an error with a
@@ -231,6 +256,7 @@ void Add(std::vector<KernelCheck>& checks, const ExpertsCase& c) {
   if (c.favourites > 0) name += "_Skewed";
   if (c.long_tail) name += "_LongTail";
   if (c.routed) name += "_Routed";
+  if (c.shared) name += fmt::format("_Shared{}", LabelOf(*c.shared));
   if (!c.in_place) name += "_Apart";
   if (c.padding > 0) name += "_Strided";
   if (c.biased) name += "_Biased";
@@ -242,7 +268,7 @@ void Add(std::vector<KernelCheck>& checks, const ExpertsCase& c) {
   if (c.down != c.stored) name += fmt::format("_Down{}", LabelOf(c.down));
   if (c.present) name += fmt::format("_{}Present", *c.present);
   if (c.int8_input) name += "_Int8";
-  checks.push_back({name, [c](Trial& trial) { CheckExperts(trial, c); }, c.stored});
+  checks.push_back({name, [c](Trial& trial) { CheckExperts(trial, c); }});
 }
 
 // As GGUF files mix them.
@@ -265,6 +291,47 @@ void AddGguf(std::vector<KernelCheck>& checks) {
       add(kIQ3_S, kQ5_K, kQ5_0, 96);
       add(kQ8_0, {}, kMxfp4, 160);
     }
+  }
+  for (const WeightFormat format : kGgufFormats) {
+    const int inner = InfoOf(format).col_multiple == 32 ? 352 : 256;
+    for (const int tokens : {2, 14, 90})
+      Add(checks,
+          {.stored = format, .tokens = tokens, .experts = 16, .choices = 2, .inner = inner});
+  }
+}
+
+// Whole units of 256 columns, and at most two choices for each expert.
+void AddSparse(std::vector<KernelCheck>& checks) {
+  using enum WeightFormat;
+  for (const WeightFormat format : {kNvfp4, kQ4_K}) {
+    const auto add = [&](ExpertsCase c) {
+      c.stored = format;
+      c.down = format == kQ4_K ? kQ5_K : format;
+      c.hidden = std::max(c.hidden, 512);
+      c.inner = std::max(c.inner, 256);
+      Add(checks, c);
+    };
+    for (const int tokens : {1, 2, 8, 9, 28, 56}) {
+      add({.tokens = tokens, .experts = 257, .choices = 9, .favourites = 20, .routed = true});
+      add({.tokens = tokens,
+           .experts = 120,
+           .choices = 4,
+           .in_place = false,
+           .padding = 1,
+           .present = 5});
+      add({.tokens = tokens,
+           .experts = 60,
+           .choices = 2,
+           .favourites = 7,
+           .routed = true,
+           .shared = kQ8_0});
+    }
+    for (const int tokens : {1, 12}) {
+      add({.tokens = tokens, .experts = 40, .present = 0});
+      add({.tokens = tokens, .experts = 300, .favourites = 9, .routed = true});
+      add({.tokens = tokens, .experts = 12, .choices = 2, .hidden = 2048, .inner = 512});
+    }
+    add({.tokens = 50, .experts = 256, .choices = 8, .long_tail = true});
   }
 }
 
@@ -466,6 +533,7 @@ void AddExpertsChecks(std::vector<KernelCheck>& checks) {
   AddBounded(checks);
   AddDense(checks);
   AddGguf(checks);
+  AddSparse(checks);
 }
 
 }  // namespace sluice

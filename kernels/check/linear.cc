@@ -1,12 +1,15 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
+#include <span>
 
 #include "common/error.h"
 #include "kernels/check/families.h"
 #include "kernels/check/inputs.h"
 #include "kernels/check/trial.h"
 #include "kernels/formats/floats.h"
+#include "kernels/ops/fused.h"
 #include "kernels/reference/reference.h"
 
 namespace sluice {
@@ -171,7 +174,7 @@ void Add(std::vector<KernelCheck>& checks, const LinearCase& c) {
       {fmt::format("Linear_{}_{}_{}Tokens_{}x{}{}{}", LabelOf(c.stored), c.form.name, c.tokens,
                    c.outputs, c.cols, count > 0 ? fmt::format("_{}Rounded", count) : "",
                    c.int8_input ? "_Int8" : ""),
-       [c](Trial& trial) { CheckLinear(trial, c); }, c.stored});
+       [c](Trial& trial) { CheckLinear(trial, c); }});
 }
 
 // A delta net's projections: the large one is stored as it says, and its gates are BF16.
@@ -206,6 +209,72 @@ void CheckPair(Trial& trial, const LinearCase& large, int small_outputs) {
   for (size_t i = 0; i < cases.size(); ++i) {
     ExpectClose(*outputs[i], on_device[i].output.type, {cases[i].outputs},
                 ToleranceOf(cases[i], trial.rounding()));
+  }
+}
+
+// Matrices of 40 outputs or more, and with `small` a product beside them.
+void CheckMixed(Trial& trial, const LinearCase& c, const std::vector<WeightFormat>& formats,
+                std::optional<WeightFormat> small) {
+  Random& random = trial.random();
+  const bool gated = c.form.result == Result::kGated;
+  std::array<std::vector<Weight>, 2> matrices;  // By side.
+  int rows = 0;
+  const auto add = [&](WeightFormat format, int outputs) {
+    const Weight shape = ShapeOn(trial.backend(), format, outputs, c.cols, random);
+    Twin& weight = trial.Add("weight", MakeWeight(shape, random));
+    for (const Side side : {Side::kDevice, Side::kReference})
+      matrices[side == Side::kDevice ? 1 : 0].push_back(shape.At(weight.On(side)));
+  };
+  for (const WeightFormat format : formats) {
+    add(format, gated || rows == 0 ? c.outputs : 40);
+    rows += matrices[0].back().rows;
+  }
+  constexpr int kSmallOutputs = 24;
+  if (small) add(*small, kSmallOutputs);
+  const int outputs = gated ? c.outputs : rows;
+  const size_t bytes = SizeOf(trial.native()) * c.tokens * outputs;
+  Twin& input = trial.Add("input", MakeInput(random, c, c.tokens));
+  Twin& scale = trial.Add("norm", random.Bells(c.cols, 0.3F, 1));
+  Twin& bias = trial.Add("bias", random.Bells(rows));
+  Twin& temporary = trial.AddPoison("temporary", bytes);
+  Twin& output = trial.AddPoison("output", bytes);
+  Twin& beside =
+      trial.AddPoison("small output", small ? sizeof(float) * c.tokens * kSmallOutputs : 0);
+  const auto op = [&](Side side) {
+    const std::span own = matrices[side == Side::kDevice ? 1 : 0];
+    const LinearOp whole{.input = {input.On(side), FloatType::kF32, c.tokens, c.cols},
+                         .norm = {scale.On<float>(side), kEpsilon},
+                         .bias = bias.On<float>(side),
+                         .result = c.form.result,
+                         .output = {output.On(side), trial.native(), c.tokens, outputs}};
+    return MixedLinearOp{whole,
+                         own.first(formats.size()),
+                         temporary.On(side),
+                         {.input = whole.input,
+                          .norm = whole.norm,
+                          .weight = small ? own.back() : Weight{},
+                          .output = {beside.On(side), FloatType::kF32, c.tokens, kSmallOutputs}}};
+  };
+  trial.RunOnDevice(op(Side::kDevice));
+  ForEachSimpleOp(op(Side::kReference), [](const auto& simple) { reference::Run(simple); });
+  ExpectClose(output, trial.native(), {outputs}, ToleranceOf(c, trial.rounding()));
+  if (small)
+    ExpectClose(beside, FloatType::kF32, {kSmallOutputs}, ToleranceOf(c, trial.rounding()));
+}
+
+void AddMixed(std::vector<KernelCheck>& checks) {
+  using enum WeightFormat;
+  const auto add = [&](const LinearCase& c, const std::vector<WeightFormat>& formats,
+                       std::optional<WeightFormat> small = {}) {
+    std::string name = fmt::format("MixedLinear_{}_{}Tokens", c.form.name, c.tokens);
+    for (const WeightFormat format : formats) name += fmt::format("_{}", LabelOf(format));
+    checks.push_back({name, [=](Trial& trial) { CheckMixed(trial, c, formats, small); }});
+  };
+  for (const int tokens : {1, 3, 8, 20}) {
+    add({kProjection, tokens, 2600, 512, kQ4_K}, {kQ4_K, kQ8_0, kQ6_K}, kBF16);
+    add({kProjection, tokens, 72, 768, kQ4_K}, {kIQ4_XS, kBF16}, kQ8_0);
+    add({kProjection, tokens, 72, 256, kFp8}, {kFp8, kNvfp4}, kBF16);
+    add({kGate, tokens, 2600, 512, kQ4_K}, {kQ5_K, kQ8_0});
   }
 }
 
@@ -291,6 +360,8 @@ void AddPacked(std::vector<KernelCheck>& checks, WeightFormat format, bool int8_
     add(kBiasedGate, tokens, 13, is_ragged ? 32 : 256);
   }
   for (const int tokens : {1, 4, 270}) add(kProjection, tokens, 104, is_ragged ? 320 : 512);
+  if (int8_input) return;
+  for (const int tokens : {8, 12, 20, 90, 125, 520}) add(kGate, tokens, 136, is_ragged ? 352 : 768);
 }
 
 }  // namespace
@@ -350,8 +421,14 @@ void AddLinearChecks(std::vector<KernelCheck>& checks) {
   for (const WeightFormat format :
        {WeightFormat::kNvfp4, WeightFormat::kMxfp4, WeightFormat::kInt4})
     AddPacked(checks, format, /*int8_input=*/true);
+  for (const int tokens : {1, 4, 8}) {
+    add({kResidual, tokens, 40, 17408, WeightFormat::kQ6_K});
+    add({kLogits, tokens, 8203, 512, WeightFormat::kQ4_K});
+  }
   AddWholeBlocks(checks, WeightFormat::kFp8Block);
   AddWholeBlocks(checks, WeightFormat::kFp8);
+  AddMixed(checks);
+  AddPairs(checks, WeightFormat::kQ5_K);
   AddPairs(checks, WeightFormat::kBF16);
   for (const WeightFormat format : kQuantisedFormats) AddPairs(checks, format);
 }

@@ -207,7 +207,7 @@ void AddRowChecks(std::vector<KernelCheck>& checks) {
                     [](Trial& trial) { CheckEmbed(trial, 130, 72, FloatType::kBF16, true); }});
   for (const WeightFormat format : kGgufFormats) {
     checks.push_back({fmt::format("Embed_{}", LabelOf(format)),
-                      [=](Trial& trial) { CheckPackedEmbed(trial, format); }, format});
+                      [=](Trial& trial) { CheckPackedEmbed(trial, format); }});
   }
   checks.push_back({"Embed_F16", [](Trial& trial) { CheckEmbed(trial, 9, 72, FloatType::kF16); }});
   checks.push_back({"Embed_F32", [](Trial& trial) { CheckEmbed(trial, 9, 72, kF32); }});

@@ -7,7 +7,7 @@
 #include "kernels/collectives.h"
 #include "kernels/cpu/runtime/thread_pool.h"
 #include "kernels/cpu/simd_kernels.h"
-#include "kernels/ops/ops.h"
+#include "kernels/ops/fused.h"
 
 namespace sluice::cpu {
 
@@ -103,20 +103,11 @@ void Run(const Cores& /*cores*/, const Collective auto& op, std::byte* /*scratch
   op.ranks->Run(op);
 }
 
-inline size_t ScratchBytes(const Cores& cores, const LinearPairOp& op) {
-  return std::max(ScratchBytes(cores, op.large), ScratchBytes(cores, op.small));
+size_t ScratchBytes(const Cores& cores, const Fused auto& op) {
+  return LargestOverSimpleOps(op, [&](const auto& simple) { return ScratchBytes(cores, simple); });
 }
-inline void Run(const Cores& cores, const LinearPairOp& op, std::byte* scratch) {
-  Run(cores, op.large, scratch);
-  Run(cores, op.small, scratch);
-}
-
-inline size_t ScratchBytes(const Cores& cores, const RoutedExpertsOp& op) {
-  return ScratchBytes(cores, op.experts);
-}
-inline void Run(const Cores& cores, const RoutedExpertsOp& op, std::byte* scratch) {
-  Run(cores, op.route, scratch);
-  Run(cores, op.experts, scratch);
+void Run(const Cores& cores, const Fused auto& op, std::byte* scratch) {
+  ForEachSimpleOp(op, [&](const auto& simple) { Run(cores, simple, scratch); });
 }
 
 }  // namespace sluice::cpu

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "common/error.h"
+#include "kernels/cuda/linear/tile_layout.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/runtime/elastic_buffer.h"
 #include "kernels/cuda/runtime/lookahead.h"
@@ -129,6 +130,10 @@ class CudaBackend final : public Backend {
     queue_.counters = reinterpret_cast<int*>(counters_.get());
     Check(cudaMemsetAsync(queue_.counters, 0, Queue::kNumCounters * sizeof(int), queue_.stream),
           "clearing memory");
+    const std::vector<uint32_t> books = ListCodeBooks();
+    code_books_ = Allocate(std::span(books).size_bytes());
+    Upload(code_books_.get(), books.data(), std::span(books).size_bytes());
+    queue_.code_books = reinterpret_cast<const uint32_t*>(code_books_.get());
   }
 
   std::string Describe() const override { return properties_.name; }
@@ -288,6 +293,7 @@ class CudaBackend final : public Backend {
   Event side_event_;
   Owned<cublasLtHandle_t, cublasLtDestroy> blas_;
   Buffer counters_;
+  Buffer code_books_;
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ void Run(const Queue& queue, const AddNormedOp& op, Scratch scratch);
 void Run(const Queue& queue, const SoftCapOp& op, Scratch scratch);
 void Run(const Queue& queue, const LinearOp& op, Scratch scratch);
 void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch);
+void Run(const Queue& queue, const MixedLinearOp& op, Scratch scratch);
 void Run(const Queue& queue, const AttentionOp& op, Scratch scratch);
 void Run(const Queue& queue, const WriteCacheOp& op, Scratch scratch);
 void Run(const Queue& queue, const DeltaNetOp& op, Scratch scratch);
@@ -57,6 +58,7 @@ size_t ScratchBytes(const Queue&, const Op&) {
 }
 size_t ScratchBytes(const Queue& queue, const LinearOp& op);
 size_t ScratchBytes(const Queue& queue, const LinearPairOp& op);
+size_t ScratchBytes(const Queue& queue, const MixedLinearOp& op);
 size_t ScratchBytes(const Queue& queue, const AttentionOp& op);
 size_t ScratchBytes(const Queue& queue, const DeltaNetOp& op);
 size_t ScratchBytes(const Queue& queue, const IndexOp& op);

@@ -53,7 +53,7 @@ SLUICE_SIZE auto VisitFormat(WeightFormat format, Visit visit) {
       return visit(Mxfp4Weights());
     case WeightFormat::kInt4:
       return visit(Int4Weights());
-#ifdef __CUDA_ARCH__  // No kernel takes them yet, so none pays for their branches.
+#ifdef __CUDA_ARCH__  // Kernels get their sizes from the host, so none pays for their branches.
       SLUICE_GGUF_CASES break;
 #else
 #define SLUICE_VISIT(format, Weights) \

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <variant>
 #include <vector>
 
@@ -27,6 +28,12 @@ namespace sluice {
 // output[i] = scale * table[tokens[i] - first_token], or zeros if the table has no such row. A
 // negative entry stands for latest_tokens[~entry].
 struct EmbedOp {
+  // Or -1.
+  SLUICE_HOST_DEVICE int TableRowOf(int i) const {
+    const int row = (tokens[i] < 0 ? latest_tokens[~tokens[i]] : tokens[i]) - first_token;
+    return row >= 0 && row < table.rows ? row : -1;
+  }
+
   Weight table;  // Not quantised, unless in one of GGUF's own formats.
   const int32_t* tokens = nullptr;
   const int32_t* latest_tokens = nullptr;  // [slots]
@@ -66,6 +73,15 @@ struct LinearOp {
 struct LinearPairOp {
   LinearOp large;
   LinearOp small;
+};
+
+// A product whose rows are several matrices, as when q, k and v differ in format. Gated ones are
+// the gate and the up.
+struct MixedLinearOp {
+  LinearOp whole;                    // Its weight does not count. It is gated, or stores.
+  std::span<const Weight> matrices;  // The list is on the host.
+  void* temporary = nullptr;         // Unless it is gated, room for any one matrix's output.
+  LinearOp small;                    // As in a pair, if it has a weight.
 };
 
 // Rotates elements i and i + dim / 2 of a head, for i < dim / 2, by the angle
@@ -296,6 +312,9 @@ struct ExpertsOp {
 struct RoutedExpertsOp {
   RouteOp route;
   ExpertsOp experts;
+  // If it has a choice, the shared expert, whose layout is its own. It has the same output, and
+  // takes the input as it was: its own is the same, or room for a copy.
+  ExpertsOp shared;
 };
 
 // For each row: score = Penalize(logit + bias), or kMaskedScore for a token that its mask forbids.
@@ -349,12 +368,12 @@ struct CountOp {
 
 using Op =
     std::variant<EmbedOp, GatherOp, CopyOp, ClearOp, NormOp, ShiftOp, AddNormedOp, SoftCapOp,
-                 LinearOp, LinearPairOp, AttentionOp, WriteCacheOp, DeltaNetOp, ConvOp, Mamba1Op,
-                 Mamba2Op, GroupNormOp, RouteOp, PlaceOp, ExpertsOp, RoutedExpertsOp, JoinOp,
-                 StoreRowsOp, PoolOp, IndexOp, LatentAttentionOp, GroupedLinearOp, KdaOp,
-                 HyperConnectionOp, AttentionResidualOp, SampleOp, CountOp, AllReduceOp,
-                 GatherColumnsOp, BroadcastOp, SendOp, ReceiveOp, PatchifyOp, PatchPositionsOp,
-                 LayerNormOp, GeluOp, PatchAttentionOp, SpliceOp>;
+                 LinearOp, LinearPairOp, MixedLinearOp, AttentionOp, WriteCacheOp, DeltaNetOp,
+                 ConvOp, Mamba1Op, Mamba2Op, GroupNormOp, RouteOp, PlaceOp, ExpertsOp,
+                 RoutedExpertsOp, JoinOp, StoreRowsOp, PoolOp, IndexOp, LatentAttentionOp,
+                 GroupedLinearOp, KdaOp, HyperConnectionOp, AttentionResidualOp, SampleOp, CountOp,
+                 AllReduceOp, GatherColumnsOp, BroadcastOp, SendOp, ReceiveOp, PatchifyOp,
+                 PatchPositionsOp, LayerNormOp, GeluOp, PatchAttentionOp, SpliceOp>;
 
 // An op, and memory that it may use for as many bytes as Backend::ScratchBytes says.
 struct OpCall {

@@ -11,7 +11,7 @@ from gguf_oracle import converted, copies_to_convert, dequantised, oracle_of, ty
 from mtp import add_mtp
 from oracle import Oracle
 from random_checkpoint import random_model, save_checkpoint
-from replies import ask, ask_together, completion, random_ids, rank_flags, serve
+from replies import ask, ask_together, completion, random_ids, serve
 from server import BUILD
 from variants import VARIANTS, published_config
 
@@ -75,9 +75,9 @@ def workload(server):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_quantised_file_agrees(folders, name, cpu_only, report):
+def test_a_quantised_file_agrees(folders, name, device, report):
     file = quantised(folders, name)
-    with serve(file, "cpu") as server:
+    with serve(file, device) as server:
         replies = workload(server)
     assert "warning" not in server.log
     report(oracle_of(folders / name, file).assert_parity(replies))
@@ -99,7 +99,7 @@ def test_inputs_in_8_bits_move_the_scores_a_little(folders, name, cpu_only):
     assert 1e-4 < median(abs(a - b) for a, b in zip(*scores, strict=True)) < 0.1
 
 
-def test_the_smallest_types_agree_in_one_file(folders, cpu_only, tmp_path, report):
+def test_the_smallest_types_agree_in_one_file(folders, device, tmp_path, report):
     plain = converted(folders / "llama")
     kinds = {"attn_q": "IQ2_XXS", "attn_k": "IQ2_XS", "attn_v": "IQ2_S", "attn_output": "IQ3_S"}
     kinds |= {"ffn_gate": "IQ3_XXS", "ffn_up": "IQ4_NL", "ffn_down": "Q2_K"}
@@ -107,23 +107,25 @@ def test_the_smallest_types_agree_in_one_file(folders, cpu_only, tmp_path, repor
     flags += ["--imatrix", llama_cpp.write_even_importance(plain, tmp_path / "importance")]
     file = llama_cpp.quantise(plain, tmp_path / "mixed.gguf", "Q3_K_S", *flags)
     assert types_in(file) > set(kinds.values())
-    with serve(file, "cpu") as server:
+    with serve(file, device) as server:
         report(oracle_of(folders / "llama", file).assert_parity(workload(server)))
 
 
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        ("qwen3.5", rank_flags("2", "cpu")),
-        ("gpt-oss", rank_flags("2", "cpu")),
+        ("qwen3.5", ["--tp-size", 2]),
+        ("gpt-oss", ["--tp-size", 2]),
         ("llama", ["--pp-size", 3]),
         ("qwen3.5", ["--pp-size", 2]),
         ("qwen3-moe", ["--moe-strategy", "offload", "--moe-cache-size", 12]),
     ],
 )
-def test_ranks_and_the_expert_cache_agree(folders, name, flags, cpu_only, tmp_path, report):
+def test_ranks_and_the_expert_cache_agree(folders, name, flags, device, tmp_path, report):
     file = quantised(folders, name)
-    with serve(file, "cpu", *flags) as server:
+    shares_gpu = device == "cuda" and flags[0].endswith("p-size")
+    gpus = ["--gpu", ",".join("0" * flags[1])] if shares_gpu else []
+    with serve(file, device, *flags, *gpus) as server:
         replies = workload(server)
     report(Oracle(dequantised(folders / name, file, tmp_path / "plain")).assert_parity(replies))
 

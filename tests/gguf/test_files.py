@@ -93,11 +93,8 @@ def test_a_damaged_file_is_refused(tmp_path, damage, message):
     assert message in fault_of("check", file, *CPU)
 
 
-def test_a_gpu_refuses_the_types_that_it_has_no_kernels_for(tmp_path):
-    gpu = ("--assume-gpu", "16G")
-    fault = fault_of("check", write_tiny_gguf(tmp_path / "a.gguf"), *gpu)
-    assert "is Q8_0" in fault and "--device cpu runs it" in fault
-    assert run("check", write_tiny_gguf(tmp_path / "b.gguf", Type.F16), *gpu).returncode == 0
+def test_a_quantised_file_is_planned_for_a_gpu(tmp_path):
+    assert run("check", write_tiny_gguf(tmp_path / "a.gguf"), "--assume-gpu", "16G").returncode == 0
 
 
 def test_a_folder_or_dummy_weights_get_advice(tmp_path):

@@ -77,7 +77,7 @@ TEST_P(Family, MatchesTheReference) {
   const char* only = std::getenv("SLUICE_CHECK");
   TrialMemory memory(*device.backend);
   for (const KernelCheck& check : KernelChecks()) {
-    if (FamilyOf(check) != family || !device.backend->Runs(check.format)) continue;
+    if (FamilyOf(check) != family) continue;
     if (only != nullptr && check.name.find(only) == std::string::npos) continue;
     if (const auto fault = FindFault(check, memory)) ADD_FAILURE() << check.name << ": " << *fault;
   }

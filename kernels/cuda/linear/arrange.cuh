@@ -1,4 +1,4 @@
-// Brings a token's row into the order in which warpgroups unpack a weight.
+// Brings a token's row into the order in which the product by slabs unpacks a weight.
 #pragma once
 
 #include "kernels/cuda/linear/formats.cuh"

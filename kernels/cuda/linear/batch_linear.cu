@@ -346,6 +346,7 @@ void LaunchPanels(const Queue& queue, const Products& all) {
 bool IsBatch(const Queue& queue, const LinearOp& op) {
   const bool halves = queue.warpgroup_mma && IsQuantised(op.weight.format);
   return op.input.rows <= kMaxBatchTokens >> (IsArranged(op.weight.format) + halves) &&
+         !IsGgufFormat(op.weight.format) &&
          (op.result != LinearOp::Result::kGated || op.output.cols % 4 == 0);
 }
 

@@ -121,8 +121,8 @@ void RunNormalize(const Queue& queue, const Activations& input, const RmsNorm& n
 
 const void* PrepareTiledInput(const Queue& queue, const Activations& input, const RmsNorm& norm,
                               WeightFormat format, void* buffer) {
-  if (queue.warpgroup_mma) {
-    WithFormat(format, [&]<class Format>(Format) {
+  if (TakesSlabs(queue, format)) {
+    WithOrderOf(format, [&]<class Format>(Format) {
       const int threads = input.cols > 4096 && input.rows <= 512 ? 4 * kThreads : kThreads;
       Launch(queue, Arrange<Format>, {input.rows, threads}, input, norm,
              static_cast<Bf16*>(buffer));
@@ -141,6 +141,7 @@ void RunQuantise(const Queue& queue, const LinearOp& op, void* output, float* sc
 }
 
 void RunWiden(const Queue& queue, const Weight& weight, void* output) {
+  if (IsGgufFormat(weight.format)) return RunWidenGguf(queue, weight, output);
   WithFormat(weight.format, [&]<class Format>(Format) {
     const size_t threads = static_cast<size_t>(weight.rows) * weight.cols / kLaneCols<Format>;
     Launch(queue, Widen<Format>, {(threads + kThreads - 1) / kThreads, kThreads}, weight,

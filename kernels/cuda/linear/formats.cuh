@@ -10,6 +10,7 @@
 
 #include <type_traits>
 
+#include "kernels/cuda/runtime/queue.h"
 #include "kernels/cuda/runtime/warp.cuh"
 #include "kernels/formats/weight.h"
 
@@ -88,12 +89,8 @@ struct Fp8BlockFormat : Fp8Elements {
 };
 
 // Nibbles four apart share a register, since one mask then picks both.
-template <class ScaleType>
-struct NibbleElements {
+struct NibbleOrder {
   static constexpr int kPieces = 4;
-  using Scale = ScaleType;
-  static constexpr int kPartsPerScale = 1;
-  static constexpr int kRowsPerScale = 1;
 
   __device__ static int ColumnOf(int pair, int element) { return pair + 4 * element; }
   __device__ static uint4 Arrange(uint4 v) {
@@ -102,6 +99,18 @@ struct NibbleElements {
   __device__ static uint4 Restore(uint4 v) {
     return {Lows(v.x, v.y), Lows(v.z, v.w), Highs(v.x, v.y), Highs(v.z, v.w)};
   }
+};
+
+template <class ScaleType>
+struct NibbleElements : NibbleOrder {
+  using Scale = ScaleType;
+  static constexpr int kPartsPerScale = 1;
+  static constexpr int kRowsPerScale = 1;
+};
+
+// All of GGUF's own, which a kernel tells apart as it runs: see part.cuh.
+struct GgufFormats : NibbleOrder {
+  static constexpr float kUnit = 1;
 };
 
 template <class ScaleType>
@@ -279,8 +288,16 @@ void WithFormat(WeightFormat format, Function function) {
     case WeightFormat::kInt4:
       return function(Int4Format());
       SLUICE_GGUF_CASES
-      __builtin_trap();  // See Backend::Runs.
+      Check(cudaErrorNotSupported, "choosing the kernel for a format");
   }
+}
+
+// Calls function(a format whose inputs are in the same order).
+template <class Function>
+void WithOrderOf(WeightFormat format, Function function) {
+  if (!IsQuantised(format)) return function(Bf16Format());
+  if (IsGgufFormat(format) || InfoOf(format).element_bits == 4) return function(NibbleOrder());
+  function(Fp8Elements());
 }
 
 }  // namespace sluice::cuda

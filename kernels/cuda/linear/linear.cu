@@ -10,6 +10,7 @@
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/runtime/launch.cuh"
 #include "kernels/cuda/runtime/warp.cuh"
+#include "kernels/ops/fused.h"
 
 namespace sluice::cuda {
 namespace {
@@ -164,6 +165,7 @@ void RunWideInBf16(const Queue& queue, std::initializer_list<LinearOp> products,
 
 void RunUnrounded(const Queue& queue, const LinearOp& op, Scratch scratch) {
   if (op.input.rows == 0) return;
+  if (TryRingLinear(queue, {op, {&op.weight, 1}})) return;
   if (IsSkinny(op)) return RunSkinnyLinear(queue, op);
   if (IsBatch(queue, op)) return RunBatchLinear(queue, op, nullptr, scratch);
   if (!IsWide(queue, op)) return RunTiledLinear(queue, op, scratch);
@@ -241,6 +243,7 @@ size_t ScratchBytes(const Queue& queue, const LinearPairOp& op) {
 }
 
 void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch) {
+  if (TryRingLinear(queue, {op.large, {&op.large.weight, 1}, nullptr, op.small})) return;
   if (!RoundsSomeRows(queue, op.large) && op.small.weight.format == WeightFormat::kBF16) {
     if (IsSkinny(op.large)) return RunSkinnyLinear(queue, op.large, &op.small);
     if (IsBatch(queue, op.large) && IsBatch(queue, op.small))
@@ -253,6 +256,15 @@ void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch) {
     return RunWideInBf16(queue, {op.small, op.large}, scratch);
   Run(queue, op.small, scratch);
   Run(queue, op.large, scratch);
+}
+
+size_t ScratchBytes(const Queue& queue, const MixedLinearOp& op) {
+  return LargestOverSimpleOps(op, [&](const auto& simple) { return ScratchBytes(queue, simple); });
+}
+
+void Run(const Queue& queue, const MixedLinearOp& op, Scratch scratch) {
+  if (TryRingLinear(queue, op)) return;
+  ForEachSimpleOp(op, [&](const auto& simple) { Run(queue, simple, scratch); });
 }
 
 }  // namespace sluice::cuda

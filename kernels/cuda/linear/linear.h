@@ -14,6 +14,10 @@ void RunNormalize(const Queue& queue, const Activations& input, const RmsNorm& n
 bool IsSkinny(const LinearOp& op);
 void RunSkinnyLinear(const Queue& queue, const LinearOp& op, const LinearOp* beside = nullptr);
 
+// The same for GGUF's formats, with one matrix or several. If it does not suit the op, it returns
+// false.
+bool TryRingLinear(const Queue& queue, const MixedLinearOp& op);
+
 // The same for some dozens of tokens, in up to three kernels.
 constexpr int kMaxBatchTokens = 64;
 bool IsBatch(const Queue& queue, const LinearOp& op);
@@ -26,6 +30,8 @@ void RunTiledLinear(const Queue& queue, const LinearOp& op, Scratch scratch);
 
 // Writes a quantised weight as BF16.
 void RunWiden(const Queue& queue, const Weight& weight, void* output);
+void RunWidenGguf(const Queue& queue, const Weight& weight, void* output);
+void RunEmbedGguf(const Queue& queue, const EmbedOp& op);
 // Writes norm(input) as E4M3, with the scales [run][row]. Without `scales`, it writes the same
 // values, multiplied back, as BF16.
 void RunQuantise(const Queue& queue, const LinearOp& op, void* output, float* scales);

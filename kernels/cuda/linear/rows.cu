@@ -1,5 +1,6 @@
 // The ops that take each row by itself, which are bound by latency. A block takes one row.
 
+#include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/runtime/launch.cuh"
 #include "kernels/cuda/runtime/warp.cuh"
@@ -11,15 +12,12 @@ constexpr int kThreads = 512;
 
 __global__ void Embed(EmbedOp op) {
   BeginKernel();
-  int32_t token = op.tokens[blockIdx.x];
-  if (token < 0) token = op.latest_tokens[~token];
-  token -= op.first_token;
-  const bool own = token >= 0 && token < op.table.rows;
+  const int row = op.TableRowOf(blockIdx.x);
   const size_t width = op.table.cols / 4;
-  const uint2* from = static_cast<const uint2*>(op.table.data) + (own ? token : 0) * width;
+  const uint2* from = static_cast<const uint2*>(op.table.data) + max(row, 0) * width;
   float4* to = static_cast<float4*>(op.output.data) + blockIdx.x * width;
   for (size_t i = threadIdx.x; i < width; i += kThreads)
-    to[i] = own ? Unpack(from[i]) * op.scale : float4{};
+    to[i] = row >= 0 ? Unpack(from[i]) * op.scale : float4{};
 }
 
 __global__ void Clear(Activations rows) {
@@ -152,6 +150,7 @@ __global__ void SoftCap(SoftCapOp op) {
 }  // namespace
 
 void Run(const Queue& queue, const EmbedOp& op, Scratch) {
+  if (IsGgufFormat(op.table.format)) return RunEmbedGguf(queue, op);
   Launch(queue, Embed, {op.output.rows, kThreads}, op);
 }
 

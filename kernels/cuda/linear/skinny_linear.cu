@@ -46,7 +46,7 @@ int TilesOf(const LinearOp& op) { return CeilDiv(op.weight.rows, kTileRows); }
 }  // namespace
 
 bool IsSkinny(const LinearOp& op) {
-  return op.input.rows <= kMaxTokens &&
+  return op.input.rows <= kMaxTokens && !IsGgufFormat(op.weight.format) &&
          StagedInputs::Bytes(op.input.rows, op.input.cols) <= StagedInputs::kMaxBytes;
 }
 

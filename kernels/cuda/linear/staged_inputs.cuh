@@ -19,8 +19,8 @@ class StagedInputs {
     return rows * (StrideOf(cols) * sizeof(uint4) + SquaresOf(cols) * sizeof(float));
   }
 
-  __device__ StagedInputs(uint4* memory, int rows, int cols)
-      : pieces_(memory), rows_(rows), cols_(cols) {}
+  __device__ StagedInputs(uint4* memory, int rows, int cols, int warps = kStreamWarps)
+      : pieces_(memory), rows_(rows), cols_(cols), warps_(warps) {}
 
   // The input is FP32 with a norm, and else BF16. Its rows are `input_rows`, or the first ones. The
   // caller synchronises the block.
@@ -38,6 +38,19 @@ class StagedInputs {
       ForEachPiece<Format, kOneRow>(input_rows, [&](int at, int col) {
         return col < cols_ ? As<uint4>(static_cast<const Bf16*>(input) + at) : uint4{};
       });
+    }
+  }
+
+  // The same for BF16 whose pieces are arranged already, with row_of(row) as the input's row. The
+  // caller commits the copies.
+  template <class Format>
+  __device__ void StartCopies(const Bf16* input, auto row_of) {
+    const int runs = RunsOf(cols_);
+    for (int run = warp_; run < rows_ * runs; run += warps_) {
+      const int row = run / Divisor(runs);
+      const int col = 8 * ((run - row * runs) * kWarpSize + Lane());
+      CopyAsync(SharedAddress(pieces_ + run * kWarpSize + 4 * row + PlaceInRun<Format>()),
+                input + row_of(row) * cols_ + min(col, cols_ - 8), col < cols_);
     }
   }
 
@@ -79,24 +92,29 @@ class StagedInputs {
     return reinterpret_cast<float*>(pieces_ + rows_ * StrideOf(cols_)) + row * SquaresOf(cols_);
   }
 
+  // Of the lane's piece.
+  template <class Format>
+  __device__ static int PlaceInRun() {
+    constexpr int kPieces = Format::kPieces;
+    return Lane() / (4 * kPieces) * 4 * kPieces + Lane() % kPieces * 4 + Lane() / kPieces % 4;
+  }
+
   template <class Format, bool kOneRow, class Load>
   __device__ void ForEachPiece(const int* input_rows, Load load) {
     using Loaded = decltype(load(0, 0));
     constexpr bool kNormed = std::is_same_v<Loaded, Unnormed>;
-    constexpr int kPieces = Format::kPieces;
     constexpr int kAtOnce = kNormed ? 2 : 4;
     const int runs = RunsOf(cols_);
     const auto row_of = [&, by_runs = Divisor(runs)](int run) {
       return kOneRow ? 0 : run / by_runs;
     };
-    const int place =
-        Lane() / (4 * kPieces) * 4 * kPieces + Lane() % kPieces * 4 + Lane() / kPieces % 4;
+    const int place = PlaceInRun<Format>();
 #pragma unroll 1
-    for (int base = warp_; base < rows_ * runs; base += kAtOnce * kStreamWarps) {
+    for (int base = warp_; base < rows_ * runs; base += kAtOnce * warps_) {
       Loaded loaded[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        const int run = base + i * kStreamWarps;
+        const int run = base + i * warps_;
         if (run >= rows_ * runs) break;
         const int row = row_of(run);
         const int col = 8 * ((run - row * runs) * kWarpSize + Lane());
@@ -104,7 +122,7 @@ class StagedInputs {
       }
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        const int run = base + i * kStreamWarps;
+        const int run = base + i * warps_;
         if (run >= rows_ * runs) break;
         const int row = row_of(run);
         pieces_[run * kWarpSize + 4 * row + place] = Format::Arrange(PieceOf(loaded[i]));
@@ -122,6 +140,7 @@ class StagedInputs {
   uint4* pieces_;
   int rows_;
   int cols_;
+  int warps_;
   int warp_ = UniformWarp();
 };
 

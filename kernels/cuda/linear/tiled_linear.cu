@@ -36,14 +36,15 @@ __global__ void Finish(LinearOp op, const float* partials, int stride, int split
 }
 
 // Tries each size of tile and each number of splits, with a model of their cycles.
-void DivideForWarpgroups(const Queue& queue, TiledProduct& product) {
+void DivideForSlabs(const Queue& queue, TiledProduct& product) {
   constexpr int kMostSplits = 16;
   constexpr double kBytesPerCycle = 28;  // From L2, for one multiprocessor.
   constexpr double kCyclesToAddUp = 3000;
   const Weight& weight = product.weight;
   const int blocks = queue.num_multiprocessors;
   double best = INFINITY;
-  for (int tile = kMinTileTokens; tile <= kMaxTileTokens; tile += kMinTileTokens) {
+  const int most = MostTileTokens(queue, weight);
+  for (int tile = kMinTileTokens; tile <= most; tile += kMinTileTokens) {
     const int units = CeilDiv(product.num_tokens, tile) * CeilDiv(weight.rows, kSlabRows);
     const double bytes = kSlabRows * RowBytes(weight) + 2.0 * tile * weight.cols;
     const double unit = std::max(weight.cols / 8.0 * tile, bytes / kBytesPerCycle);
@@ -74,7 +75,7 @@ void DivideForWarps(const Queue& queue, TiledProduct& product) {
   product.splits = std::clamp(shape.blocks / count_blocks(), 1, most_splits);
 }
 
-// The form in which warpgroups can write the op's output themselves.
+// The form in which the product by slabs can write the op's output itself.
 std::optional<TiledProduct::Output> DirectForm(const LinearOp& op) {
   using Output = TiledProduct::Output;
   const bool stores = op.result == LinearOp::Result::kStore;
@@ -91,8 +92,8 @@ struct Buffers {
     const TileShape largest = TileShapeFor(queue, INT_MAX);
     const size_t tokens = op.input.rows;
     input = scratch.Take<Bf16>(tokens * ArrangedCols(op.input.cols));
-    partials = scratch.Take<float>(PartialFloats(queue, kMaxTileTokens));
-    if (queue.warpgroup_mma && DirectForm(op)) return;
+    partials = scratch.Take<float>(PartialFloats(queue, op.weight.format, kMaxTileTokens));
+    if (TakesSlabs(queue, op.weight.format) && DirectForm(op)) return;
     sums = scratch.Take<float>(std::max<size_t>(tokens * PaddedRows(op.weight),
                                                 largest.blocks * largest.tokens * largest.rows));
   }
@@ -120,8 +121,9 @@ void RunTiledLinear(const Queue& queue, const LinearOp& op, Scratch scratch) {
       .activation = op.activation,
       .partials = buffers.partials,
       .num_tokens = op.input.rows};
-  (queue.warpgroup_mma ? DivideForWarpgroups : DivideForWarps)(queue, product);
-  if (const auto form = DirectForm(op); form && queue.warpgroup_mma) {
+  const bool by_slabs = TakesSlabs(queue, op.weight.format);
+  (by_slabs ? DivideForSlabs : DivideForWarps)(queue, product);
+  if (const auto form = DirectForm(op); form && by_slabs) {
     product.form = *form;
     product.output = op.output.data;
     product.output_cols = op.output.cols;
@@ -130,7 +132,7 @@ void RunTiledLinear(const Queue& queue, const LinearOp& op, Scratch scratch) {
   }
   Run(queue, product);
   Launch(queue, Finish, {dim3(CeilDiv(op.output.cols, kThreads), op.input.rows), kThreads}, op,
-         buffers.sums, product.output_cols, queue.warpgroup_mma ? 1 : product.splits);
+         buffers.sums, product.output_cols, by_slabs ? 1 : product.splits);
 }
 
 }  // namespace sluice::cuda

@@ -194,7 +194,7 @@ TileShape TileShapeFor(const Queue& queue, int tokens) {
 }
 
 void Run(const Queue& queue, const TiledProduct& product) {
-  if (queue.warpgroup_mma) return RunWithWarpgroups(queue, product);
+  if (TakesSlabs(queue, product.weight.format)) return RunBySlabs(queue, product);
   const int tokens = product.tile_tokens;
   const dim3 blocks(CeilDiv(product.weight.rows, TileShapeFor(queue, tokens).rows),
                     product.num_tiles, product.splits);

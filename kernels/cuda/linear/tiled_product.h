@@ -13,7 +13,12 @@ struct alignas(16) ExpertTile {
   int count;
 };
 
-// Without warpgroups, how the kernel divides the work.
+// The product has two forms. That by slabs is Hopper's, and on any GPU that of GGUF's formats.
+inline bool TakesSlabs(const Queue& queue, WeightFormat format) {
+  return queue.warpgroup_mma || IsGgufFormat(format);
+}
+
+// Without slabs, how the kernel divides the work.
 struct TileShape {
   int tokens;
   int rows;    // Of the weight, at a time.
@@ -24,8 +29,10 @@ struct TileShape {
 TileShape TileShapeFor(const Queue& queue, int tokens);
 constexpr int kMinTileTokens = 16;
 constexpr int kMaxTileTokens = 128;
+constexpr int kMaxPortableTileTokens = 64;
+int MostTileTokens(const Queue& queue, const Weight& weight);
 
-// The input is BF16. For warpgroups, it is in the order in which they unpack the weight, and padded
+// The input is BF16. For slabs, it is in the order in which the weight is unpacked, and padded
 // with zeros to this many columns.
 SLUICE_HOST_DEVICE constexpr int ArrangedCols(int cols) { return (cols + 127) / 128 * 128; }
 // Returns norm(input) in that form, which is in `buffer` unless it is the input itself.
@@ -36,8 +43,8 @@ struct TiledProduct {
   enum class Output : uint8_t {
     kF32,
     kBF16,
-    kNextInput,  // activation(gate, up), as the input of a product with the same format.
-    // Only for warpgroups:
+    kNextInput,  // activation(gate, up), as the input of a product in the same order.
+    // Only for slabs:
     kAddF32,
     kGated,
   };
@@ -47,22 +54,22 @@ struct TiledProduct {
   }
 
   Weight weight;
-  int tile_tokens = 0;  // A TileShape's, or for warpgroups, a multiple of 8.
+  int tile_tokens = 0;  // A TileShape's, or for slabs, a multiple of 8.
   int num_tiles = 0;    // With experts, at most.
   const void* input = nullptr;
   Output form = Output::kF32;
   void* output = nullptr;
-  int output_cols = 0;  // A multiple of 8. For warpgroups, of 2 unless they are FP32.
+  int output_cols = 0;  // A multiple of 8. For slabs, of 2 unless they are FP32.
   Activation activation;
 
   // The weight's columns are cut into so many parts, and the output is then their partial sums
-  // [split][num_tokens][output_cols]. Warpgroups take this as a limit, and add the parts up.
+  // [split][num_tokens][output_cols]. For slabs this is a limit, and the parts are added up.
   int splits = 1;
   float* partials = nullptr;  // For that, of PartialFloats.
 
   // Without experts.
   int num_tokens = 0;
-  const float* bias = nullptr;  // Only for warpgroups.
+  const float* bias = nullptr;  // Only for slabs.
 
   // With experts, the weight is `record_offset` into a tile's record. An entry has an output row of
   // its number, and so an input row, unless that is listed.
@@ -77,11 +84,11 @@ struct TiledProduct {
 
 void Run(const Queue& queue, const TiledProduct& product);
 
-// Warpgroups take this many rows of the weight at a time.
 constexpr int kSlabRows = 256;
-inline size_t PartialFloats(const Queue& queue, int tile_tokens) {
-  return queue.warpgroup_mma ? size_t{kSlabRows} * tile_tokens * queue.num_multiprocessors : 0;
+inline size_t PartialFloats(const Queue& queue, WeightFormat format, int tile_tokens) {
+  return TakesSlabs(queue, format) ? size_t{kSlabRows} * tile_tokens * queue.num_multiprocessors
+                                   : 0;
 }
-void RunWithWarpgroups(const Queue& queue, const TiledProduct& product);
+void RunBySlabs(const Queue& queue, const TiledProduct& product);
 
 }  // namespace sluice::cuda

@@ -8,19 +8,21 @@
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/runtime/launch.cuh"
 #include "kernels/cuda/runtime/warp.cuh"
+#include "kernels/ops/fused.h"
 
 namespace sluice::cuda {
 namespace {
 
 using Output = TiledProduct::Output;
 
-// For warpgroups, unless experts have many tokens. Smaller tiles leave room for more stages.
+// For slabs, unless experts have many tokens. Smaller tiles leave room for more stages.
 constexpr int kBatchTileTokens = 64;
 
 // Whether the first tiled product can apply the activation, and leave its result in the order in
 // which the second unpacks its weight.
 bool FusesActivation(const ExpertsOp& op) {
-  return !op.is_split() && op.gate_up.format == op.down.format;
+  return !op.is_split() && (op.gate_up.format == op.down.format ||
+                            (IsGgufFormat(op.gate_up.format) && IsGgufFormat(op.down.format)));
 }
 
 struct Buffers {
@@ -30,7 +32,10 @@ struct Buffers {
     normed = scratch.Take<Bf16>(static_cast<size_t>(op.input.rows) * ArrangedCols(op.input.cols));
     outputs = scratch.Take<Bf16>(choices * op.input.cols);
     unfused = scratch.Take<Bf16>(FusesActivation(op) ? 0 : 3 * choices * op.down.cols);
-    partials = scratch.Take<float>(PartialFloats(queue, kBatchTileTokens));
+    size_t most = 0;
+    for (const Weight& weight : {op.gate_up, op.up, op.down})
+      most = std::max(most, PartialFloats(queue, weight.format, kBatchTileTokens));
+    partials = scratch.Take<float>(most);
   }
 
   SortedChoices sorted;
@@ -71,6 +76,13 @@ __global__ void AddChoices(ExpertsOp op, const int* entries, const Bf16* outputs
   if (wanted < cols) output[0] = low, output[1] = high;
 }
 
+// Where a sum is cut changes its rounding, and a token's tile decides that.
+int MostSplits(const Queue& queue, const ExpertsOp& op, const Weight& weight) {
+  constexpr int kLeastSplitCols = 1024;
+  const bool may = TakesSlabs(queue, weight.format) && op.input.rows <= kMostOrderedTokens;
+  return may ? std::clamp(weight.cols / kLeastSplitCols, 1, 8) : 1;
+}
+
 // Computes the down projection's input with one kernel for each of its steps. `product` is that of
 // gate_up.
 const void* ComputeInnerUnfused(const Queue& queue, const ExpertsOp& op, const Buffers& buffers,
@@ -86,6 +98,7 @@ const void* ComputeInnerUnfused(const Queue& queue, const ExpertsOp& op, const B
     product.weight = op.up;
     product.input = PrepareTiledInput(queue, op.input, op.norm, op.up.format, buffers.normed);
     product.output = ups;
+    product.splits = MostSplits(queue, op, op.up);
     product.record_offset = op.up_offset();
     if (op.biased) product.bias_offset += op.down.cols * sizeof(float);
     Run(queue, product);
@@ -106,18 +119,14 @@ int TileTokens(const Queue& queue, const ExpertsOp& op) {
   return std::min(CeilDiv(tokens, kLeastExpertTile) * kLeastExpertTile, kBatchTileTokens);
 }
 
-// Where a sum is cut changes its rounding, and a token's tile decides that.
-int MostSplits(const Queue& queue, const ExpertsOp& op, const Weight& weight) {
-  constexpr int kLeastSplitCols = 1024;
-  const bool may = queue.warpgroup_mma && op.input.rows <= kMostOrderedTokens;
-  return may ? std::clamp(weight.cols / kLeastSplitCols, 1, 8) : 1;
-}
-
 void RunTiled(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) {
   const int choices = op.input.rows * op.num_choices;
-  const int tile_tokens = TileTokens(queue, op);
-  if (!queue.warpgroup_mma) RunNormalize(queue, op.input, op.norm, buffers.normed);
-  RunSort(queue, op, buffers.sorted, tile_tokens, queue.warpgroup_mma ? buffers.normed : nullptr);
+  int tile_tokens = TileTokens(queue, op);
+  for (const Weight& weight : {op.gate_up, op.up, op.down})
+    tile_tokens = std::min(tile_tokens, MostTileTokens(queue, weight));
+  const bool by_slabs = TakesSlabs(queue, op.gate_up.format);
+  if (!by_slabs) RunNormalize(queue, op.input, op.norm, buffers.normed);
+  RunSort(queue, op, buffers.sorted, tile_tokens, by_slabs ? buffers.normed : nullptr);
   TiledProduct product{.weight = op.gate_up,
                        .tile_tokens = tile_tokens,
                        .num_tiles = std::min(choices / tile_tokens + op.num_experts, choices),
@@ -149,25 +158,36 @@ void RunTiled(const Queue& queue, const ExpertsOp& op, const Buffers& buffers) {
 
 }  // namespace
 
+void RunAddChoices(const Queue& queue, const ExpertsOp& op, const int* entries,
+                   const void* outputs) {
+  constexpr int kThreads = 128;
+  Launch(queue, AddChoices, {dim3(op.input.rows, CeilDiv(op.input.cols, 8 * kThreads)), kThreads},
+         op, entries, static_cast<const Bf16*>(outputs));
+}
+
 size_t ScratchBytes(const Queue& queue, const ExpertsOp& op) {
   Scratch scratch;
   [[maybe_unused]] const Buffers buffers(queue, op, scratch);
-  return scratch.used();
+  return std::max(scratch.used(), RingExpertsScratchBytes({.experts = op}));
 }
 
 size_t ScratchBytes(const Queue& queue, const RoutedExpertsOp& op) {
-  return ScratchBytes(queue, op.experts);
+  return std::max(
+      LargestOverSimpleOps(op, [&](const auto& simple) { return ScratchBytes(queue, simple); }),
+      RingExpertsScratchBytes(op));
 }
 
 void Run(const Queue& queue, const RoutedExpertsOp& op, Scratch scratch) {
-  if (!CanGroup(queue, op.experts) && CanStream(op.experts) && CanRouteInStream(op.route))
+  if (TryRingExperts(queue, op, scratch)) return;
+  if (op.shared.num_choices == 0 && !CanGroup(queue, op.experts) && CanStream(op.experts) &&
+      CanRouteInStream(op.route))
     return RunStreamedExperts(queue, op.experts, Buffers(queue, op.experts, scratch).inner,
                               op.route);
-  Run(queue, op.route, scratch);
-  Run(queue, op.experts, scratch);
+  ForEachSimpleOp(op, [&](const auto& simple) { Run(queue, simple, scratch); });
 }
 
 void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch) {
+  if (TryRingExperts(queue, {.experts = op}, scratch)) return;
   const Buffers buffers(queue, op, scratch);
   if (CanGroup(queue, op)) return RunGroupedExperts(queue, op, buffers.inner);
   if (CanStream(op)) return RunStreamedExperts(queue, op, buffers.inner);
@@ -177,9 +197,7 @@ void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch) {
   } else {
     RunTiled(queue, op, buffers);
   }
-  constexpr int kThreads = 128;
-  Launch(queue, AddChoices, {dim3(op.input.rows, CeilDiv(op.input.cols, 8 * kThreads)), kThreads},
-         op, buffers.sorted.entries, buffers.outputs);
+  RunAddChoices(queue, op, buffers.sorted.entries, buffers.outputs);
 }
 
 }  // namespace sluice::cuda

@@ -224,7 +224,8 @@ bool CanGroup(const Queue& queue, const ExpertsOp& op) {
   const int tiles = CeilDiv(op.down.rows, kTileRows);
   const int bits = TileBits(queue, tiles);
   const bool fills = bits == 0 || 4 * CeilDiv(tiles, 1 << bits) >= 3 * queue.num_multiprocessors;
-  return !op.is_split() && op.input.rows > 2 && op.input.rows <= (fills ? kStreamTokens : 4) &&
+  return HasStreamedFormats(op) && op.input.rows > 2 &&
+         op.input.rows <= (fills ? kStreamTokens : 4) &&
          sizeof(Groups) + std::max(GateUpBytes(op), DownBytes(op)) <= queue.max_shared_bytes;
 }
 

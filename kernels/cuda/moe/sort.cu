@@ -164,7 +164,7 @@ SortedChoices::SortedChoices(const ExpertsOp& op, Scratch& scratch) {
 void RunSort(const Queue& queue, const ExpertsOp& op, const SortedChoices& sorted, int tile_tokens,
              void* arranged) {
   if (op.input.rows <= kMostOrderedTokens) {
-    return WithFormat(op.gate_up.format, [&]<class Format>(Format) {
+    return WithOrderOf(op.gate_up.format, [&]<class Format>(Format) {
       Launch(queue, SortFew<Format>, {1 + (arranged != nullptr ? op.input.rows : 0), kMaxExperts},
              op, sorted, tile_tokens, static_cast<Bf16*>(arranged));
     });

@@ -126,7 +126,7 @@ bool CanStreamSorted(const Queue& queue, const ExpertsOp& op) {
   const int choices = op.input.rows * op.num_choices;
   const int tiles = std::min(choices, op.num_experts) * CeilDiv(op.down.rows, kTileRows);
   const bool is_short = op.down.cols <= 4096 || tiles >= kStreamWarps * queue.num_multiprocessors;
-  return !op.is_split() && is_short && choices <= most_each * op.num_experts &&
+  return HasStreamedFormats(op) && is_short && choices <= most_each * op.num_experts &&
          choices * std::max(op.gate_up.rows, op.down.rows) / kTileRows < 1 << 20;
 }
 

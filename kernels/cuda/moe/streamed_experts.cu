@@ -4,12 +4,12 @@
 #include "kernels/cuda/linear/tile_stream.cuh"
 #include "kernels/cuda/moe/route.cuh"
 #include "kernels/cuda/moe/streamed_experts.h"
+#include "kernels/cuda/moe/upcoming.cuh"
 
 namespace sluice::cuda {
 namespace {
 
 constexpr int kMaxTokens = 4;
-constexpr int kMostRoutedExperts = 256;
 
 // The op's offsets into a record, which take too long to work out in a kernel.
 struct RecordLayout {
@@ -23,30 +23,6 @@ struct RecordLayout {
   size_t gate_up_biases;  // 0 for none.
   size_t down_biases;
   size_t bytes;
-};
-
-// The blocks of a kernel prefetch the same part of equal slices of Queue::upcoming, so that every
-// block which later streams it gains alike.
-struct UpcomingPart {
-  // From and to so many thirds of each slice.
-  UpcomingPart(std::span<const std::byte> weight, int blocks, int from, int to) {
-    constexpr size_t kAlignment = 256;
-    const size_t third = weight.size() / (3 * blocks * kAlignment) * kAlignment;
-    data = weight.data() + from * third;
-    stride = 3 * third;
-    slices = blocks;
-    bytes = (to - from) * third;
-  }
-
-  __device__ void Prefetch(unsigned block) const {
-    if (threadIdx.x == kStreamThreads - 1 && bytes > 0 && block < slices)
-      PrefetchRange(data + block * stride, bytes);
-  }
-
-  const std::byte* data;
-  uint32_t stride;
-  uint32_t bytes;
-  uint32_t slices;
 };
 
 __device__ const float* BiasesOf(const std::byte* record, size_t offset) {
@@ -192,7 +168,7 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
 }  // namespace
 
 bool CanStream(const ExpertsOp& op) {
-  return !op.is_split() && op.input.rows <= kMaxTokens &&
+  return HasStreamedFormats(op) && op.input.rows <= kMaxTokens &&
          std::max(StagedInputs::Bytes(1, op.input.cols),
                   StagedInputs::Bytes(op.num_choices, op.down.cols)) <= StagedInputs::kMaxBytes;
 }

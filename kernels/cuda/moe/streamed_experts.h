@@ -5,7 +5,12 @@
 
 namespace sluice::cuda {
 
+inline bool HasStreamedFormats(const ExpertsOp& op) {
+  return !op.is_split() && !IsGgufFormat(op.gate_up.format) && !IsGgufFormat(op.down.format);
+}
+
 bool CanStream(const ExpertsOp& op);
+constexpr int kMostRoutedExperts = 256;
 bool CanRouteInStream(const RouteOp& op);
 // `inner` has room for BF16 [tokens * num_choices][down.cols]. With a `route`, it is a
 // RoutedExpertsOp.
@@ -28,5 +33,14 @@ struct SortedStream {
 };
 bool CanStreamSorted(const Queue& queue, const ExpertsOp& op);
 void Run(const Queue& queue, const ExpertsOp& op, const SortedStream& sorted);
+
+// output += each token's `outputs`, which are BF16 rows by entry, with its choices' weights.
+void RunAddChoices(const Queue& queue, const ExpertsOp& op, const int* entries,
+                   const void* outputs);
+
+// For some dozens of tokens, and NVFP4 or GGUF's formats. The route and the shared expert are
+// optional. If it does not suit the op, it returns false.
+size_t RingExpertsScratchBytes(const RoutedExpertsOp& op);
+bool TryRingExperts(const Queue& queue, const RoutedExpertsOp& op, Scratch scratch);
 
 }  // namespace sluice::cuda

@@ -38,11 +38,18 @@ __device__ inline int LogLengthIn(const float* header) {
 struct DeltaHead {
   __device__ int width() const { return 2 * op.key_dim + op.value_dim; }
 
+  // DeltaNetOp::key_head_of, with no integer division.
+  __device__ int KeyHead() const {
+    const int in_order = head * op.num_key_heads / Divisor(op.num_value_heads);
+    if (op.key_run == 1) return in_order;
+    const Divisor by_run(op.key_run);
+    return head + (in_order / by_run - head / by_run) * op.key_run;
+  }
   // The column of qkvz.
   __device__ int ColumnOf(int channel) const {
     const int keys = op.num_key_heads * op.key_dim;
     if (channel >= 2 * op.key_dim) return 2 * keys + head * op.value_dim + channel - 2 * op.key_dim;
-    const int query = head * op.num_key_heads / Divisor(op.num_value_heads) * op.key_dim;
+    const int query = KeyHead() * op.key_dim;
     return query + channel + (channel >= op.key_dim ? keys - op.key_dim : 0);
   }
   __device__ const Bf16* Row(int row) const {

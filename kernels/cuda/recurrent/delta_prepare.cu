@@ -138,12 +138,12 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   const Place place = Locate(op.batch, blockIdx.y);
   if (place.length <= 0) return;
   const int group = op.num_value_heads / op.num_key_heads;
-  const int first_head = blockIdx.x * group;
+  const int first_head = blockIdx.x / op.key_run * op.key_run * group + blockIdx.x % op.key_run;
   ValueChunk* values = chunks.values + static_cast<size_t>(blockIdx.y) * op.num_value_heads;
   AwaitEarlierKernels();
 
   for (int task = UniformWarp(); task < 2 + group; task += kWarps) {
-    const int head = first_head + max(task - 2, 0);
+    const int head = first_head + max(task - 2, 0) * op.key_run;
     const int panel = 4 * Lane() / kPanelColumns;
     Convolve(
         {op, head}, place, min(task, 2),
@@ -169,7 +169,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
     As<float2>(at + 8 * kChunkTokens) = {sums[n].z, sums[n].w};
   }
   __syncthreads();
-  for (int head = first_head + Warp(); head < first_head + group; head += kWarps) {
+  for (int i = Warp(); i < group; i += kWarps) {
+    const int head = first_head + i * op.key_run;
     Solve({op, head}, place, products[0], products[1], of_warp[Warp()], values[head].mixing);
   }
 }

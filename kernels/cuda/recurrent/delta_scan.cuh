@@ -27,9 +27,8 @@ template <class Copy>
 __device__ void FetchStage(const DeltaHead& head, const Chunks& chunks, size_t chunk,
                            ScanStage& stage, Copy copy) {
   const DeltaNetOp& op = head.op;
-  const int key_head = head.head / (op.num_value_heads / op.num_key_heads);
   const ValueChunk& values = chunks.values[chunk * op.num_value_heads + head.head];
-  copy(stage.keys, chunks.keys[chunk * op.num_key_heads + key_head]);
+  copy(stage.keys, chunks.keys[chunk * op.num_key_heads + head.KeyHead()]);
   copy(stage.v.panels[0], values.v.panels[blockIdx.x]);
   copy(stage.mixing, values.mixing);
 }

@@ -22,6 +22,8 @@ std::vector<std::span<const std::byte>> PlanLookahead(const Program& program, si
       upcoming = ElementsOf(product->weight);
     } else if (const auto* pair = std::get_if<LinearPairOp>(&program[i].op)) {
       upcoming = ElementsOf(pair->large.weight);
+    } else if (const auto* mixed = std::get_if<MixedLinearOp>(&program[i].op)) {
+      upcoming = ElementsOf(mixed->matrices.front());
     } else if (const ExpertsOp* experts = ExpertsOf(program[i].op)) {
       const size_t bytes = experts->num_choices * experts->record_bytes() + upcoming.size();
       if (experts->input.rows == 1 && bytes <= cache_bytes) plan[i] = upcoming;

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 struct cublasLtContext;
@@ -27,7 +28,8 @@ struct Queue {
   bool warpgroup_mma = false;     // Whether the GPU and this build have Hopper's wgmma.
   // For blocks to count their arrivals. They are 0 before a kernel, which leaves them so.
   int* counters = nullptr;
-  std::span<const std::byte> upcoming;  // For the op at hand to prefetch: see lookahead.h.
+  const uint32_t* code_books = nullptr;  // See ListCodeBooks.
+  std::span<const std::byte> upcoming;   // For the op at hand to prefetch: see lookahead.h.
 };
 
 // Hands out the pieces of an op's scratch, or without one, measures them.

@@ -234,6 +234,13 @@ __device__ inline void CopyStreaming(uint32_t to, const void* from, bool valid) 
                "r"(valid ? 16 : 0));
 }
 
+__device__ inline void CopyStreamingIf(bool wanted, uint32_t to, const void* from) {
+  asm volatile(
+      "{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n"
+      "@p cp.async.cg.shared.global.L2::256B [%0], [%1], 16;\n}" ::"r"(to),
+      "l"(from), "r"(wanted ? 1 : 0));
+}
+
 // The same for four bytes, which go through L1.
 __device__ inline void CopyWordAsync(uint32_t to, const void* from, bool valid) {
   asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 4, %2;" ::"r"(to), "l"(from),

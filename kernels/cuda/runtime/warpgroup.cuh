@@ -1,4 +1,4 @@
-// Hopper's warpgroup products, for code under __CUDA_ARCH_FEAT_SM90_ALL.
+// Hopper's warpgroup products, for code under __CUDA_ARCH_FEAT_SM90_ALL, and their barriers.
 #pragma once
 
 #include "kernels/cuda/runtime/warp.cuh"
@@ -35,12 +35,19 @@ struct PhaseBarrier {
         : "memory");
   }
   __device__ void Await(int parity) const {
+#if __CUDA_ARCH__ >= 900
+#define SLUICE_WAIT "try_wait"
+#else
+#define SLUICE_WAIT "test_wait"
+#endif
     asm volatile(
         "{\n.reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "again: mbarrier." SLUICE_WAIT
+        ".parity.shared::cta.b64 done, [%0], %1;\n"
         "@!done bra again;\n}" ::"r"(address),
         "r"(parity)
         : "memory");
+#undef SLUICE_WAIT
   }
 
   uint32_t address;

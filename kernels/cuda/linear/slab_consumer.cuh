@@ -1,7 +1,7 @@
-// The warpgroups of Hopper's tiled product that unpack, multiply and store.
+// The warpgroups of the product by slabs that unpack, multiply and store.
 #pragma once
 
-#include "kernels/cuda/linear/warpgroup_jobs.cuh"
+#include "kernels/cuda/linear/slab_jobs.cuh"
 
 namespace sluice::cuda {
 
@@ -31,7 +31,7 @@ __device__ inline void LeaveWarps(int* counters, int warps) {
   if (left == warps - 1) As<int2>(counters) = {};
 }
 
-template <class Format>
+template <class Format, bool kWarpgroupMma>
 class Consumer {
  public:
   __device__ Consumer(const TiledProduct& product, const Ring& ring, int* counters)
@@ -39,7 +39,12 @@ class Consumer {
 
   __device__ __forceinline__ void Run(const Job* job) {
     for (int count; (count = Uniform(job->count)) > 0; ++job) {
-      MultiplyAtLeast<1>(*job, count);
+      if constexpr (kIsGguf<Format>) {
+        const SlabRows<Format> rows(product_, job->slab, threadIdx.x);
+        for (int half = 0; half < 2; ++half)
+          rows_[half] = min(rows.At(0, half), product_.weight.rows - 1);
+      }
+      MultiplyAtLeast<kIsGguf<Format> ? 2 : 1>(*job, count);
       const uint4 terms =
           LoadShared<uint4>(ring_.stage + offsetof(Weights, terms) + own_ / 64 * 16);
       Release();
@@ -53,9 +58,9 @@ class Consumer {
  private:
   using Weights = StageWeights<Format>;
   using Output = TiledProduct::Output;
-  static constexpr int kMostTiles = kMaxTileTokens / 8;
+  static constexpr int kMostTiles = (kWarpgroupMma ? kMaxTileTokens : kMaxPortableTileTokens) / 8;
   // Up to so many take each warp's own products, for which no warp waits for another.
-  static constexpr int kMostWarpTiles = 2;
+  static constexpr int kMostWarpTiles = kWarpgroupMma ? 2 : kMostTiles;
 
   __device__ void Release() {
     __syncwarp();
@@ -78,16 +83,22 @@ class Consumer {
   template <int kTiles>
   __device__ __forceinline__ void MultiplyAtLeast(const Job& job, int count) {
     if constexpr (kTiles < kMostTiles) {
-      if (count > 8 * kTiles) return MultiplyAtLeast<(kTiles + 2) / 2 * 2>(job, count);
+      constexpr int kMore = PanelRows(8 * kTiles + 1, kIsGguf<Format>) / 8;
+      if (count > 8 * kTiles) return MultiplyAtLeast<kMore>(job, count);
     }
     int left = Uniform(job.end_step - job.first_step);
+    const int end_step = kIsGguf<Format> ? Uniform(job.end_step) : 0;
 #pragma unroll
     for (int j = 0; j < kTiles; ++j) sums_[j] = {};
     // The last stage is not released yet.
 #pragma unroll 1
     while (true) {
       ring_.Filled().Await(ring_.parity);
-      MultiplyStage<kTiles>();
+      if constexpr (kIsGguf<Format>) {
+        MultiplyGgufStage<kTiles>(end_step - left);
+      } else {
+        MultiplyStage<kTiles>();
+      }
       if (--left == 0) break;
       Release();
     }
@@ -106,6 +117,32 @@ class Consumer {
                                                           scales_[i % 2]);
       }
     }
+    MultiplyPieces<kTiles>([&](int piece, int half) {
+      return Format::Decode(chunks[piece / Format::kPieces][half], piece % Format::kPieces);
+    });
+  }
+
+  template <int kTiles>
+  __device__ __forceinline__ void MultiplyGgufStage(unsigned step) {
+    const TileLayout& layout = ring_.division.layout;
+    WithGgufWeights(layout.format, [&]<class Type>(Type) {
+      int own = own_;
+      ComputeNow(own);  // Or what every format makes of it would be held through the loop.
+      const unsigned thread = own / sizeof(uint4);
+      const auto* tile = static_cast<const std::byte*>(__cvta_shared_to_generic(
+          ring_.stage + ring_.division.tiles_offset + thread / kWarpSize * layout.bytes));
+      const auto part_of = [&](int half) {
+        return Part<Type>(PlaceInTile<Type, kStageCols<Format>>(
+            layout, tile, {rows_[half], step, 8 * half + thread % kWarpSize / 4}, thread % 4));
+      };
+      const Part<Type> parts[] = {part_of(0), part_of(1)};
+      MultiplyPieces<kTiles>([&](int piece, int half) { return parts[half].Piece(piece); });
+    });
+  }
+
+  // piece_of(piece, half) gives one of the stage's, of the upper or the lower row.
+  template <int kTiles>
+  __device__ __forceinline__ void MultiplyPieces(auto piece_of) {
     // Many sums leave registers for few operands, but their products also take longer.
     constexpr int kAtOnce = kTiles <= 8 ? 4 : kTiles < kMostTiles || Format::kPieces < 4 ? 2 : 1;
 #pragma unroll
@@ -113,10 +150,8 @@ class Consumer {
       uint4 operands[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        const int piece = (first + i) / 2;
-        const PackedChunk* rows = chunks[piece / Format::kPieces];
-        const uint4 upper = Format::Decode(rows[0], piece % Format::kPieces);
-        const uint4 lower = Format::Decode(rows[1], piece % Format::kPieces);
+        const uint4 upper = piece_of((first + i) / 2, 0);
+        const uint4 lower = piece_of((first + i) / 2, 1);
         operands[i] = (first + i) % 2 == 0 ? uint4{upper.x, lower.x, upper.y, lower.y}
                                            : uint4{upper.z, lower.z, upper.w, lower.w};
       }
@@ -280,7 +315,13 @@ class Consumer {
                  [](Bf16* to, float2 y) { As<uint32_t>(to) = Pack(y.x, y.y); });
     } else if (product_.form == Output::kAddF32) {
       // One addend for each element, so the order is fixed.
-      store_each(floats, [](float* to, float2 y) { atomicAdd(&As<float2>(to), y); });
+      store_each(floats, [](float* to, float2 y) {
+#if __CUDA_ARCH__ >= 900
+        atomicAdd(&As<float2>(to), y);
+#else
+        atomicAdd(to, y.x), atomicAdd(to + 1, y.y);
+#endif
+      });
     } else if (cols % 2 == 0) {
       store_each(floats, [](float* to, float2 y) { As<float2>(to) = y; });
     } else {
@@ -296,6 +337,7 @@ class Consumer {
   int* counters_;
   int own_ = threadIdx.x * sizeof(uint4);
   int scales_[2] = {ScaleOffset(0), ScaleOffset(1)};
+  unsigned rows_[2];  // For GGUF's formats.
   float4 sums_[kMostTiles];
 };
 

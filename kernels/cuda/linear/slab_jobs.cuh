@@ -1,10 +1,11 @@
-// How the tiled product on Hopper divides its work, and how a stage of it lies in shared memory.
+// How the product by slabs divides its work, and how a stage of it lies in shared memory.
 //
 // A unit is one tile of tokens by one slab of the weight's rows. Blocks take the units in turns.
 // Those left over for the last round are cut along the columns, so that every block has a job.
 #pragma once
 
 #include "kernels/cuda/linear/arrange.cuh"
+#include "kernels/cuda/linear/tile_layout.cuh"
 #include "kernels/cuda/runtime/launch.cuh"
 #include "kernels/cuda/runtime/warpgroup.cuh"
 
@@ -35,12 +36,30 @@ struct alignas(1024) StageWeights {
   uint32_t scales[2][kScalesEachRow<Format> ? kConsumers : 2];
 };
 
+// The tokens for which there are products. GGUF's many formats have fewer sizes.
+__host__ __device__ constexpr int PanelRows(int tokens, bool is_gguf) {
+  const int unit = tokens <= (is_gguf ? 16 : 8) ? 8 : 16;
+  return CeilDiv(tokens, unit << is_gguf) * (unit << is_gguf);
+}
+
+template <class Format>
+constexpr bool kIsGguf = std::is_same_v<Format, GgufFormats>;
+
+// These come after the inputs, as a TileLayout's tile for each of the consumers' warps.
+template <>
+struct alignas(1024) StageWeights<GgufFormats> {
+  float terms[kConsumers];
+};
+
 struct Division {
   int slabs;
   int steps;        // Stages, over all columns.
   int panel_bytes;  // Of 64 columns of a stage's inputs.
   int stage_bytes;
   int stages;
+  // For GGUF's formats:
+  int tiles_offset;  // In a stage.
+  TileLayout layout;
 };
 
 struct alignas(16) Job {
