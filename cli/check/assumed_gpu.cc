@@ -29,6 +29,12 @@ size_t ScratchValues(const DeltaNetOp& op) {
   return size_t{2} * op.batch.num_tokens * op.channels();
 }
 
+size_t ScratchValues(const KdaOp& op) {
+  return op.batch.max_length > KdaOp::kLongestExactSpan
+             ? size_t{4} * op.batch.num_tokens * op.width()
+             : 0;
+}
+
 // The normed input, and each choice's inner units and output.
 size_t ScratchValues(const ExpertsOp& op) {
   const size_t rows = op.input.rows;
@@ -39,8 +45,8 @@ size_t ScratchValues(const Fused auto& op) {
   return LargestOverSimpleOps(op, [](const auto& simple) { return ScratchValues(simple); });
 }
 
-// The scores of 128 tokens at a time.
-size_t ScratchValues(const IndexOp& op) { return size_t{2} * 128 * op.max_pools; }
+// The scores of two tokens for each multiprocessor.
+size_t ScratchValues(const IndexOp& op) { return size_t{2} * 264 * op.max_pools; }
 
 class AssumedGpu final : public Backend {
  public:

@@ -270,6 +270,15 @@ void AddLatentChecks(std::vector<KernelCheck>& checks) {
                         CheckIndex(trial, {8, 32, 512, 0, tied}, {{300000, 1}, {9000, 2}});
                       }});
   }
+  checks.push_back({"Index_Prompt", [](Trial& trial) {
+                      CheckIndex(trial, {5, 32, 9, 0, true}, {{1500, 1}, {20, 600}});
+                    }});
+  for (const AttentionCase& c : {AttentionCase{"PickedPools", 40, 512, 512, 64, 70, 4, true, 20},
+                                 {"SharedKey", 70, 576, 512, 0, 0, 0, false, 0, 1}}) {
+    checks.push_back({fmt::format("LatentAttention_{}_ManyHeads", c.name), [=](Trial& trial) {
+                        CheckAttention(trial, c, {{300, 1}, {0, c.heads > 64 ? 70 : 135}});
+                      }});
+  }
   checks.push_back({"LatentAttention_Long",
                     [](Trial& trial) { CheckAttention(trial, {"", 33, 64}, {{9000, 1}}); }});
   checks.push_back({"LatentAttention_Prompt", [](Trial& trial) {

@@ -177,8 +177,20 @@ void CheckMamba2(Trial& trial, const Heads& shape, const std::vector<Sequence>& 
       {.of_row = 16 * rounding, .of_element = 4 * rounding, .rows_together = shape.head_dim});
 }
 
-// It is FP32 up to its output, which may be rounded before its norm and after.
-void CheckKda(Trial& trial, int heads, int dim, const std::vector<Sequence>& sequences) {
+struct KdaCase {
+  int heads;
+  int dim;
+  float forgetting = -5;  // The mean of dt_bias. Far above 0, every token decays the most.
+  // Without chunks, it is FP32 up to its output, which may be rounded before its norm and after.
+  // With them it rounds as the delta net's prompts do, and has their tolerance.
+  bool in_chunks = false;
+};
+
+void CheckKda(Trial& trial, const KdaCase& c, const std::vector<Sequence>& sequences) {
+  const int heads = c.heads;
+  const int dim = c.dim;
+  const float of_row = c.in_chunks ? 16 * trial.rounding() : 4 * kFp32Rounding;
+  const float of_element = c.in_chunks ? 8 * trial.rounding() : 0;
   Random& random = trial.random();
   const SegmentLayout layout(sequences, random);
   const std::array batches = layout.AddTo(trial);
@@ -190,7 +202,7 @@ void CheckKda(Trial& trial, int heads, int dim, const std::vector<Sequence>& seq
   Twin& betas = trial.Add("betas", random.Bells(tokens * heads));
   Twin& gates = trial.AddFloats("gates", random.Bells(tokens * width), native);
   Twin& a_log = trial.Add("a_log", Between(heads, -0.5F, 0.5F, random));
-  Twin& dt_bias = trial.Add("dt_bias", random.Bells(width, 2, -5));
+  Twin& dt_bias = trial.Add("dt_bias", random.Bells(width, 2, c.forgetting));
   Twin& scale = trial.Add("norm", random.Bells(dim, 0.3F, 1));
   Twin& states = AddStates(trial, layout, width * dim);
   Twin& output = trial.AddPoison("output", SizeOf(native) * tokens * width);
@@ -212,11 +224,13 @@ void CheckKda(Trial& trial, int heads, int dim, const std::vector<Sequence>& seq
   trial.RunOnDevice(op(Side::kDevice));
   reference::Run(op(Side::kReference));
   if (layout.has_outputs()) {
-    ExpectClose(output, native, {dim, heads},
-                {.of_row = 4 * kFp32Rounding, .of_element = 3 * trial.rounding(), .least_rms = 1});
+    ExpectClose(
+        output, native, {dim, heads},
+        {.of_row = of_row, .of_element = of_element + 3 * trial.rounding(), .least_rms = 1});
   }
-  ExpectClose(states, kF32, {dim, dim},
-              {.of_row = 4 * kFp32Rounding, .of_element = 4 * kFp32Rounding, .rows_together = dim});
+  ExpectClose(
+      states, kF32, {dim, dim},
+      {.of_row = of_row, .of_element = of_element + 4 * kFp32Rounding, .rows_together = dim});
 }
 
 void CheckGroupNorm(Trial& trial, GroupNormOp::Stage stage, int tokens, int cols, int group_size) {
@@ -263,7 +277,7 @@ void AddStateSpaceChecks(std::vector<KernelCheck>& checks) {
       add(fmt::format("Mamba1_{}_{}", channels, name), CheckMamba1, channels, sequences);
     }
     for (const auto& [heads, dim] : {std::pair{2, 128}, {5, 40}})
-      add(fmt::format("Kda_{}x{}_{}", heads, dim, name), CheckKda, heads, dim, sequences);
+      add(fmt::format("Kda_{}x{}_{}", heads, dim, name), CheckKda, KdaCase{heads, dim}, sequences);
     for (const Heads& shape : {Heads{}, Heads{2, 1, 64, 256}, Heads{3, 3, 80, 136},
                                Heads{6, 2, 8, 8, 0.1F, 0.5F}, Heads{3, 1, 24, 16}}) {
       add(fmt::format("Mamba2_{}x{}_{}", shape.head_dim, shape.state_dim, name), CheckMamba2, shape,
@@ -273,7 +287,11 @@ void AddStateSpaceChecks(std::vector<KernelCheck>& checks) {
   const std::vector<Sequence> long_prompt = {{{1500}, From::kZero}};
   add("Mamba1_LongPrompt", CheckMamba1, 40, long_prompt);
   add("Mamba2_LongPrompt", CheckMamba2, Heads{3, 1, 16, 128}, long_prompt);
-  add("Kda_LongPrompt", CheckKda, 1, 64, long_prompt);
+  add("Kda_LongPrompt", CheckKda, KdaCase{1, 64}, long_prompt);
+  const std::vector<Sequence> long_and_others = {
+      {{1}}, {{33, 1, 270, 64}, From::kOwnBlock, To::kAlternate}, {{45}, From::kZero, To::kNew}};
+  add("Kda_Chunks", CheckKda, KdaCase{2, 128, -5, true}, long_and_others);
+  add("Kda_Chunks_Forgetful", CheckKda, KdaCase{1, 128, 9, true}, long_and_others);
 
   using enum GroupNormOp::Stage;
   for (const int tokens : {1, 37}) {

@@ -61,6 +61,7 @@ size_t ScratchBytes(const Queue& queue, const LinearPairOp& op);
 size_t ScratchBytes(const Queue& queue, const MixedLinearOp& op);
 size_t ScratchBytes(const Queue& queue, const AttentionOp& op);
 size_t ScratchBytes(const Queue& queue, const DeltaNetOp& op);
+size_t ScratchBytes(const Queue& queue, const KdaOp& op);
 size_t ScratchBytes(const Queue& queue, const IndexOp& op);
 size_t ScratchBytes(const Queue& queue, const LatentAttentionOp& op);
 size_t ScratchBytes(const Queue& queue, const GroupedLinearOp& op);

@@ -17,6 +17,8 @@ namespace sluice {
 struct KdaOp {
   static constexpr int kMaxHeadDim = 128;
   static constexpr float kL2Epsilon = 1e-6F;
+  // Beside a longer one, the products of all but the decodes may take native operands.
+  static constexpr int kLongestExactSpan = 256;
 
   SLUICE_HOST_DEVICE int width() const { return num_heads * head_dim; }
   SLUICE_HOST_DEVICE float* state(size_t block, int head) const {

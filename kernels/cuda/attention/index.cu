@@ -1,6 +1,7 @@
-// IndexOp. Tokens go in waves, so that their scores take little memory. Blocks share a token's
-// pools, whose keys go straight from memory into tensor cores, and then one block finds the token's
-// k-th best score by radix selection. Both are bound by L2 at long contexts.
+// IndexOp. The pools' keys go straight from memory into tensor cores, and then a radix selection
+// finds the token's k-th best score. Both are bound by L2 at long contexts. For few tokens, blocks
+// share each one's pools, and a second kernel picks. Of many, a block takes one after another, so
+// that their scores take little memory.
 
 #include <algorithm>
 
@@ -11,7 +12,6 @@
 namespace sluice::cuda {
 namespace {
 
-constexpr int kWaveTokens = 128;
 constexpr int kScoreWarps = 8;
 constexpr int kWarpPools = 32;
 constexpr int kPickThreads = 1024;
@@ -25,20 +25,29 @@ __device__ int PoolsOf(const IndexOp& op, int row) {
 }
 
 struct Queries {
-  // Heads up to a multiple of eight are zeros.
+  // Heads that the op lacks are zeros.
   __device__ void Fill(const IndexOp& op, int row) {
+    constexpr int kOwn = IndexOp::kMaxHeads / kScoreWarps;
+    const int dim = op.keys.cols;
+    const int col = 4 * Lane();
+    uint2 own[kOwn] = {};
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      if (const int head = i * kScoreWarps + Warp(); head < op.num_heads && col < dim)
+        own[i] = As<uint2>(TokenRow(op.queries, row) + head * dim + col);
+    }
+    if (const int head = threadIdx.x; head < IndexOp::kMaxHeads)
+      weights[head] = head < op.num_heads
+                          ? static_cast<float>(TokenRow(op.weights, row + 1)[head - op.num_heads])
+                          : 0;
     rotation.Fill(op.rope, PositionOf(op.batch, row));
     __syncthreads();
-    const int dim = op.keys.cols;
-    for (int head = Warp(); head < CeilDiv(op.num_heads, 8) * 8; head += kScoreWarps) {
-      const bool exists = head < op.num_heads;
-      for (int col = 2 * Lane(); col < dim; col += 2 * kWarpSize) {
-        const uint32_t x = exists ? As<uint32_t>(TokenRow(op.queries, row) + head * dim + col) : 0;
-        As<uint32_t>(&heads[head][col]) = Pack(rotation.Apply(op.rope, Unpack(x), dim - col));
-      }
-      if (Lane() == 0)
-        weights[head] =
-            exists ? static_cast<float>(TokenRow(op.weights, row + 1)[head - op.num_heads]) : 0;
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      if (col >= dim) break;
+      As<uint2>(&heads[i * kScoreWarps + Warp()][col]) = {
+          Pack(rotation.Apply(op.rope, Unpack(own[i].x), dim - col)),
+          Pack(rotation.Apply(op.rope, Unpack(own[i].y), dim - col - 2))};
     }
     __syncthreads();
   }
@@ -48,15 +57,12 @@ struct Queries {
   Rotation rotation;
 };
 
-__global__ void __launch_bounds__(kScoreWarps* kWarpSize)
-    Score(const __grid_constant__ IndexOp op, int first_row, uint32_t* scores) {
+// The blocks along x share the token.
+__device__ void Score(const IndexOp& op, int row, uint32_t* scores) {
   __shared__ Queries queries;
-  BeginKernel();
-  const int row = first_row + blockIdx.y;
   const int pools = PoolsOf(op, row);
   if (pools <= op.top_k || blockIdx.x * kScoreWarps * kWarpPools >= pools) return;
   queries.Fill(op, row);
-  scores += blockIdx.y * size_t{1} * op.max_pools;
   const int span = op.batch.span_of_row[row];
   const int col = Lane() % 4 * 8;
   for (int first = (blockIdx.x * kScoreWarps + Warp()) * kWarpPools; first < pools;
@@ -127,7 +133,8 @@ __device__ Threshold FindThreshold(const uint32_t* scores, int count, int wanted
   for (int shift = 24; shift >= 0; shift -= 8) {
     if (threadIdx.x < kBins) bins[threadIdx.x] = 0;
     __syncthreads();
-    for (int i = threadIdx.x; i < count; i += kPickThreads) {
+#pragma unroll 4
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
       const uint32_t digit = (scores[i] ^ threshold.score) >> shift;
       if (digit < kBins) atomicAdd(&bins[digit], 1);
     }
@@ -143,20 +150,16 @@ __device__ Threshold FindThreshold(const uint32_t* scores, int count, int wanted
   return threshold;
 }
 
-__global__ void __launch_bounds__(kPickThreads)
-    Pick(const __grid_constant__ IndexOp op, int first_row, const uint32_t* scores) {
-  BeginKernel();
-  const size_t row = first_row + blockIdx.x;
+__device__ void Pick(const IndexOp& op, size_t row, const uint32_t* scores) {
   const int pools = PoolsOf(op, row);
   int32_t* picks = op.picks + row * op.top_k;
   if (pools <= op.top_k) {
-    for (int i = threadIdx.x; i < pools; i += kPickThreads) picks[i] = i;
+    for (int i = threadIdx.x; i < pools; i += blockDim.x) picks[i] = i;
     return;
   }
-  scores += blockIdx.x * size_t{1} * op.max_pools;
   const Threshold threshold = FindThreshold(scores, pools, op.top_k);
-  const int first = threadIdx.x * CeilDiv(pools, kPickThreads);
-  const int end = min(first + CeilDiv(pools, kPickThreads), pools);
+  const int first = threadIdx.x * CeilDiv(pools, blockDim.x);
+  const int end = min(first + CeilDiv(pools, blockDim.x), pools);
   int above = 0;
   int ties = 0;
   for (int i = first; i < end; ++i) {
@@ -171,20 +174,48 @@ __global__ void __launch_bounds__(kPickThreads)
   }
 }
 
+__device__ uint32_t* OwnScores(const IndexOp& op, uint32_t* scores) {
+  return scores + blockIdx.y * size_t{1} * op.max_pools;
+}
+
+__global__ void __launch_bounds__(kScoreWarps* kWarpSize)
+    ScoreFew(const __grid_constant__ IndexOp op, uint32_t* scores) {
+  BeginKernel();
+  Score(op, blockIdx.y, OwnScores(op, scores));
+}
+
+__global__ void __launch_bounds__(kPickThreads)
+    PickFew(const __grid_constant__ IndexOp op, uint32_t* scores) {
+  BeginKernel();
+  Pick(op, blockIdx.y, OwnScores(op, scores));
+}
+
+__global__ void __launch_bounds__(kScoreWarps* kWarpSize, 2)
+    IndexMany(const __grid_constant__ IndexOp op, uint32_t* scores) {
+  BeginKernel();
+  for (int row = blockIdx.y; row < op.batch.num_tokens; row += gridDim.y) {
+    Score(op, row, OwnScores(op, scores));
+    __syncthreads();
+    Pick(op, row, OwnScores(op, scores));
+    __syncthreads();
+  }
+}
+
+int WantedBlocks(const Queue& queue) { return 2 * queue.num_multiprocessors; }
+
 }  // namespace
 
-size_t ScratchBytes(const Queue&, const IndexOp& op) {
-  return sizeof(uint32_t) * std::min(op.batch.num_tokens, kWaveTokens) * op.max_pools;
+size_t ScratchBytes(const Queue& queue, const IndexOp& op) {
+  return sizeof(uint32_t) * std::min(op.batch.num_tokens, WantedBlocks(queue)) * op.max_pools;
 }
 
 void Run(const Queue& queue, const IndexOp& op, Scratch scratch) {
   auto* scores = scratch.Take<uint32_t>(0);
-  for (int first = 0; first < op.batch.num_tokens; first += kWaveTokens) {
-    const int tokens = std::min(kWaveTokens, op.batch.num_tokens - first);
-    const int shares = std::max(2 * queue.num_multiprocessors / tokens, 1);
-    Launch(queue, Score, {dim3(shares, tokens), kScoreWarps * kWarpSize}, op, first, scores);
-    Launch(queue, Pick, {tokens, kPickThreads}, op, first, scores);
-  }
+  const int tokens = std::min(op.batch.num_tokens, WantedBlocks(queue));
+  const int shares = WantedBlocks(queue) / tokens;
+  Launch(queue, shares > 1 ? ScoreFew : IndexMany, {dim3(shares, tokens), kScoreWarps * kWarpSize},
+         op, scores);
+  if (shares > 1) Launch(queue, PickFew, {dim3(1, tokens), kPickThreads}, op, scores);
 }
 
 }  // namespace sluice::cuda

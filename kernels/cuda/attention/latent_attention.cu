@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/attention/rotation.cuh"
+#include "kernels/cuda/attention/warpgroup_latent.h"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/runtime/launch.cuh"
 
@@ -293,6 +294,7 @@ size_t ScratchBytes(const Queue& queue, const LatentAttentionOp&) {
 }
 
 void Run(const Queue& queue, const LatentAttentionOp& op, Scratch scratch) {
+  if (TakesWarpgroups(queue, op)) return RunWithWarpgroups(queue, op);
   const int tokens = op.batch.num_tokens;
   const int groups = CeilDiv(op.num_heads, kHeads);
   const int splits = std::clamp(MostSplitBlocks(queue) / (tokens * groups), 1, kMostSplits);

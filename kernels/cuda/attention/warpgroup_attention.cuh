@@ -23,7 +23,15 @@ __device__ inline uint64_t DescribeTransposed(uint32_t address, uint32_t panel_b
 // Starts c[64 x 8 * kTiles] = a[64 x 16] * b^T, or with kAdds, +=. Both are in shared memory.
 template <bool kAdds, int kTiles>
 __device__ void MultiplyShared(float4 (&c)[kTiles], uint64_t a, uint64_t b) {
-  if constexpr (kTiles == 10) {
+  if constexpr (kTiles == 8) {
+    asm volatile(
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "
+        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+        "%32, %33, %34, 1, 1, 0, 0;"
+        : SLUICE_SUMS_8(0)
+        : "l"(a), "l"(b), "n"(kAdds ? 1 : 0));
+  } else if constexpr (kTiles == 10) {
     asm volatile(
         "wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 "
         "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "

@@ -34,8 +34,11 @@ struct alignas(16) Swizzled {
 // decay.
 using KeyChunk = Swizzled<2 * kChunkTokens, kDeltaDim>;  // The rows of k, then those of q.
 
+// The columns of solve, then those of attend.
+using MixingMatrices = Swizzled<kChunkTokens, 2 * kChunkTokens>;
+
 struct Mixing {
-  Swizzled<kChunkTokens, 2 * kChunkTokens> matrices;  // The columns of solve, then those of attend.
+  MixingMatrices matrices;
   float decay_from_start[kChunkTokens];
   float decay_to_end[kChunkTokens];
 };
@@ -62,6 +65,31 @@ __device__ inline int FirstChunkOf(const Batch& batch, int segment) {
          batch.num_decodes;
 }
 
+inline int CountChunks(const Batch& batch) {
+  return (batch.num_tokens - batch.num_decodes) / kChunkTokens + batch.num_segments -
+         batch.num_decodes;
+}
+
+struct Place {
+  SequenceSpan span;
+  int state;  // From which the span starts.
+  int first_row;
+  int length;  // 0 or less in a gap of the numbering.
+};
+
+__device__ inline Place Locate(const Batch& batch, int chunk) {
+  int low = batch.num_decodes;
+  for (int high = batch.num_segments; high - low > 1;) {
+    const int middle = (low + high) / 2;
+    (FirstChunkOf(batch, middle) <= chunk ? low : high) = middle;
+  }
+  const Segment segment = batch.segments[low];
+  const SequenceSpan span = batch.spans[batch.span_of_row[segment.first_row]];
+  const int skipped = (chunk - FirstChunkOf(batch, low)) * kChunkTokens;
+  return {span, batch.segments[span.first_segment].from_state, segment.first_row + skipped,
+          min(kChunkTokens, segment.length - skipped)};
+}
+
 // sums += a * (32 rows of the matrix from `row`, over 16 columns from `col`)^T
 template <class Matrix>
 __device__ void MmaRows(float4 (&sums)[kChunkTokens / 8], uint4 a, const Matrix& matrix, int row,
@@ -73,6 +101,40 @@ __device__ void MmaRows(float4 (&sums)[kChunkTokens / 8], uint4 a, const Matrix&
     Mma(sums[2 * n], a, b.x, b.y);
     Mma(sums[2 * n + 1], a, b.z, b.w);
   }
+}
+
+using Square = float[kChunkTokens][kChunkTokens];
+
+// With four warps: the rows of k, and those of q, times the first rows of `keys`.
+__device__ void MultiplyByKeys(const KeyChunk& both, const auto& keys, Square (&products)[2]) {
+  float4 sums[kChunkTokens / 8] = {};
+#pragma unroll
+  for (int col = 0; col < kDeltaDim; col += 16) {
+    const uint4 left =
+        LoadMatrices(both.AddressOf(16 * Warp() + Lane() % 16, col + Lane() / 16 * 8));
+    MmaRows(sums, left, keys, 0, col);
+  }
+#pragma unroll
+  for (int n = 0; n < kChunkTokens / 8; ++n) {
+    float* at = &products[Warp() / 2][Warp() % 2 * 16 + Lane() / 4][8 * n + Lane() % 4 * 2];
+    As<float2>(at) = {sums[n].x, sums[n].y};
+    As<float2>(at + 8 * kChunkTokens) = {sums[n].z, sums[n].w};
+  }
+}
+
+// Makes solve of A. With one warp, of which a lane takes a column, and has that token's beta.
+__device__ inline void Invert(const Square& a, float beta, MixingMatrices& matrices) {
+  const int j = Lane();
+  __syncwarp();
+  float column[kChunkTokens];
+#pragma unroll
+  for (int i = 0; i < kChunkTokens; ++i) {
+    column[i] = i == j ? beta : 0;
+#pragma unroll
+    for (int m = 0; m < i; ++m) column[i] -= a[i][m] * column[m];
+    matrices(i, j) = column[i];
+  }
+  __syncwarp();
 }
 
 void RunPrepareChunks(const Queue& queue, const DeltaNetOp& op, const Chunks& chunks);

@@ -8,26 +8,6 @@ namespace {
 
 constexpr int kWarps = 4;
 
-struct Place {
-  SequenceSpan span;
-  int state;  // From which the span starts.
-  int first_row;
-  int length;  // 0 or less in a gap of the numbering.
-};
-
-__device__ Place Locate(const Batch& batch, int chunk) {
-  int low = batch.num_decodes;
-  for (int high = batch.num_segments; high - low > 1;) {
-    const int middle = (low + high) / 2;
-    (FirstChunkOf(batch, middle) <= chunk ? low : high) = middle;
-  }
-  const Segment segment = batch.segments[low];
-  const SequenceSpan span = batch.spans[batch.span_of_row[segment.first_row]];
-  const int skipped = (chunk - FirstChunkOf(batch, low)) * kChunkTokens;
-  return {span, batch.segments[span.first_segment].from_state, segment.first_row + skipped,
-          min(kChunkTokens, segment.length - skipped)};
-}
-
 // With one warp, writes q (part 0), k or v (part 2) for the chunk. A lane takes four channels.
 // `panel` is where the rows start in the lane's panel of a Swizzled.
 __device__ void Convolve(const DeltaHead& head, const Place& place, int part,
@@ -91,8 +71,6 @@ __device__ void Convolve(const DeltaHead& head, const Place& place, int part,
   }
 }
 
-using Square = float[kChunkTokens][kChunkTokens];
-
 // With one warp, and a lane for each token: first as a row, then as a column.
 __device__ void Solve(const DeltaHead& head, const Place& place, const Square& kk, const Square& qk,
                       Square& a, Mixing& out) {
@@ -115,16 +93,7 @@ __device__ void Solve(const DeltaHead& head, const Place& place, const Square& k
     a[i][j] = __shfl_sync(kAllLanes, beta, i) * kk[i][j] * decay;
     out.matrices(i, kChunkTokens + j) = qk[i][j] * decay;
   }
-  __syncwarp();
-  float column[kChunkTokens];
-#pragma unroll
-  for (int i = 0; i < kChunkTokens; ++i) {
-    column[i] = i == j ? beta : 0;
-#pragma unroll
-    for (int m = 0; m < i; ++m) column[i] -= a[i][m] * column[m];
-    out.matrices(i, j) = column[i];
-  }
-  __syncwarp();
+  Invert(a, beta, out.matrices);
 }
 
 template <bool kFullHeads>
@@ -155,19 +124,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   for (int i = threadIdx.x; i < sizeof(KeyChunk) / 16; i += blockDim.x)
     copy[i] = reinterpret_cast<uint4*>(&keys)[i];
 
-  float4 sums[kChunkTokens / 8] = {};
-#pragma unroll
-  for (int col = 0; col < kDeltaDim; col += 16) {
-    const uint4 left =
-        LoadMatrices(keys.AddressOf(16 * Warp() + Lane() % 16, col + Lane() / 16 * 8));
-    MmaRows(sums, left, keys, 0, col);
-  }
-#pragma unroll
-  for (int n = 0; n < kChunkTokens / 8; ++n) {
-    float* at = &products[Warp() / 2][Warp() % 2 * 16 + Lane() / 4][8 * n + Lane() % 4 * 2];
-    As<float2>(at) = {sums[n].x, sums[n].y};
-    As<float2>(at + 8 * kChunkTokens) = {sums[n].z, sums[n].w};
-  }
+  MultiplyByKeys(keys, keys, products);
   __syncthreads();
   for (int i = Warp(); i < group; i += kWarps) {
     const int head = first_head + i * op.key_run;
@@ -178,11 +135,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
 }  // namespace
 
 void RunPrepareChunks(const Queue& queue, const DeltaNetOp& op, const Chunks& chunks) {
-  const Batch& batch = op.batch;
-  const int count = (batch.num_tokens - batch.num_decodes) / kChunkTokens + batch.num_segments -
-                    batch.num_decodes;
   Launch(queue, HasFullHeads(op) ? PrepareChunks<true> : PrepareChunks<false>,
-         {dim3(op.num_key_heads, count), kWarps * kWarpSize}, op, chunks);
+         {dim3(op.num_key_heads, CountChunks(op.batch)), kWarps * kWarpSize}, op, chunks);
 }
 
 }  // namespace sluice::cuda

@@ -8,16 +8,6 @@ namespace {
 
 constexpr int kStages = 3;
 
-template <class T>
-__device__ void CopyToShared(T& to, const T& from) {
-#pragma unroll
-  for (int i = 0; i < sizeof(T); i += 16 * kScanThreads) {
-    const int at = i + 16 * threadIdx.x;
-    if (at < sizeof(T))
-      CopyAsync(SharedAddress(&to) + at, reinterpret_cast<const char*>(&from) + at, true);
-  }
-}
-
 __device__ void Update(const ScanStage& chunk, const OverTokens& delta, StateRows& state) {
   const float decay = chunk.mixing.decay_from_start[kChunkTokens - 1];
 #pragma unroll
@@ -26,13 +16,7 @@ __device__ void Update(const ScanStage& chunk, const OverTokens& delta, StateRow
   for (int i = 0; i < kChunkTokens / 16; ++i) {
     const uint4 decayed = Pack(delta[2 * i] * PerToken(chunk.mixing.decay_to_end, 2 * i),
                                delta[2 * i + 1] * PerToken(chunk.mixing.decay_to_end, 2 * i + 1));
-#pragma unroll
-    for (int n = 0; n < kDeltaDim / 16; ++n) {
-      const uint4 k = LoadMatricesTransposed(
-          chunk.keys.AddressOf(16 * i + Lane() % 16, 16 * n + Lane() / 16 * 8));
-      Mma(state[2 * n], decayed, k.x, k.y);
-      Mma(state[2 * n + 1], decayed, k.z, k.w);
-    }
+    AddToState(state, decayed, chunk.keys, i);
   }
 }
 
@@ -40,12 +24,7 @@ __device__ void Update(const ScanStage& chunk, const OverTokens& delta, StateRow
 __device__ void Advance(const ScanStage& chunk, StateRows& state, OverTokens& output) {
   const Mixing& mixing = chunk.mixing;
   OverTokens recalled = {};
-#pragma unroll
-  for (int i = 0; i < kDeltaDim / 16; ++i) {
-    const uint4 packed = Pack(state[2 * i], state[2 * i + 1]);
-    MmaRows(recalled, packed, chunk.keys, 0, 16 * i);
-    MmaRows(output, packed, chunk.keys, kChunkTokens, 16 * i);
-  }
+  Recall(state, chunk.keys, recalled, output);
   OverTokens delta = {};
 #pragma unroll
   for (int i = 0; i < kChunkTokens / 16; ++i) {
@@ -96,7 +75,7 @@ __global__ void __launch_bounds__(kScanThreads, 2)
       fetch(i + kStages - 1);
       OverTokens output = {};
       Advance(stages[i % kStages], state, output);
-      StoreOutputs(head, output, segment.first_row + i * kChunkTokens,
+      StoreOutputs(op.output, head.head, op.value_dim, output, segment.first_row + i * kChunkTokens,
                    segment.length - i * kChunkTokens);
     }
     EndSegment(head, segment, state);

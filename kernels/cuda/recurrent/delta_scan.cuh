@@ -15,6 +15,16 @@ constexpr int kScanThreads = kPanelColumns / 16 * kWarpSize;
 // The form for Hopper, and heads of kDeltaDim.
 void RunWarpgroupScan(const Queue& queue, const DeltaNetOp& op, const Chunks& chunks, dim3 blocks);
 
+template <class T>
+__device__ void CopyToShared(T& to, const T& from) {
+#pragma unroll
+  for (int i = 0; i < sizeof(T); i += 16 * kScanThreads) {
+    const int at = i + 16 * threadIdx.x;
+    if (at < sizeof(T))
+      CopyAsync(SharedAddress(&to) + at, reinterpret_cast<const char*>(&from) + at, true);
+  }
+}
+
 // What a block needs of a chunk.
 struct ScanStage {
   KeyChunk keys;
@@ -46,9 +56,31 @@ __device__ inline float4 PerToken(const float* factors, int n) {
 }
 
 // The warp's part of v for the tokens 16i and up, as an operand of Mma.
-__device__ inline uint4 LoadValues(const ScanStage& stage, int i) {
+__device__ inline uint4 LoadValues(const auto& stage, int i) {
   return LoadMatricesTransposed(
       stage.v.AddressOf(16 * i + Lane() / 16 * 8 + Lane() % 8, 16 * Warp() + Lane() / 8 % 2 * 8));
+}
+
+// by_k += S K^T and by_q += S Q^T
+__device__ inline void Recall(const StateRows& state, const KeyChunk& keys, OverTokens& by_k,
+                              OverTokens& by_q) {
+#pragma unroll
+  for (int i = 0; i < kDeltaDim / 16; ++i) {
+    const uint4 packed = Pack(state[2 * i], state[2 * i + 1]);
+    MmaRows(by_k, packed, keys, 0, 16 * i);
+    MmaRows(by_q, packed, keys, kChunkTokens, 16 * i);
+  }
+}
+
+// S += updates * keys, over the tokens 16i and up.
+__device__ void AddToState(StateRows& state, uint4 updates, const auto& keys, int i) {
+#pragma unroll
+  for (int n = 0; n < kDeltaDim / 16; ++n) {
+    const uint4 k =
+        LoadMatricesTransposed(keys.AddressOf(16 * i + Lane() % 16, 16 * n + Lane() / 16 * 8));
+    Mma(state[2 * n], updates, k.x, k.y);
+    Mma(state[2 * n + 1], updates, k.z, k.w);
+  }
 }
 
 template <class Body>
@@ -114,9 +146,9 @@ __device__ inline void EndSegment(const DeltaHead& head, const Segment& segment,
   if (blockIdx.x == 0) StoreHistory(head, segment);
 }
 
-// Of the first `length` tokens.
-__device__ inline void StoreOutputs(const DeltaHead& head, const OverTokens& output, int first_row,
-                                    int length) {
+// Of the first `length` tokens, for a head of `value_dim` elements.
+__device__ inline void StoreOutputs(const Activations& rows, int head, int value_dim,
+                                    const OverTokens& output, int first_row, int length) {
   uint2 pairs[kChunkTokens / 8];
 #pragma unroll
   for (int n = 0; n < kChunkTokens / 8; ++n) {
@@ -124,12 +156,12 @@ __device__ inline void StoreOutputs(const DeltaHead& head, const OverTokens& out
     pairs[n] = {Transpose(packed.x), Transpose(packed.y)};
   }
   const int v = FirstStateRow() + Lane() % 4 * 2;
-  Bf16* to = head.Output(first_row + Lane() / 4) + v;
+  Bf16* to = TokenRow(rows, first_row + Lane() / 4) + head * value_dim + v;
 #pragma unroll
-  for (int n = 0; n < kChunkTokens / 8; ++n, to += 8 * head.op.output.cols) {
+  for (int n = 0; n < kChunkTokens / 8; ++n, to += 8 * rows.cols) {
     const bool inside = 8 * n + Lane() / 4 < length;
-    if (inside && v < head.op.value_dim) As<uint32_t>(to) = pairs[n].x;
-    if (inside && v + 8 < head.op.value_dim) As<uint32_t>(to + 8) = pairs[n].y;
+    if (inside && v < value_dim) As<uint32_t>(to) = pairs[n].x;
+    if (inside && v + 8 < value_dim) As<uint32_t>(to + 8) = pairs[n].y;
   }
 }
 

@@ -150,7 +150,8 @@ __device__ void Scan(const DeltaHead& head, const SequenceSpan& span, Ring ring)
     ring.Filled(turn).Await(ring.Parity(turn));
     OverTokens output;
     Advance(ring.Stage(turn), state, output);
-    StoreOutputs(head, output, segment.first_row + skipped, segment.length - skipped);
+    StoreOutputs(head.op.output, head.head, kDeltaDim, output, segment.first_row + skipped,
+                 segment.length - skipped);
     AwaitProducts<0>();
     Hold(state);
     if (Lane() == 0) ring.Emptied(turn).Arrive();

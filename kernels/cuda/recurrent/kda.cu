@@ -1,9 +1,9 @@
-// KdaOp, all in FP32. The rows of a head's state do not depend on each other, so a block holds 32
-// of them in registers and takes one span's tokens in turn, which it prepares 16 at a time. A batch
-// is bound by its states, and a prompt by the scan's latency. A second kernel norms and gates the
-// heads.
+// KdaOp for short spans, all in FP32. The rows of a head's state do not depend on each other, so a
+// block holds 32 of them in registers and takes one span's tokens in turn, which it prepares 16 at
+// a time. A batch is bound by its states. A second kernel norms and gates the heads.
 
 #include "kernels/cuda/ops.h"
+#include "kernels/cuda/recurrent/kda_chunks.h"
 #include "kernels/cuda/runtime/launch.cuh"
 #include "kernels/cuda/runtime/warp.cuh"
 
@@ -171,9 +171,10 @@ __global__ void __launch_bounds__(kThreads) NormAndGate(const __grid_constant__ 
 
 }  // namespace
 
-void Run(const Queue& queue, const KdaOp& op, Scratch) {
-  Launch(queue, Scan,
-         {dim3(CeilDiv(op.head_dim, kRows), op.num_heads, op.batch.num_spans), kThreads}, op);
+void Run(const Queue& queue, const KdaOp& op, Scratch scratch) {
+  if (const int spans = TakesChunks(op) ? op.batch.num_decodes : op.batch.num_spans; spans > 0)
+    Launch(queue, Scan, {dim3(CeilDiv(op.head_dim, kRows), op.num_heads, spans), kThreads}, op);
+  if (TakesChunks(op)) RunChunkedKda(queue, op, scratch);
   if (op.batch.mode != Batch::Mode::kReplay)
     Launch(queue, NormAndGate, {dim3(op.batch.num_tokens, CeilDiv(op.num_heads, kWarps)), kThreads},
            op);
