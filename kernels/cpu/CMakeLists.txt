@@ -21,6 +21,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   sluice_simd_kernels(avx512 simd/kernels.cc ${avx512})
   sluice_simd_kernels(avx512_vnni simd/integer_kernels.cc ${avx512} -mavx512vnni)
   sluice_simd_kernels(amx simd/amx.cc ${avx512} -mamx-tile -mamx-bf16)
+  sluice_simd_kernels(amx_int8 simd/integer_tiles.cc ${avx512} -mavx512vnni)
 endif()
 
 add_executable(sluice_bandwidth bandwidth_main.cc)

@@ -158,6 +158,10 @@ struct TileKernels {
 namespace amx {
 extern const TileKernels kKernels;
 }
+namespace amx_int8 {
+// In place of avx512_vnni's multiply_panels.
+void MultiplyPanels(const LinearOp& op, const LinearBlock& block);
+}  // namespace amx_int8
 namespace portable {
 extern const SimdKernels kKernels;
 }

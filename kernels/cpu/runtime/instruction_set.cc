@@ -25,7 +25,14 @@ const SimdKernels* FindKernels(InstructionSet set) {
                                                              : avx2::kIntegerProducts);
   if (set == InstructionSet::kAvx2 && avx2) return &narrow;
   if (set == InstructionSet::kAvx512 && avx512) return &wide;
-  if (set == InstructionSet::kAmx && avx512 && MayUseAmx()) return &wide;
+  static const ProductKernels tiles = [] {
+    ProductKernels products = avx512_vnni::kIntegerProducts;
+    products.tile_rows = TileKernels::kRows;
+    products.multiply_panels = amx_int8::MultiplyPanels;
+    return products;
+  }();
+  static const SimdKernels tiled = WithIntegers(avx512::kKernels, tiles);
+  if (set == InstructionSet::kAmx && avx512 && MayUseAmx()) return &tiled;
 #endif
   return set == InstructionSet::kPortable ? &portable::kKernels : nullptr;
 }

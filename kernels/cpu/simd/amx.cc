@@ -231,6 +231,7 @@ void PackPanel(const float* const* rows, int count, int begin, int end, float* p
 }
 
 bool Takes(const Weight& weight) {
+  if (weight.int8_input) return false;  // A lone token would be rounded otherwise than several.
   for (const WeightFormat format :
        {WeightFormat::kBF16, WeightFormat::kFp8, WeightFormat::kFp8Block, WeightFormat::kNvfp4,
         WeightFormat::kMxfp4}) {
