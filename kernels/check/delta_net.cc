@@ -34,11 +34,13 @@ struct Net {
   size_t matrix_floats() const { return static_cast<size_t>(key_dim) * value_dim; }
   int history_cols() const { return 2 * key_dim + value_dim; }
   DeltaNetOp layout(float* states = nullptr) const {
-    return {.num_value_heads = value_heads(),
+    return {.num_key_heads = key_heads,
+            .num_value_heads = value_heads(),
             .key_dim = key_dim,
             .value_dim = value_dim,
             .log_entries = log_entries,
-            .states = states};
+            .states = states,
+            .key_run = key_run};
   }
   size_t head_floats() const { return layout().head_state_floats(); }
   size_t block_floats() const { return value_heads() * head_floats(); }
@@ -136,7 +138,7 @@ std::vector<float> MakeStates(const Net& net, const SegmentLayout& layout, Float
       float* to = &states[block * net.block_floats() + head * net.head_floats()];
       MakeLog(net, to, random);
       to = std::ranges::copy(random.Bells(net.matrix_floats(), deviation), to).out;
-      const int query = head / net.group * net.key_dim;
+      const int query = net.layout().key_head_of(head) * net.key_dim;
       for (const std::vector<float>& row : past) {
         to = std::copy_n(&row[query], net.key_dim, to);
         to = std::copy_n(&row[net.keys() + query], net.key_dim, to);

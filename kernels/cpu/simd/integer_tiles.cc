@@ -10,8 +10,9 @@ namespace {
 
 constexpr int kRows = TileKernels::kRows;
 constexpr int kDepth = 256;
-constexpr int kRing =
-    4;  // Of tiles of sums. The weights have the next two, and the input the last.
+constexpr int kSubCols = 32;
+// Of tiles of sums. The weights have the next two, and the input the last.
+constexpr int kRing = 4;
 static_assert(LinearBlock::kMaxRows % kRows == 0);
 
 // The intrinsics take their tiles' numbers as text, and do not tell the compiler what they read.
@@ -33,7 +34,7 @@ template <int kSum>
   asm volatile("tilestored %%tmm%c0, (%1,%2)" ::"i"(kSum), "r"(to), "r"(sizeof(Words)) : "memory");
 }
 
-void ConfigureTiles(int sub_cols) {
+void ConfigureTiles() {
   // NOLINTBEGIN(modernize-avoid-c-arrays)
   alignas(kCacheLine) struct {
     uint8_t palette[16] = {1};
@@ -41,8 +42,8 @@ void ConfigureTiles(int sub_cols) {
     uint8_t rows[16] = {kRows, kRows, kRows, kRows, kRows, kRows};
   } shapes;
   // NOLINTEND(modernize-avoid-c-arrays)
-  shapes.bytes[4] = shapes.bytes[5] = sub_cols;
-  shapes.rows[6] = shapes.rows[7] = sub_cols / 4;
+  shapes.bytes[4] = shapes.bytes[5] = kSubCols;
+  shapes.rows[6] = shapes.rows[7] = kSubCols / 4;
   asm volatile("ldtilecfg %0" ::"m"(shapes));
 }
 
@@ -99,13 +100,13 @@ struct Strip {
 };
 
 // totals[row] += the step's products, with both scales.
-template <int kSubCols, bool kHasMin>
+template <bool kHasMin>
 [[gnu::always_inline]] inline void AddScaled(const TileRow* rows, const float* run, size_t col,
                                              const Words* products,
                                              std::array<Floats, kRows>& totals) {
   const Floats scales = Load(run + kPanelScales * kPanelWidth);
   const Floats bases = Load(run + kPanelBases * kPanelWidth);
-  const Floats corrections = Load(run + (kPanelCorrections + col % 32 / kSubCols) * kPanelWidth);
+  const Floats corrections = Load(run + kPanelCorrections * kPanelWidth);
 #pragma GCC unroll 16
   for (int r = 0; r < kRows; ++r) {
     const Words based = products[r] + reinterpret_cast<Words>(corrections);
@@ -117,7 +118,7 @@ template <int kSubCols, bool kHasMin>
   }
 }
 
-template <int kSubCols, bool kHasMin>
+template <bool kHasMin>
 void AddStrip(const Strip strip) {
   std::array<std::array<Words, kRows>, kRing> products;
   // A column past the depth is one of the next tokens'. After the last, its product is not used.
@@ -126,8 +127,7 @@ void AddStrip(const Strip strip) {
       col -= strip.depth;
       lanes = std::min(lanes + 1, strip.vectors - 1);
     }
-    MultiplyTiles<kSum>(&strip.rows->words[col / 4], sizeof(TileRow),
-                        strip.RunAt(lanes, col) + col % 32 / 4 * kPanelWidth);
+    MultiplyTiles<kSum>(&strip.rows->words[col / 4], sizeof(TileRow), strip.RunAt(lanes, col));
   };
   start.template operator()<0>(0, 0);
   start.template operator()<1>(0, kSubCols);
@@ -142,10 +142,9 @@ void AddStrip(const Strip strip) {
       start.template operator()<(kSum + 2) % kRing>(lanes, col + 2 * kSubCols);
       StoreTile<(kSum + 1) % kRing>(products[(kSum + 1) % kRing].data());
 #pragma GCC unroll 12
-      for (int row = 0; row < kPanelRows && kSum * kSubCols % 32 == 0; ++row)
+      for (int row = 0; row < kPanelRows; ++row)
         __builtin_prefetch(strip.RunAt(lanes + 1, col) + row * kPanelWidth);
-      AddScaled<kSubCols, kHasMin>(strip.rows, strip.RunAt(lanes, col), col, products[kSum].data(),
-                                   totals);
+      AddScaled<kHasMin>(strip.rows, strip.RunAt(lanes, col), col, products[kSum].data(), totals);
     };
 #pragma GCC unroll 1
     for (size_t col = 0; col < strip.depth; col += kRing * kSubCols) {
@@ -161,12 +160,12 @@ void AddStrip(const Strip strip) {
 
 void SumPanels(const Weight& weight, const LinearBlock& block, int offset, float* sums) {
   decltype(&UnpackRow<CodeRow<Q80Weights>>) unpack = nullptr;
-  decltype(&AddStrip<32, false>) add = nullptr;
+  decltype(&AddStrip<false>) add = nullptr;
   WithCodeRow(weight.format, [&]<class Row>(Row) {
     unpack = UnpackRow<Row>;
-    add = AddStrip<Row::kTraits.sub_cols, Row::kTraits.has_min>;
-    ConfigureTiles(Row::kTraits.sub_cols);
+    add = AddStrip<Row::kTraits.has_min>;
   });
+  ConfigureTiles();
   const Record record(weight);
   std::array<TileRow, kRows> rows;
   for (int col = 0; col < weight.cols; col += kDepth) {
@@ -190,8 +189,11 @@ void SumPanels(const Weight& weight, const LinearBlock& block, int offset, float
 
 }  // namespace
 
+// VNNI is faster for fewer tokens than fill a tile, and where only 16 columns share a scale.
 void MultiplyPanels(const LinearOp& op, const LinearBlock& block) {
-  if (op.weight.cols % kGroupCols != 0)
+  int sub_cols = 0;
+  WithCodeRow(op.weight.format, [&]<class Row>(Row) { sub_cols = Row::kTraits.sub_cols; });
+  if (op.weight.cols % kGroupCols != 0 || block.tokens < kLanes || sub_cols != kSubCols)
     return avx512_vnni::kIntegerProducts.multiply_panels(op, block);
   MultiplyPanelsBy(SumPanels, op, block);
 }

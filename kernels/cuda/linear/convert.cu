@@ -10,11 +10,16 @@ namespace {
 
 constexpr int kThreads = 256;
 
+// A block's. Blocks start with the rows that were written last, and so are still in L2.
+__device__ size_t OwnRow(const RmsNorm& norm) {
+  return norm.scale != nullptr ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+}
+
 // With a block for each row, calls body(col, norm(x)[col .. col + 3]). The second pass hits L1.
 template <class Body>
 __device__ void ForEachNormed(const Activations& input, const RmsNorm& norm, float inverse,
                               Body body) {
-  const float* x = TokenRow<float>(input, blockIdx.x);
+  const float* x = TokenRow<float>(input, OwnRow(norm));
 #pragma unroll 2
   for (int i = 4 * threadIdx.x; i < input.cols; i += 4 * kThreads) {
     body(i, As<float4>(x + i) * inverse * As<float4>(norm.scale + i));
@@ -25,8 +30,8 @@ __global__ void Normalize(Activations input, RmsNorm norm, Bf16* output) {
   LetNextKernelStart();
   if (blockIdx.x == 0) PrefetchFloats(norm.scale, input.cols);
   AwaitEarlierKernels();
-  output += static_cast<size_t>(blockIdx.x) * input.cols;
-  const float inverse = InverseRms(TokenRow<float>(input, blockIdx.x), input.cols, norm);
+  output += OwnRow(norm) * input.cols;
+  const float inverse = InverseRms(TokenRow<float>(input, OwnRow(norm)), input.cols, norm);
   ForEachNormed(input, norm, inverse,
                 [&](int col, float4 y) { As<uint2>(output + col) = Pack(y); });
 }
@@ -36,7 +41,7 @@ __global__ void Arrange(Activations input, RmsNorm norm, Bf16* output) {
   LetNextKernelStart();
   if (blockIdx.x == 0 && norm.scale != nullptr) PrefetchFloats(norm.scale, input.cols);
   AwaitEarlierKernels();
-  ArrangeRow<Format>(input, norm, blockIdx.x, output);
+  ArrangeRow<Format>(input, norm, OwnRow(norm), output);
 }
 
 // With a block for each row, calls body(col, norm(x)[col .. col + 3]), with or without a norm.
@@ -44,7 +49,7 @@ template <class Body>
 __device__ void ForEachInput(const Activations& input, const RmsNorm& norm, float inverse_rms,
                              Body body) {
   if (norm.scale != nullptr) return ForEachNormed(input, norm, inverse_rms, body);
-  const Bf16* x = TokenRow(input, blockIdx.x);
+  const Bf16* x = TokenRow(input, OwnRow(norm));
   for (int base = 4 * threadIdx.x; base < input.cols; base += 16 * kThreads) {
     uint2 loaded[4];
 #pragma unroll
@@ -67,9 +72,10 @@ __device__ float Largest(float4 y) {
 template <bool kWholeRows>
 __global__ void Quantise(Activations input, RmsNorm norm, uint8_t* output, float* scales) {
   BeginKernel();
-  const size_t start = static_cast<size_t>(blockIdx.x) * input.cols;
-  const float inverse =
-      norm.scale != nullptr ? InverseRms(TokenRow<float>(input, blockIdx.x), input.cols, norm) : 1;
+  const size_t start = OwnRow(norm) * input.cols;
+  const float inverse = norm.scale != nullptr
+                            ? InverseRms(TokenRow<float>(input, OwnRow(norm)), input.cols, norm)
+                            : 1;
   float of_row = 0;
   if constexpr (kWholeRows) {
     __shared__ float of_warps[kThreads / kWarpSize];
@@ -90,7 +96,7 @@ __global__ void Quantise(Activations input, RmsNorm norm, uint8_t* output, float
     }
     As<uint32_t>(output + start + col) = codes;
     if (kWholeRows ? col == 0 : Lane() == 0)
-      scales[col / kFp8BlockSize * input.rows + blockIdx.x] = scale;
+      scales[col / kFp8BlockSize * input.rows + OwnRow(norm)] = scale;
   });
 }
 

@@ -92,7 +92,7 @@ int MaxTiledTokens(const Queue& queue, const Weight& weight) {
 }
 
 bool IsWide(const Queue& queue, const LinearOp& op) {
-  return !IsSkinny(op) && !IsBatch(queue, op) && op.input.rows > MaxTiledTokens(queue, op.weight);
+  return !IsBatch(queue, op) && op.input.rows > MaxTiledTokens(queue, op.weight);
 }
 
 size_t NormedSize(const LinearOp& op) {
@@ -166,7 +166,7 @@ void RunWideInBf16(const Queue& queue, std::initializer_list<LinearOp> products,
 void RunUnrounded(const Queue& queue, const LinearOp& op, Scratch scratch) {
   if (op.input.rows == 0) return;
   if (TryRingLinear(queue, {op, {&op.weight, 1}})) return;
-  if (IsSkinny(op)) return RunSkinnyLinear(queue, op);
+  if (IsSkinny(queue, op)) return RunSkinnyLinear(queue, op);
   if (IsBatch(queue, op)) return RunBatchLinear(queue, op, nullptr, scratch);
   if (!IsWide(queue, op)) return RunTiledLinear(queue, op, scratch);
   RunWideInBf16(queue, {op}, scratch);
@@ -245,7 +245,7 @@ size_t ScratchBytes(const Queue& queue, const LinearPairOp& op) {
 void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch) {
   if (TryRingLinear(queue, {op.large, {&op.large.weight, 1}, nullptr, op.small})) return;
   if (!RoundsSomeRows(queue, op.large) && op.small.weight.format == WeightFormat::kBF16) {
-    if (IsSkinny(op.large)) return RunSkinnyLinear(queue, op.large, &op.small);
+    if (IsSkinny(queue, op.large, &op.small)) return RunSkinnyLinear(queue, op.large, &op.small);
     if (IsBatch(queue, op.large) && IsBatch(queue, op.small))
       return RunBatchLinear(queue, op.large, &op.small, scratch);
   }

@@ -11,7 +11,7 @@ void RunNormalize(const Queue& queue, const Activations& input, const RmsNorm& n
 
 // The whole op in one kernel, for a few tokens. `beside`, if given, is a small BF16 product of the
 // same input, which more blocks of that kernel compute.
-bool IsSkinny(const LinearOp& op);
+bool IsSkinny(const Queue& queue, const LinearOp& op, const LinearOp* beside = nullptr);
 void RunSkinnyLinear(const Queue& queue, const LinearOp& op, const LinearOp* beside = nullptr);
 
 // The same for GGUF's formats, with one matrix or several. If it does not suit the op, it returns

@@ -8,21 +8,17 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <optional>
 
 #include "kernels/cuda/linear/staged_inputs.cuh"
 #include "kernels/cuda/linear/tile_layout.cuh"
 #include "kernels/cuda/runtime/launch.cuh"
+#include "kernels/cuda/tune.h"
 
 namespace sluice::cuda {
 
 constexpr int kUnitCols = 256;
 constexpr int kRingTokens = 8;
-inline int Tune(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}  // TUNE
 
 __host__ __device__ constexpr int RingStepCols(int element_bits) {
   return element_bits < 8 ? kUnitCols : kUnitCols / 2;

@@ -50,7 +50,7 @@ struct Plan {
   int records_offset;
   Buffers buffers;
   int* counters;
-  UpcomingPart upcoming[2];
+  UpcomingPart upcoming[3];  // After the gates, before the down projections, and at the end.
   uint32_t prefetched_bytes;
 };
 
@@ -164,6 +164,7 @@ struct ExpertsWork {
     const ExpertItem item = groups.item(number);
     tile -= number * plan.tiles[sweep.kind];
     const int columns = SumsChoices(sweep.kind) ? op.input.rows : item.count;
+    const StagedInputs inputs = Inputs(kGateUp, op.input.rows);  // It takes the whole warp.
 #pragma unroll 1
     for (int i = 0, column = Lane() % 4 * 2; i < 2 && column < columns; ++i, ++column) {
       const float upper = i == 0 ? sums[0].x : sums[0].y;
@@ -171,8 +172,7 @@ struct ExpertsWork {
       const int entry = item.first + column;
       const int row = TileLayout::kRows * tile + Lane() / 4;
       if (sweep.kind == kGateUp) {
-        const float inverse =
-            kFew ? Inputs(kGateUp, op.input.rows).InverseRms(groups.TokenOf(entry), op.norm) : 1;
+        const float inverse = kFew ? inputs.InverseRms(groups.TokenOf(entry), op.norm) : 1;
         plan.buffers.inner[entry * op.down.cols + 8 * tile + Lane() / 4 % 4 * 2 + Lane() / 16] =
             Activate(op.activation, upper * inverse, lower * inverse);
       } else if (kFew) {
@@ -277,8 +277,9 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
     CommitCopies();
     AwaitCopies<0>();
     __syncthreads();
-    if (kFew) plan.upcoming[1].Prefetch(blockIdx.x);
+    if (sweep.kind != kind) plan.upcoming[1].Prefetch(blockIdx.x);
   }
+  plan.upcoming[2].Prefetch(blockIdx.x);
   if (threadIdx.x == 0 && left_before == gridDim.x - 1)
     plan.counters[0] = plan.counters[kWarpSize] = 0;
 }
@@ -407,11 +408,13 @@ bool TryRingExperts(const Queue& queue, const RoutedExpertsOp& routed, Scratch s
   const RouteOp route = CanRouteInStream(routed.route) ? routed.route : RouteOp{};
   if (routes && route.top_k == 0) Run(queue, routed.route, scratch);
   const Grid grid{queue.num_multiprocessors, plan.shape.warps * kWarpSize, bytes};
+  const bool lone = op.input.rows == 1 && for_few > 0;
+  const int thirds[] = {0, lone ? Tune("SL_UP", 1) : 0, Tune("SL_UP2", lone ? 3 : 0),
+                        Tune("SL_UP3", 3)};
+  for (int i = 0; i < 3; ++i)
+    plan.upcoming[i] = {queue.upcoming, queue.num_multiprocessors, thirds[i], thirds[i + 1]};
   if (for_few > 0) {
     plan.route = route;
-    plan.upcoming[0] = {queue.upcoming, queue.num_multiprocessors, 0, Tune("SL_UP", 1)};
-    plan.upcoming[1] = {queue.upcoming, queue.num_multiprocessors, Tune("SL_UP", 1),
-                        Tune("SL_UP2", 3)};
     Launch(queue, IsAllGguf(op) ? RingExperts<true, true> : RingExperts<true, false>, grid, plan);
     return true;
   }

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/recurrent/delta_net.cuh"
+#include "kernels/cuda/tune.h"
 
 namespace sluice::cuda {
 namespace {
@@ -114,9 +115,18 @@ __device__ void End(const DeltaHead& head, const Products& products, StagedLog& 
   state.Store(segment.to_state);
 }
 
+// Of the block with that number. The memory would otherwise idle while blocks compute.
+__device__ void PrefetchState(const DeltaNetOp& op, int number) {
+  if (number >= op.batch.num_decodes * op.num_value_heads) return;
+  const int decode = number / Divisor(op.num_value_heads);
+  if (const int from = op.batch.segments[decode].from_state; from != kZeroState)
+    PrefetchRange(DeltaHead{op, number - decode * op.num_value_heads, 0, 0}.State(from),
+                  op.head_state_floats() * sizeof(float));
+}
+
 template <bool kFullHeads>
 __global__ void __launch_bounds__(kThreads, 2)
-    StepDeltaNet(const __grid_constant__ DeltaNetOp given) {
+    StepDeltaNet(const __grid_constant__ DeltaNetOp given, int ahead) {
   const DeltaNetOp op = WithKnownSizes<kFullHeads>(given);
   __shared__ alignas(16) float qkv[3][kDeltaDim];
   __shared__ Products products;
@@ -138,6 +148,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     qkv[part][element] = exists ? Convolve(head, segment, part * op.key_dim + element) : 0;
   } else {
     const float scale = exists ? op.norm.scale[element] : 0;
+    if (element == 0) PrefetchState(op, blockIdx.y * gridDim.x + blockIdx.x + ahead);
     AwaitEarlierKernels();
     const float z = exists ? static_cast<float>(head.OutputGate(row)[element]) : 0;
     const float beta = head.Beta(row);
@@ -157,7 +168,8 @@ __global__ void __launch_bounds__(kThreads, 2)
 void Run(const Queue& queue, const DeltaNetOp& op, Scratch scratch) {
   if (op.batch.num_decodes > 0) {
     Launch(queue, HasFullHeads(op) ? StepDeltaNet<true> : StepDeltaNet<false>,
-           {dim3(op.num_value_heads, op.batch.num_decodes), kThreads}, op);
+           {dim3(op.num_value_heads, op.batch.num_decodes), kThreads}, op,
+           Tune("SL_DELTA", 2 * queue.num_multiprocessors));
   }
   if (op.batch.num_spans == op.batch.num_decodes) return;
   if (op.batch.max_length <= kMaxRoundLength) return RunShortDeltaNet(queue, op);

@@ -104,11 +104,12 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   __shared__ alignas(16) Square products[2];  // Of k, and of q, with k.
   __shared__ alignas(16) Square of_warp[kWarps];
   LetNextKernelStart();
-  const Place place = Locate(op.batch, blockIdx.y);
+  const int chunk = gridDim.y - 1 - blockIdx.y;  // The scan then finds the first still in L2.
+  const Place place = Locate(op.batch, chunk);
   if (place.length <= 0) return;
   const int group = op.num_value_heads / op.num_key_heads;
   const int first_head = blockIdx.x / op.key_run * op.key_run * group + blockIdx.x % op.key_run;
-  ValueChunk* values = chunks.values + static_cast<size_t>(blockIdx.y) * op.num_value_heads;
+  ValueChunk* values = chunks.values + static_cast<size_t>(chunk) * op.num_value_heads;
   AwaitEarlierKernels();
 
   for (int task = UniformWarp(); task < 2 + group; task += kWarps) {
@@ -120,7 +121,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 4)
   }
   __syncthreads();
   uint4* copy = reinterpret_cast<uint4*>(
-      chunks.keys + static_cast<size_t>(blockIdx.y) * op.num_key_heads + blockIdx.x);
+      chunks.keys + static_cast<size_t>(chunk) * op.num_key_heads + blockIdx.x);
   for (int i = threadIdx.x; i < sizeof(KeyChunk) / 16; i += blockDim.x)
     copy[i] = reinterpret_cast<uint4*>(&keys)[i];
 

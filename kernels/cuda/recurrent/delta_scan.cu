@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kScanThreads, 2)
 // written are emptied only here, since each of a head's blocks reads them there.
 __global__ void GateOutputs(const __grid_constant__ DeltaNetOp op) {
   BeginKernel();
-  const int row = op.batch.num_decodes + blockIdx.x;
+  const int row = op.batch.num_tokens - 1 - blockIdx.x;  // The last are still in L2.
   for (int i = threadIdx.x; row < op.batch.num_segments && i < op.num_value_heads; i += blockDim.x)
     *DeltaHead{op, i, 0, 0}.LogHeader(op.batch.segments[row].to_state) = 0;
   const int col = threadIdx.x % 16 * 8;
