@@ -20,6 +20,7 @@ Vocabulary::Vocabulary(ModelSource& source, RmsNorm final_norm, const Vocabulary
     return Shard{rank, source.shard.size}.Blocks(size_, block, "its vocabulary is");
   };
   for (int rank = 0; rank < source.shard.size; ++rank) parts_.push_back(part_of(rank).size);
+  lists_.assign(parts_.size(), 2 * ShortlistOp::kSize);
   const Slice tokens = part_of(source.shard.rank);
   embedding_rows_ = {shared ? head : options.embedding, tokens};
   embedding_ = {.first_token = tokens.first, .scale = options.embedding_scale};
@@ -64,16 +65,31 @@ void Vocabulary::ComputeLogits(const Pass& pass, Activations rows, const ModelIn
     pass.Emit(GatherOp{rows, input.logit_rows, wanted});
     rows = wanted;
   }
-  const bool divided = parts_.size() > 1;
-  const Activations part =
-      divided ? pass.Temporary(rows.rows, head_.rows(), FloatType::kF32) : logits;
+  const Activations part{logits.data, logits.type, logits.rows, head_.rows()};
   Pass unrounded = pass;
   unrounded.fp8_rows = {};
   head_.Forward(unrounded, rows, part);
   if (logit_cap_ != 0) pass.Emit(SoftCapOp{part, logit_cap_});
-  if (!divided) return;
-  auto* const buffer = pass.workspace.Take<float>(static_cast<size_t>(logits.rows) * logits.cols);
-  pass.Emit(GatherColumnsOp{pass.ranks, part, parts_.data(), logits, buffer});
+}
+
+void Vocabulary::GatherLogits(const Pass& pass, Activations logits, const SampleRow* rows) const {
+  if (parts_.size() == 1) return;
+  const Arena::Scope scope(pass.workspace);
+  const auto take = [&](int cols) { return pass.Temporary(logits.rows, cols, FloatType::kF32); };
+  const auto gather = [&](Activations part, const std::vector<int>& widths, Activations whole) {
+    pass.Emit(GatherColumnsOp{pass.ranks, part, widths.data(), whole,
+                              static_cast<float*>(take(whole.cols).data)});
+  };
+  const Activations own{logits.data, logits.type, logits.rows, head_.rows()};
+  const Activations part = take(rows != nullptr ? lists_.front() : own.cols);
+  if (rows == nullptr) {
+    pass.Emit(CopyOp{own, part});
+    return gather(part, parts_, logits);
+  }
+  pass.Emit(ShortlistOp{own, embedding_.first_token, rows, part});
+  const Activations lists = take(part.cols * static_cast<int>(lists_.size()));
+  gather(part, lists_, lists);
+  if (embedding_.first_token == 0) pass.Emit(ScatterLogitsOp{lists, logits});
 }
 
 }  // namespace sluice

@@ -39,14 +39,17 @@ class Vocabulary {
   const RmsNorm& final_norm() const { return head_.norm(); }
   // Returns new FP32 rows, which are kept and which every rank has whole.
   Activations Embed(const Pass& pass, const ModelInput& input) const;
-  // Of the wanted ones among `rows`. Only rank 0 gets them.
+  // Of the wanted ones among `rows`. Each rank has rows of its own part's width.
   void ComputeLogits(const Pass& pass, Activations rows, const ModelInput& input) const;
+  // Makes those whole, for rank 0. Given how each row is sampled, only shortlists travel.
+  void GatherLogits(const Pass& pass, Activations logits, const SampleRow* rows) const;
 
  private:
   int size_;
   int hidden_size_;
   float logit_cap_;
   std::vector<int> parts_;  // The size of each rank's.
+  std::vector<int> lists_;  // Likewise, of its shortlist.
   Projection embedding_rows_;
   EmbedOp embedding_;
   Projection head_rows_;

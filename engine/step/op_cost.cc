@@ -36,6 +36,8 @@ struct Accountant {
   OpCost operator()(const WriteCacheOp& op) const {
     return {"write cache", 2 * BytesOf(op.keys.qkv)};
   }
+  OpCost operator()(const ShortlistOp& op) const { return {"shortlist", BytesOf(op.logits)}; }
+  OpCost operator()(const ScatterLogitsOp& op) const { return {"scatter", BytesOf(op.logits)}; }
   OpCost operator()(const CountOp&) const { return {"count"}; }
   OpCost operator()(const SoftCapOp& op) const { return {"soft cap", 2 * BytesOf(op.values)}; }
   OpCost operator()(const AllReduceOp&) const { return {"all-reduce"}; }

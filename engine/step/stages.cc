@@ -74,8 +74,14 @@ size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& mod
     measure(stages.Target(counts, rows, {}, images));
   }
   counts.num_logit_rows = rows;
-  const bool samples = model.stage().is_last();
-  if (samples) measure(stages.Sampler(counts, /*leads=*/true));
+  const auto measure_sampling = [&](bool drafts) {
+    for (const bool shortlists : {false, true}) {
+      counts.shortlists_suffice = shortlists;
+      if (model.stage().is_last()) measure(stages.Sampler(counts, /*leads=*/true));
+      if (drafts) measure(stages.Drafts(counts, {}, /*leads=*/true));
+    }
+  };
+  measure_sampling(/*drafts=*/false);
   if (const int length = std::min(static_cast<int>(stages.max_round_tokens_), tokens); length > 0) {
     counts.batch = {.num_tokens = length,
                     .num_spans = std::min(spans, length),
@@ -86,8 +92,7 @@ size_t Stages::WorkspaceBytes(const proto::ModelLimits& limits, const Model& mod
     counts.draft_passes = 1;
     counts.num_logit_rows = length;
     measure(stages.Target(counts, length, {}));
-    if (samples) measure(stages.Sampler(counts, /*leads=*/true));
-    if (model.drafter() != nullptr) measure(stages.Drafts(counts, {}, /*leads=*/true));
+    measure_sampling(model.drafter() != nullptr);
   }
   return std::max(bytes, stages.arena_.peak());
 }
@@ -104,9 +109,13 @@ std::vector<Batch> Stages::BatchesOf(const StepCounts& counts) const {
   return batches;
 }
 
-SampleOp Stages::SampleOf(int num_rows, const SampleRow* rows) const {
-  return {Logits(num_rows), rows,          arrays_.biases, counts_, latest_tokens_,
-          arrays_.results,  arrays_.masks, arrays_.tokens};
+void Stages::Sample(const Pass& pass, const StepCounts& counts, int num_rows, const SampleRow* rows,
+                    bool leads) const {
+  model_.vocabulary().GatherLogits(pass, Logits(num_rows),
+                                   counts.shortlists_suffice ? rows : nullptr);
+  if (!leads) return;
+  pass.Emit(SampleOp{Logits(num_rows), rows, arrays_.biases, counts_, latest_tokens_,
+                     arrays_.results, arrays_.masks, arrays_.tokens});
 }
 
 Program Stages::Drafts(const StepCounts& counts, const Caches& caches, bool leads) {
@@ -129,7 +138,7 @@ Program Stages::Drafts(const StepCounts& counts, const Caches& caches, bool lead
     const ModelInput input{arrays_.draft_tokens + i * spans,
                            i == 0 ? latest_tokens_ : arrays_.tokens, nullptr, Logits(spans)};
     model_.drafter()->Draft(pass, input, rows, /*more=*/i + 1 < counts.draft_passes);
-    if (leads) pass.Emit(SampleOf(spans, arrays_.draft_rows + i * spans));
+    Sample(pass, counts, spans, arrays_.draft_rows + i * spans, leads);
     if (ranks_ != nullptr)
       pass.Emit(BroadcastOp{ranks_, arrays_.tokens, max_round_tokens_ * sizeof(int32_t)});
   }
@@ -241,8 +250,9 @@ Program Stages::Sampler(const StepCounts& counts, bool leads) {
   if (counts.batch.mode != Batch::Mode::kWhole)
     arena_.Take(kept_bytes_.at(counts.batch.num_tokens));
   Program program;
-  if (leads)
-    program.push_back({SampleOf(counts.num_logit_rows, arrays_.sample_rows), arena_.Take(0)});
+  const Caches none;
+  Sample({program, arena_, native_, none, {}, {}, ranks_}, counts, counts.num_logit_rows,
+         arrays_.sample_rows, leads);
   if (ranks_ != nullptr && pipeline_ == nullptr)
     program.push_back({BroadcastOp{ranks_, latest_tokens_, num_slots_ * sizeof(int32_t)}});
   return program;

@@ -49,7 +49,8 @@ class Stages {
 
  private:
   Activations Logits(int rows) const { return {logits_.data, logits_.type, rows, logits_.cols}; }
-  SampleOp SampleOf(int num_rows, const SampleRow* rows) const;
+  void Sample(const Pass& pass, const StepCounts& counts, int num_rows, const SampleRow* rows,
+              bool leads) const;
   std::vector<Batch> BatchesOf(const StepCounts& counts) const;
   Program Forward(const StepCounts& counts, int num_logit_rows, const Caches& caches, Arena* kept,
                   const StepImages& images = {});

@@ -221,6 +221,8 @@ StepCounts WriteStep(const proto::StepPlan& plan, const proto::ModelLimits& limi
   write(SpanKind::kRoundedToken);
   counts.fp8_rows.count = write(SpanKind::kRoundedChunk) - counts.fp8_rows.first;
   write(SpanKind::kExactChunk);
+  counts.shortlists_suffice = std::ranges::all_of(
+      std::span(arrays.sample_rows, counts.num_logit_rows), ShortlistOp::Suffices);
   if (plan.round()) AddDraftPasses(plan, arrays, counts);
   return counts;
 }

@@ -50,6 +50,7 @@ struct StepCounts {
   RowRange fp8_rows;              // As in LinearOp.
   int num_blocks = 0;
   int num_logit_rows = 0;
+  bool shortlists_suffice = false;  // For all of those rows.
   int num_biases = 0;
   int num_masks = 0;
   int draft_spans = 0;  // In each pass.

@@ -208,7 +208,9 @@ void StepRunner::Encode(const StepCounts& counts, const StepImages& images,
 void StepRunner::Draft(const StepCounts& counts, const Execute& execute) {
   if (loaded_.model->drafter() != nullptr) {
     RunStage(
-        Stage::kDrafts, {counts.draft_spans, counts.draft_passes},
+        Stage::kDrafts,
+        {counts.draft_spans, counts.draft_passes,
+         loaded_.ranks && counts.shortlists_suffice ? 1 : 0},
         [&] {
           return stages_.Drafts(counts, pools_.CachesFor(counts.batch.num_tokens), loaded_.leads);
         },

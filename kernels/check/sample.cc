@@ -250,6 +250,36 @@ void CheckSample(Trial& trial, std::span<const Setting> settings, Logits kind, i
   ExpectSameState<TokenCount>(counts, vocabulary);
 }
 
+void CheckShortlist(Trial& trial, Logits kind, int cols) {
+  constexpr int kFirstToken = 24;
+  const std::vector<SampleRow> settings = {
+      {.temperature = 0}, {.top_k = 20}, {.seed = 5, .position = 9, .temperature = 0.7F}};
+  const auto num_rows = static_cast<int>(settings.size());
+  std::vector<float> values(settings.size() * cols);
+  for (int i = 0; i < num_rows; ++i)
+    FillLogits(kind, i, trial.random(), std::span(values).subspan(i * cols, cols));
+  Twin& part = trial.Add("part", values);
+  Twin& rows = trial.Add("rows", settings);
+  Twin& lists = trial.AddPoison("lists", sizeof(float) * num_rows * 2 * ShortlistOp::kSize);
+  Twin& whole = trial.AddPoison("logits", sizeof(float) * num_rows * (kFirstToken + cols));
+  const auto op = [&](Side side) {
+    return ShortlistOp{{part.On(side), FloatType::kF32, num_rows, cols},
+                       kFirstToken,
+                       rows.On<SampleRow>(side),
+                       {lists.On(side), FloatType::kF32, num_rows, 2 * ShortlistOp::kSize}};
+  };
+  const auto scatter = [&](Side side) {
+    return ScatterLogitsOp{op(side).lists,
+                           {whole.On(side), FloatType::kF32, num_rows, kFirstToken + cols}};
+  };
+  trial.RunOnDevice(op(Side::kDevice));
+  trial.RunOnDevice(scatter(Side::kDevice));
+  reference::Run(op(Side::kReference));
+  reference::Run(scatter(Side::kReference));
+  ExpectSameState<int32_t>(lists, 2 * ShortlistOp::kSize);
+  ExpectSameState<int32_t>(whole, kFirstToken + cols);
+}
+
 }  // namespace
 
 void AddSampleChecks(std::vector<KernelCheck>& checks) {
@@ -276,6 +306,10 @@ void AddSampleChecks(std::vector<KernelCheck>& checks) {
                                    {"NotFinite", Logits::kNotFinite}}) {
     add(name, kSettings, kind, 5 * kAll, 67);
     add(name, kSettings, kind, 2 * kAll, 4099);
+    for (const int cols : {67, 4099}) {
+      checks.push_back({fmt::format("Sample_Shortlist_{}_{}", name, cols),
+                        [=, logits = kind](Trial& trial) { CheckShortlist(trial, logits, cols); }});
+    }
   }
   // Real vocabularies. The reference sorts each row, so they get few.
   add("Flat", kSettings, Logits::kFlat, kAll, 32001);

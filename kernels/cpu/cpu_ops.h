@@ -62,6 +62,7 @@ size_t ScratchBytes(const Cores& cores, const GroupedLinearOp& op);
 size_t ScratchBytes(const Cores& cores, const KdaOp& op);
 size_t ScratchBytes(const Cores& cores, const ExpertsOp& op);
 size_t ScratchBytes(const Cores& cores, const SampleOp& op);
+size_t ScratchBytes(const Cores& cores, const ShortlistOp& op);
 
 void Run(const Cores& cores, const EmbedOp& op, std::byte* scratch);
 void Run(const Cores& cores, const GatherOp& op, std::byte* scratch);
@@ -90,6 +91,8 @@ void Run(const Cores& cores, const AttentionResidualOp& op, std::byte* scratch);
 void Run(const Cores& cores, const RouteOp& op, std::byte* scratch);
 void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch);
 void Run(const Cores& cores, const SampleOp& op, std::byte* scratch);
+void Run(const Cores& cores, const ShortlistOp& op, std::byte* scratch);
+void Run(const Cores& cores, const ScatterLogitsOp& op, std::byte* scratch);
 void Run(const Cores& cores, const CountOp& op, std::byte* scratch);
 void Run(const Cores& cores, const PlaceOp& op, std::byte* scratch);
 void Run(const Cores& cores, const JoinOp& op, std::byte* scratch);

@@ -39,6 +39,8 @@ void Run(const Queue& queue, const RoutedExpertsOp& op, Scratch scratch);
 void Run(const Queue& queue, const PlaceOp& op, Scratch scratch);
 void Run(const Queue& queue, const JoinOp& op, Scratch scratch);
 void Run(const Queue& queue, const SampleOp& op, Scratch scratch);
+void Run(const Queue& queue, const ShortlistOp& op, Scratch scratch);
+void Run(const Queue& queue, const ScatterLogitsOp& op, Scratch scratch);
 void Run(const Queue& queue, const CountOp& op, Scratch scratch);
 void Run(const Queue& queue, const PatchifyOp& op, Scratch scratch);
 void Run(const Queue& queue, const PatchPositionsOp& op, Scratch scratch);
@@ -69,6 +71,7 @@ size_t ScratchBytes(const Queue& queue, const HyperConnectionOp& op);
 size_t ScratchBytes(const Queue& queue, const ExpertsOp& op);
 size_t ScratchBytes(const Queue& queue, const RoutedExpertsOp& op);
 size_t ScratchBytes(const Queue& queue, const SampleOp& op);
+size_t ScratchBytes(const Queue& queue, const ShortlistOp& op);
 
 bool QuantisesInput(const Queue& queue, const LinearOp& op);
 

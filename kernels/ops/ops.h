@@ -366,14 +366,13 @@ struct CountOp {
   TokenCount* counts = nullptr;
 };
 
-using Op =
-    std::variant<EmbedOp, GatherOp, CopyOp, ClearOp, NormOp, ShiftOp, AddNormedOp, SoftCapOp,
-                 LinearOp, LinearPairOp, MixedLinearOp, AttentionOp, WriteCacheOp, DeltaNetOp,
-                 ConvOp, Mamba1Op, Mamba2Op, GroupNormOp, RouteOp, PlaceOp, ExpertsOp,
-                 RoutedExpertsOp, JoinOp, StoreRowsOp, PoolOp, IndexOp, LatentAttentionOp,
-                 GroupedLinearOp, KdaOp, HyperConnectionOp, AttentionResidualOp, SampleOp, CountOp,
-                 AllReduceOp, GatherColumnsOp, BroadcastOp, SendOp, ReceiveOp, PatchifyOp,
-                 PatchPositionsOp, LayerNormOp, GeluOp, PatchAttentionOp, SpliceOp>;
+using Op = std::variant<
+    EmbedOp, GatherOp, CopyOp, ClearOp, NormOp, ShiftOp, AddNormedOp, SoftCapOp, LinearOp,
+    LinearPairOp, MixedLinearOp, AttentionOp, WriteCacheOp, DeltaNetOp, ConvOp, Mamba1Op, Mamba2Op,
+    GroupNormOp, RouteOp, PlaceOp, ExpertsOp, RoutedExpertsOp, JoinOp, StoreRowsOp, PoolOp, IndexOp,
+    LatentAttentionOp, GroupedLinearOp, KdaOp, HyperConnectionOp, AttentionResidualOp, SampleOp,
+    ShortlistOp, ScatterLogitsOp, CountOp, AllReduceOp, GatherColumnsOp, BroadcastOp, SendOp,
+    ReceiveOp, PatchifyOp, PatchPositionsOp, LayerNormOp, GeluOp, PatchAttentionOp, SpliceOp>;
 
 // An op, and memory that it may use for as many bytes as Backend::ScratchBytes says.
 struct OpCall {

@@ -116,6 +116,39 @@ SLUICE_HOST_DEVICE inline float GumbelNoise(uint64_t seed, int32_t position, int
   return -logf(-log1pf(-uniform));
 }
 
+// Lists the tokens of one rank's part of the vocabulary that may decide each row's draw: the kSize
+// with the largest KeyOf, and among equals the lowest. They are in ascending order, as pairs of a
+// token and its logit. The rest of a short list is kNoToken and 0.
+struct ShortlistOp {
+  static constexpr int kSize = 128;
+
+  // Whether all ranks' lists give the row the result that its whole logits would. For that, half of
+  // a list is room for ties with the k-th best.
+  SLUICE_HOST_DEVICE static bool Suffices(const SampleRow& row) {
+    return row.given_token == kNoToken && row.top_logprobs < 0 && !IsAdjusted(row) &&
+           (row.temperature == 0 || IsUnfiltered(row) || (row.top_k > 0 && 2 * row.top_k <= kSize));
+  }
+  SLUICE_HOST_DEVICE static bool IsUnfiltered(const SampleRow& row) {
+    return row.temperature > 0 && row.top_k == 0 && row.top_p >= 1 && row.min_p == 0;
+  }
+  SLUICE_HOST_DEVICE static float KeyOf(const SampleRow& row, int32_t token, float logit) {
+    if (logit - logit != 0) return INFINITY;  // Not finite, which the sampler must see.
+    if (!IsUnfiltered(row)) return logit;
+    return fmaf(row.temperature, GumbelNoise(row.seed, row.position, token), logit);
+  }
+
+  Activations logits;  // FP32
+  int first_token = 0;
+  const SampleRow* rows = nullptr;
+  Activations lists;  // FP32 [rows, 2 * kSize]
+};
+
+// Makes whole rows of such lists, side by side. Other tokens get kMaskedScore.
+struct ScatterLogitsOp {
+  Activations lists;
+  Activations logits;
+};
+
 // GumbelNoise spans less than this, so a token this far (times the temperature) below the best one
 // is never drawn.
 constexpr float kNoiseRange = 32;

@@ -36,6 +36,8 @@ void Run(const AttentionResidualOp& op);
 void Run(const RouteOp& op);
 void Run(const ExpertsOp& op);
 void Run(const SampleOp& op);
+void Run(const ShortlistOp& op);
+void Run(const ScatterLogitsOp& op);
 void Run(const CountOp& op);
 void Run(const PatchifyOp& op);
 void Run(const PatchPositionsOp& op);

@@ -85,6 +85,35 @@ void Run(const SampleOp& op) {
   }
 }
 
+void Run(const ShortlistOp& op) {
+  for (int i = 0; i < op.logits.rows; ++i) {
+    const Row logits = ReadRow(op.logits, i);
+    Row keys = logits;
+    for (int32_t col = 0; col < op.logits.cols; ++col)
+      keys[col] =
+          ShortlistOp::KeyOf(op.rows[i], op.first_token + col, static_cast<float>(keys[col]));
+    std::vector<int32_t> best = Rank(keys);
+    best.resize(std::min(op.logits.cols, ShortlistOp::kSize));
+    std::ranges::sort(best);
+    Row list;
+    for (const int32_t col : best)
+      list.insert(list.end(), {1.0 * op.first_token + col, logits[col]});
+    while (std::ssize(list) < op.lists.cols) list.insert(list.end(), {kNoToken, 0});
+    WriteRow(op.lists, i, list);
+  }
+}
+
+void Run(const ScatterLogitsOp& op) {
+  for (int i = 0; i < op.logits.rows; ++i) {
+    const Row lists = ReadRow(op.lists, i);
+    Row logits(op.logits.cols, kMaskedScore);
+    for (size_t at = 0; at < lists.size(); at += 2) {
+      if (lists[at] != kNoToken) logits[static_cast<size_t>(lists[at])] = lists[at + 1];
+    }
+    WriteRow(op.logits, i, logits);
+  }
+}
+
 void Run(const CountOp& op) {
   for (int i = 0; i < op.num_cells; ++i)
     op.counts[op.cells[i]] = CountOneMore(op.counts[op.cells[i]]);

@@ -83,6 +83,26 @@ def test_penalties_and_seeds_are_those_of_one_rank(cpu_only, tmp_path):
     assert replies[0] == replies[1]
 
 
+def test_shortlists_draw_what_whole_rows_do(device, tmp_path):
+    """A request for log-probabilities needs the whole rows."""
+    oracle = make_oracle("llama-biases", tmp_path, vocab_size=2048)
+    samplings = [
+        {"temperature": 0},
+        {"temperature": 3},
+        {"top_k": 64, "top_p": 0.9, "temperature": 3},
+    ]
+    samplings += [{"top_p": 0.99, "temperature": 5}, {"top_k": 500, "temperature": 5}]
+    with serve(oracle.folder, device, *rank_flags("2", device)) as server:
+        for sampling in samplings:
+            body = {"prompt": random_ids(9, seed=3), "max_tokens": 40, "seed": 7, **sampling}
+            body |= {"ignore_eos": True, "return_token_ids": True}
+            short, whole = (
+                server.request("/v1/completions", body | extra)[1]["choices"][0]["token_ids"]
+                for extra in ({}, {"logprobs": 0})
+            )
+            assert short == whole, sampling
+
+
 def bytes_read(pid):
     return int(re.search(r"rchar: (\d+)", Path(f"/proc/{pid}/io").read_text())[1])
 

@@ -174,6 +174,39 @@ void Run(const Cores& cores, const SampleOp& op, std::byte* scratch) {
   });
 }
 
+size_t ScratchBytes(const Cores& cores, const ShortlistOp& op) {
+  return sizeof(Candidate) * cores.pool.size() * op.logits.cols;
+}
+
+void Run(const Cores& cores, const ShortlistOp& op, std::byte* scratch) {
+  const size_t cols = op.logits.cols;
+  cores.pool.For(op.logits.rows, [&](int row, int thread) {
+    const float* logits = RowOf(op.logits, row);
+    const std::span all(reinterpret_cast<Candidate*>(scratch) + thread * cols, cols);
+    for (int32_t col = 0; col < op.logits.cols; ++col)
+      all[col] = {ShortlistOp::KeyOf(op.rows[row], op.first_token + col, logits[col]), col};
+    const std::span best = all.first(std::min<size_t>(cols, ShortlistOp::kSize));
+    std::ranges::nth_element(all, best.end() - 1, IsBetter);
+    std::ranges::sort(best, {}, &Candidate::token);
+    float* list = RowOf(op.lists, row);
+    for (size_t i = 0; i < ShortlistOp::kSize; ++i) {
+      *list++ = static_cast<float>(i < best.size() ? op.first_token + best[i].token : kNoToken);
+      *list++ = i < best.size() ? logits[best[i].token] : 0;
+    }
+  });
+}
+
+void Run(const Cores& cores, const ScatterLogitsOp& op, std::byte* /*scratch*/) {
+  cores.pool.For(op.logits.rows, [&](int row, int /*thread*/) {
+    const float* lists = RowOf(op.lists, row);
+    float* logits = RowOf(op.logits, row);
+    std::fill_n(logits, op.logits.cols, kMaskedScore);
+    for (int at = 0; at < op.lists.cols; at += 2) {
+      if (lists[at] != kNoToken) logits[static_cast<int>(lists[at])] = lists[at + 1];
+    }
+  });
+}
+
 void Run(const Cores& /*cores*/, const CountOp& op, std::byte* /*scratch*/) {
   for (const int64_t cell : std::span(op.cells, op.num_cells))
     op.counts[cell] = CountOneMore(op.counts[cell]);

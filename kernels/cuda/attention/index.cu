@@ -8,6 +8,7 @@
 #include "kernels/cuda/attention/rotation.cuh"
 #include "kernels/cuda/ops.h"
 #include "kernels/cuda/runtime/launch.cuh"
+#include "kernels/cuda/runtime/select.cuh"
 
 namespace sluice::cuda {
 namespace {
@@ -15,7 +16,6 @@ namespace {
 constexpr int kScoreWarps = 8;
 constexpr int kWarpPools = 32;
 constexpr int kPickThreads = 1024;
-constexpr int kBins = 256;
 // Of a query in shared memory. Two heads' reads of 64 bytes fall in different banks.
 constexpr int kStride = IndexOp::kMaxDim + 32;
 constexpr int kChunks = IndexOp::kMaxDim / 32;
@@ -106,72 +106,9 @@ __device__ void Score(const IndexOp& op, int row, uint32_t* scores) {
   }
 }
 
-// The sum over the threads before this one.
-__device__ int SumBefore(int value) {
-  __shared__ int of_warps[kPickThreads / kWarpSize];
-  int through = value;
-#pragma unroll
-  for (int step = 1; step < kWarpSize; step *= 2) {
-    const int other = __shfl_up_sync(kAllLanes, through, step);
-    through += Lane() >= step ? other : 0;
-  }
-  __syncthreads();
-  if (Lane() == kWarpSize - 1) of_warps[Warp()] = through;
-  __syncthreads();
-  return through - value + __reduce_add_sync(kAllLanes, Lane() < Warp() ? of_warps[Lane()] : 0);
-}
-
-struct Threshold {
-  uint32_t score;
-  int ties;  // How many with that very score are picked.
-};
-
-__device__ Threshold FindThreshold(const uint32_t* scores, int count, int wanted) {
-  __shared__ int bins[kBins];
-  __shared__ Threshold found;
-  Threshold threshold{0, wanted};
-  for (int shift = 24; shift >= 0; shift -= 8) {
-    if (threadIdx.x < kBins) bins[threadIdx.x] = 0;
-    __syncthreads();
-#pragma unroll 4
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-      const uint32_t digit = (scores[i] ^ threshold.score) >> shift;
-      if (digit < kBins) atomicAdd(&bins[digit], 1);
-    }
-    __syncthreads();
-    const int digit = kBins - 1 - static_cast<int>(threadIdx.x);
-    const int own = digit >= 0 ? bins[digit] : 0;
-    const int above = SumBefore(own);
-    if (above < threshold.ties && above + own >= threshold.ties)
-      found = {threshold.score | static_cast<uint32_t>(digit) << shift, threshold.ties - above};
-    __syncthreads();
-    threshold = found;
-  }
-  return threshold;
-}
-
 __device__ void Pick(const IndexOp& op, size_t row, const uint32_t* scores) {
-  const int pools = PoolsOf(op, row);
   int32_t* picks = op.picks + row * op.top_k;
-  if (pools <= op.top_k) {
-    for (int i = threadIdx.x; i < pools; i += blockDim.x) picks[i] = i;
-    return;
-  }
-  const Threshold threshold = FindThreshold(scores, pools, op.top_k);
-  const int first = threadIdx.x * CeilDiv(pools, blockDim.x);
-  const int end = min(first + CeilDiv(pools, blockDim.x), pools);
-  int above = 0;
-  int ties = 0;
-  for (int i = first; i < end; ++i) {
-    above += scores[i] > threshold.score;
-    ties += scores[i] == threshold.score;
-  }
-  ties = SumBefore(ties);
-  picks += SumBefore(above) + min(ties, threshold.ties);
-  for (int i = first; i < end; ++i) {
-    if (scores[i] > threshold.score || (scores[i] == threshold.score && ties++ < threshold.ties))
-      *picks++ = i;
-  }
+  SelectBest(scores, PoolsOf(op, row), op.top_k, [&](int place, int pool) { picks[place] = pool; });
 }
 
 __device__ uint32_t* OwnScores(const IndexOp& op, uint32_t* scores) {
