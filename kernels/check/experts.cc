@@ -331,7 +331,7 @@ void AddSparse(std::vector<KernelCheck>& checks) {
       add({.tokens = tokens, .experts = 300, .favourites = 9, .routed = true});
       add({.tokens = tokens, .experts = 12, .choices = 2, .hidden = 2048, .inner = 512});
     }
-    add({.tokens = 50, .experts = 256, .choices = 8, .long_tail = true});
+    add({.tokens = 50, .experts = 256, .choices = 8, .favourites = 255});
   }
 }
 

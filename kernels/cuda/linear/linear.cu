@@ -84,10 +84,11 @@ struct WideBuffers {
 };
 
 // With more tokens than this, cuBLASLt is faster than our tiled product, even if the weight must be
-// unpacked for it. It is slow on rows that are not aligned, as a router's may be.
+// unpacked for it. It is slow on rows that are not aligned, as a router's may be. For few rows it
+// has many kernels, each of which takes milliseconds to load at its first use.
 int MaxTiledTokens(const Queue& queue, const Weight& weight) {
   if (weight.rows % 8 != 0 && weight.rows <= kMaxExperts) return INT_MAX;
-  if (!IsQuantised(weight.format)) return 0;
+  if (!IsQuantised(weight.format)) return weight.rows <= 96 ? 2048 : 0;
   return queue.warpgroup_mma ? 512 : 256;
 }
 

@@ -20,6 +20,7 @@ struct PartPlace {
   unsigned scale_byte;  // Of its block.
   unsigned in_block;
   const uint32_t* book;
+  uint32_t zero;       // Which the compiler must not know to be so.
   bool exists = true;  // If not, the memory may hold anything, and the weights are zeros.
 };
 
@@ -65,7 +66,6 @@ class Part {
   static constexpr int kBits = Weights::Info().element_bits;
   static constexpr int kHighBits = Weights::Info().high_bits;  // Of a piece.
   static constexpr int kScaleBits = Weights::Info().gguf.scale_bits;
-  static constexpr int kRuns = kPartCols / Weights::Info().gguf.sub_cols;  // With a scale each.
   static constexpr bool kHasMin = Weights::Info().gguf.has_min;
   static constexpr bool kMakesBytes = HasValues<Weights> || kBits == 8;
   // Codes with a min are centred too, so that rounding the scale costs the least.
@@ -74,7 +74,15 @@ class Part {
   static constexpr float kUnit = kMakesBytes ? 128 : 1;
 
  public:
+  static constexpr int kRuns = kPartCols / Weights::Info().gguf.sub_cols;  // With a scale each.
+  static constexpr bool kHasOffset = !kMakesBytes;
+
   __device__ explicit Part(const PartPlace& place) : book_(place.book) {
+    if constexpr (HasValues<Weights>) {
+      // A constant would be loaded again for each use.
+      tables_[0] = kMagnitudes<Weights, 0> | place.zero;
+      tables_[1] = kMagnitudes<Weights, 8> | place.zero;
+    }
     LoadCodes(place);
     LoadScales(place);
   }
@@ -92,6 +100,23 @@ class Part {
     }
     return pairs;
   }
+
+  // A weight is ScaleOf(run) times this, plus OffsetOf(run). It is exact, and has the fewest
+  // instructions.
+  __device__ uint4 Unscaled(int piece) const {
+    if constexpr (HasBook<Weights>) {
+      return LookUp(NibblesFromBook(piece));
+    } else if constexpr (HasValues<Weights>) {
+      return LookUp(words_[piece]);
+    } else if constexpr (kBits == 8) {
+      return OfBytes(Lows(words_[2 * piece], words_[2 * piece + 1]) ^ 0x80808080,
+                     Highs(words_[2 * piece], words_[2 * piece + 1]) ^ 0x80808080);
+    } else {
+      return OfCodes(piece);
+    }
+  }
+  __device__ float ScaleOf(int run) const { return scales_[run]; }
+  __device__ float OffsetOf(int run) const { return fmaf(scales_[run], -128 - kZero, mins_[run]); }
 
   // Four columns of a piece, in their own order, as the reference decoder has them.
   __device__ float4 Exact(int piece, int half) const {
@@ -159,25 +184,18 @@ class Part {
 
   // Less kCentre and divided by kUnit, which BF16 holds exactly.
   __device__ uint4 Values(int piece) const {
-    if constexpr (HasBook<Weights>) {
-      return LookUp(NibblesFromBook(piece));
-    } else if constexpr (HasValues<Weights>) {
-      return LookUp(words_[piece]);
-    } else if constexpr (kBits == 8) {
-      return OfBytes(Lows(words_[2 * piece], words_[2 * piece + 1]) ^ 0x80808080,
-                     Highs(words_[2 * piece], words_[2 * piece + 1]) ^ 0x80808080);
-    } else {
-      return OfCodes(piece);
-    }
+    constexpr uint32_t kMinusZero = (0xC300 + kZero + kCentre) * 0x00010001U;
+    uint4 pairs = Unscaled(piece);
+#pragma unroll
+    for (int j = 0; j < 4 && kHasOffset; ++j)
+      (&pairs.x)[j] = MultiplyAddPairs((&pairs.x)[j], PairOfPowers(0), kMinusZero);
+    return pairs;
   }
 
   // A code in the last bits of the BF16 128 adds its own value.
   __device__ uint4 OfCodes(int piece) const {
     constexpr uint32_t kMask = ((1 << (kBits + kHighBits / 8)) - 1) * 0x00010001;
-    constexpr uint32_t kMinusZero = (0xC300 + kZero + kCentre) * 0x00010001U;
-    const auto pair = [](uint32_t codes) {
-      return MultiplyAddPairs(MaskAndSet(codes, kMask, 0x43004300), PairOfPowers(0), kMinusZero);
-    };
+    const auto pair = [](uint32_t codes) { return MaskAndSet(codes, kMask, 0x43004300); };
     uint32_t low = words_[piece * kBits / 4] >> piece * kBits % 4;
     const uint32_t high = high_ >> piece * kHighBits / 32 * 32;
     const int shift = piece * kHighBits / 8 % 4;
@@ -202,15 +220,14 @@ class Part {
 
   // Each half of a type's values has one sign. Selecting bytes looks magnitudes up in a half, and
   // gives 0 for an index with its highest bit set.
-  __device__ static uint4 LookUp(uint32_t nibbles) {
+  __device__ uint4 LookUp(uint32_t nibbles) const {
     const auto in_half = [](uint32_t low, uint32_t high, uint32_t indices) {
       asm("prmt.b32 %0, %1, %2, %0;" : "+r"(indices) : "r"(low), "r"(high));
       return indices;
     };
     const auto bytes = [&](uint32_t indices) {
-      const uint32_t first = in_half(kMagnitudes<Weights, 0>, kMagnitudes<Weights, 4>, indices);
-      const uint32_t second =
-          in_half(kMagnitudes<Weights, 8>, kMagnitudes<Weights, 12>, indices ^ 0x8888);
+      const uint32_t first = in_half(tables_[0], kMagnitudes<Weights, 4>, indices);
+      const uint32_t second = in_half(tables_[1], kMagnitudes<Weights, 12>, indices ^ 0x8888);
       return kStartsPositive<Weights> ? 0x80808080 + first - second : 0x80808080 + second - first;
     };
     return OfBytes(bytes(__byte_perm(nibbles, 0, 0x20)), bytes(__byte_perm(nibbles, 0, 0x31)));
@@ -234,6 +251,7 @@ class Part {
   }
 
   const uint32_t* book_;
+  uint32_t tables_[2];
   uint32_t words_[kBits];
   uint64_t high_ = 0;
   float scales_[kRuns];

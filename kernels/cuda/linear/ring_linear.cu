@@ -32,7 +32,9 @@ struct Products {
   RingShape shape;
 };
 
+template <bool kTwo>
 struct LinearWork {
+  static constexpr bool kTwoTokens = kTwo;
   static constexpr int kSums = 2;
   static constexpr int kSlots = 4;
 
@@ -56,8 +58,8 @@ struct LinearWork {
             min(run.left, units - unit),
             is_up};
   }
-  __device__ const uint4* InputsOf(const Sweep&, const RingStretch&) const {
-    return inputs.Row(min(Lane() / 4, tokens - 1));
+  __device__ const uint4* InputsOf(const Sweep&, const RingStretch&, int column) const {
+    return inputs.Row(min(column, tokens - 1));
   }
   __device__ void Add(const Sweep&, const RingStretch& stretch, float4 part,
                       float4 (&sums)[kSums]) const {
@@ -92,6 +94,7 @@ struct LinearWork {
   int units;  // Of a matrix.
 };
 
+template <bool kTwoTokens>
 __global__ void __launch_bounds__(kStreamThreads, 1)
     RingLinear(const __grid_constant__ Products all) {
   extern __shared__ __align__(16) std::byte shared[];
@@ -104,7 +107,7 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
   const int first = (blockIdx.x - product.first_block) * product.share;
   StagedInputs inputs(&As<uint4>(shared + all.shape.own), op.input.rows, op.input.cols,
                       all.shape.warps);
-  const LinearWork work{all, inputs, op.input.rows, CeilDiv(op.input.cols, kUnitCols)};
+  const LinearWork<kTwoTokens> work{all, inputs, op.input.rows, CeilDiv(op.input.cols, kUnitCols)};
   const Sweep sweep{first, min(product.share, product.tiles - first),
                     (op.result == LinearOp::Result::kGated ? 2 : 1) * work.units, number};
   RingStream stream(work, all.shape, shared, sweep);
@@ -177,11 +180,12 @@ bool TryRingLinear(const Queue& queue, const MixedLinearOp& op) {
 
   const size_t staged = StagedInputs::Bytes(whole.input.rows, whole.input.cols);
   const auto shape =
-      RingShape::Fit(queue, all.layouts, whole.input.rows, LinearWork::kSums, staged);
+      RingShape::Fit(queue, all.layouts, whole.input.rows, LinearWork<false>::kSums, staged);
   if (!shape) return false;
   all.shape = *shape;
   const int blocks = ShareTiles(queue, all);
-  Launch(queue, RingLinear, {blocks, shape->warps * kWarpSize, shape->own + staged}, all);
+  Launch(queue, whole.input.rows <= Tune("SL_TWO", 2) ? RingLinear<true> : RingLinear<false>,
+         {blocks, shape->warps * kWarpSize, shape->own + staged}, all);
   return true;
 }
 

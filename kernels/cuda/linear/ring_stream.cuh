@@ -28,19 +28,22 @@ inline TileLayout RingLayout(const Queue& queue, const Weight& weight, size_t of
   return {queue, weight, offset, RingStepCols(InfoOf(weight.format).element_bits)};
 }
 
-// A block's shared memory has the rings, the warps' partial sums, and then the kernel's own.
+// A block's shared memory has the rings, the warps' partial sums, a unit of zeros, and then the
+// kernel's own.
 struct RingShape {
   static constexpr int kMostDepth = 4;
 
   // For the largest of the layouts, and so many sums for each row and token.
   static std::optional<RingShape> Fit(const Queue& queue, std::span<const TileLayout> layouts,
-                                      int tokens, int sums, size_t own_bytes) {
+                                      int tokens, int sums, size_t own_bytes,
+                                      int warps = kStreamWarps, int depth = 3) {
     RingShape shape{.stage_bytes = std::ranges::max(layouts, {}, &TileLayout::bytes).bytes,
                     .token_pairs = CeilDiv(std::min(tokens, kRingTokens), 2)};
-    for (shape.warps = Tune("SL_WARPS", kStreamWarps); shape.warps >= 8; shape.warps -= 4) {
-      for (shape.depth = Tune("SL_DEPTH", 3); shape.depth >= 2; --shape.depth) {
+    for (shape.warps = Tune("SL_WARPS", warps); shape.warps >= 8; shape.warps -= 4) {
+      for (shape.depth = Tune("SL_DEPTH", depth); shape.depth >= 2; --shape.depth) {
         shape.partials = shape.warps * shape.depth * shape.stage_bytes;
-        shape.own = shape.partials + shape.warps * 8 * shape.token_pairs * sums * sizeof(float4);
+        shape.own = shape.partials + shape.warps * 8 * shape.token_pairs * sums * sizeof(float4) +
+                    kUnitCols * sizeof(Bf16);
         if (shape.own + own_bytes <= queue.max_shared_bytes) return shape;
       }
     }
@@ -163,8 +166,34 @@ class TileCopies {
   Cursor scales_;
 };
 
-// The sums of one stage, as Mma has them.
+// With two tokens, a product has columns to spare. So each lane of a quad gives its inputs to two
+// columns of its own, and zeros to the others. It then gets the sums of its own parts, and scales
+// those instead of the weights.
 template <class Weights>
+__device__ void AddOwnParts(const Part<Weights>& upper, const Part<Weights>& lower,
+                            const uint4* inputs, float4& sums) {
+  constexpr int kRuns = Part<Weights>::kRuns;
+  constexpr uint4 kOnes = {0x3F803F80, 0x3F803F80, 0x3F803F80, 0x3F803F80};
+#pragma unroll
+  for (int run = 0; run < kRuns; ++run) {
+    float4 products = {};
+    float4 of_inputs = {};
+#pragma unroll
+    for (int piece = run * 4 / kRuns; piece < (run + 1) * 4 / kRuns; ++piece) {
+      MmaPiece(products, upper.Unscaled(piece), lower.Unscaled(piece), inputs[4 * piece]);
+      if (Part<Weights>::kHasOffset) MmaPiece(of_inputs, kOnes, kOnes, inputs[4 * piece]);
+    }
+    const auto by_row = [](float of_upper, float of_lower) {
+      return float4{of_upper, of_upper, of_lower, of_lower};
+    };
+    sums = sums + products * by_row(upper.ScaleOf(run), lower.ScaleOf(run));
+    if (Part<Weights>::kHasOffset)
+      sums = sums + of_inputs * by_row(upper.OffsetOf(run), lower.OffsetOf(run));
+  }
+}
+
+// The sums of one stage, as Mma has them.
+template <class Weights, bool kTwoTokens>
 __device__ float4 MultiplyTile(const TileLayout& layout, const std::byte* tile,
                                const unsigned (&rows)[2], unsigned step, const uint4* inputs) {
   constexpr int kStepCols = RingStepCols(Weights::Info().element_bits);
@@ -172,16 +201,19 @@ __device__ float4 MultiplyTile(const TileLayout& layout, const std::byte* tile,
   ComputeNow(own);  // Or what every format makes of it would be held through the loop.
   const unsigned lane = own;
   const auto row_of = [&](int half) { return TileRow{rows[half], step, 8 * half + lane / 4}; };
-  inputs += step * (kStepCols / 8);
   float4 sums = {};
 #pragma unroll
   for (int chunk = 0; chunk < kStepCols / (4 * kPartCols); ++chunk) {
     const unsigned part = 4 * chunk + lane % 4;
     const Part<Weights> upper(PlaceInTile<Weights, kStepCols>(layout, tile, row_of(0), part));
     const Part<Weights> lower(PlaceInTile<Weights, kStepCols>(layout, tile, row_of(1), part));
+    if constexpr (kTwoTokens && requires { upper.ScaleOf(0); }) {
+      AddOwnParts(upper, lower, inputs + 16 * chunk, sums);
+    } else {
 #pragma unroll
-    for (int piece = 0; piece < 4; ++piece)
-      MmaPiece(sums, upper.Piece(piece), lower.Piece(piece), inputs[4 * (4 * chunk + piece)]);
+      for (int piece = 0; piece < 4; ++piece)
+        MmaPiece(sums, upper.Piece(piece), lower.Piece(piece), inputs[16 * chunk + 4 * piece]);
+    }
   }
   if constexpr (std::is_same_v<Weights, Nvfp4Weights>) {
     const auto scale_of = [&](int half) {
@@ -195,10 +227,11 @@ __device__ float4 MultiplyTile(const TileLayout& layout, const std::byte* tile,
 
 // `Work` has:
 //   kSums, how many results of Mma a tile has, and kSlots, the most of any layout;
+//   kTwoTokens, whether there are no more;
 //   layout(number), and WithWeights(format, function), which calls it with the format's struct;
 //   Advance(sweep), which makes it the next, or returns false;
 //   StretchAt(sweep, run), the start of what is left of a run;
-//   InputsOf(sweep, stretch), the row of StagedInputs for the quad's token;
+//   InputsOf(sweep, stretch, column), the row of StagedInputs for that column of the product;
 //   Add(sweep, stretch, the stretch's sums, the tile's), and Finish(sweep, tile, the tile's sums).
 template <class Work>
 class RingStream {
@@ -213,6 +246,7 @@ class RingStream {
         ahead_(first, warp_, shape.warps) {
 #pragma unroll 1
     for (int i = 0; i < shape.depth; ++i) Fetch();
+    if (Work::kTwoTokens) zeros()[Lane()] = {};
   }
 
   // Waits for the oldest stage, and whatever was copied before it.
@@ -232,7 +266,10 @@ class RingStream {
 #pragma unroll 1
     while (run.left > 0) {
       const RingStretch stretch = work_.StretchAt(sweep, run);
-      work_.Add(sweep, stretch, Multiply(stretch, work_.InputsOf(sweep, stretch)), sums);
+      work_.Add(sweep, stretch,
+                Multiply(stretch,
+                         work_.InputsOf(sweep, stretch, Lane() / 4 % (Work::kTwoTokens ? 2 : 8))),
+                sums);
       const bool ends_tile = run.Skip(sweep, stretch.units);
       if (!began_tile) ForEachPartial(warp_, [&](int i, float4& partial) { partial = sums[i]; });
       if (!ends_tile) continue;
@@ -291,6 +328,7 @@ class RingStream {
     steps_left_ = steps.y - steps.x;
   }
 
+  __device__ uint4* zeros() const { return &As<uint4>(shared_ + shape_.own) - kWarpSize; }
   __device__ std::byte* stage() const {
     return shared_ + (slot_ * shape_.warps + warp_) * shape_.stage_bytes;
   }
@@ -309,18 +347,22 @@ class RingStream {
     const TileLayout& layout = work_.layout(stretch.layout);
     unsigned rows[2];
     const int2 steps = Open(stretch, rows);
+    int stride = layout.step_cols / 8;
+    inputs += steps.x * stride + Lane() % 4;
+    if (Work::kTwoTokens && Lane() / 8 != Lane() % 4) inputs = zeros(), stride = 0;
     float4 sums = {};
 #pragma unroll 1
-    for (int step = steps.x; step < steps.y; ++step) {
+    for (int step = steps.x; step < steps.y; ++step, inputs += stride) {
       AwaitStage();
       __syncwarp();
       Work::WithWeights(layout.format, [&]<class Weights>(Weights) {
-        sums = sums + MultiplyTile<Weights>(layout, stage(), rows, step, inputs + Lane() % 4);
+        sums = sums + MultiplyTile<Weights, Work::kTwoTokens>(layout, stage(), rows, step, inputs);
       });
       __syncwarp();
       Fetch();
     }
-    return sums;
+    if (!Work::kTwoTokens) return sums;
+    return {WarpSum<4>(sums.x), WarpSum<4>(sums.y), WarpSum<4>(sums.z), WarpSum<4>(sums.w)};
   }
 
   const Work& work_;

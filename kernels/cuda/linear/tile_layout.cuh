@@ -62,6 +62,7 @@ __device__ PartPlace PlaceInTile(const TileLayout& layout, const std::byte* tile
                     (kBlockCols <= kPartCols ? part * (kPartCols / kBlockCols * kScaleBytes) : 0),
       .in_block = kStepCols == kBlockCols ? part : in_row % 8,
       .book = layout.book,
+      .zero = layout.elements.place,
       .exists = !kIsRagged || in_row * kPartCols < layout.cols};
 }
 
@@ -80,7 +81,8 @@ __device__ PartPlace PlaceInRecord(const TileLayout& layout, const std::byte* re
           .scales = record + scales / 4 * 4,
           .scale_byte = static_cast<unsigned>(scales % 4) + part / kPartsInBlock * kScaleBytes,
           .in_block = part % kPartsInBlock,
-          .book = layout.book};
+          .book = layout.book,
+          .zero = layout.elements.place};
 }
 
 }  // namespace sluice::cuda

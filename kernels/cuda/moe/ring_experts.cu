@@ -54,8 +54,10 @@ struct Plan {
   uint32_t prefetched_bytes;
 };
 
-template <bool kFew, bool kGguf>
+template <int kTokens, bool kGguf>
 struct ExpertsWork {
+  static constexpr bool kFew = kTokens <= kRingTokens;
+  static constexpr bool kTwoTokens = kTokens == 2;
   static constexpr int kSums = 1;
   static constexpr int kSlots = 2;
 
@@ -133,11 +135,12 @@ struct ExpertsWork {
   __device__ static int EntryOfToken(const ExpertItem& item, int token) {
     return item.first + min(__popc(item.tokens & ((1 << token) - 1)), item.count - 1);
   }
-  __device__ const uint4* InputsOf(const Sweep& sweep, const RingStretch& stretch) const {
+  __device__ const uint4* InputsOf(const Sweep& sweep, const RingStretch& stretch,
+                                   int column) const {
     const ExpertItem item = groups.item(stretch.item);
-    const int entry = item.first + min(Lane() / 4, item.count - 1);
+    const int entry = item.first + min(column, item.count - 1);
     const int row = !kFew                 ? entry - first_entry
-                    : sweep.kind == kDown ? EntryOfToken(item, Lane() / 4)
+                    : sweep.kind == kDown ? EntryOfToken(item, column)
                                           : groups.TokenOf(entry);
     return Inputs(sweep.kind, 0).Row(row);
   }
@@ -233,13 +236,15 @@ __device__ int MeetBlocks(int* counters) {
   return left;
 }
 
-template <bool kFew, bool kGguf>
+// For up to kTokens.
+template <int kTokens, bool kGguf>
 __global__ void __launch_bounds__(kStreamThreads, 1)
     RingExperts(const __grid_constant__ Plan plan) {
+  constexpr bool kFew = ExpertsWork<kTokens, kGguf>::kFew;
   extern __shared__ __align__(16) std::byte shared[];
   const ExpertsOp& op = plan.op;
   ChoiceGroups groups(shared + plan.groups_offset, op.input.rows * op.num_choices, op.num_experts);
-  ExpertsWork<kFew, kGguf> work{plan, groups, &As<uint4>(shared + plan.shape.own)};
+  ExpertsWork<kTokens, kGguf> work{plan, groups, &As<uint4>(shared + plan.shape.own)};
   const std::byte** records = &As<const std::byte*>(shared + plan.records_offset);
   for (int i = threadIdx.x; i < op.num_experts && plan.has_records_early; i += blockDim.x)
     records[i] = LoadRecord(plan, i);
@@ -336,7 +341,8 @@ bool Suits(const RoutedExpertsOp& routed) {
       (IsAllGguf(op) && IsAllGguf(shared) && is_plain(shared) && shared.down.cols == op.down.cols);
   const int choices = op.input.rows * (op.num_choices + shared.num_choices);
   return is_plain(op) && shares_well && op.input.rows <= Tune("SL_MOST", kMostGroupedTokens) &&
-         (IsAllGguf(op) || (is_nvfp4(op.gate_up) && is_nvfp4(op.down))) &&
+         (IsAllGguf(op) ||
+          (is_nvfp4(op.gate_up) && is_nvfp4(op.down) && op.input.rows >= Tune("SL_LEAST", 9))) &&
          (op.input.rows <= kRingTokens || choices <= 2 * op.num_experts) &&
          choices * std::max(op.gate_up.rows, op.down.rows) / TileLayout::kRows < 1 << 19;
 }
@@ -347,7 +353,8 @@ size_t LayOutMemory(const Queue& queue, size_t staged_bytes, Plan& plan) {
   const int choices = op.input.rows * op.num_choices;
   const int groups_bytes = ChoiceGroups::Bytes(choices, op.num_experts);
   const size_t own = staged_bytes + groups_bytes + op.num_experts * sizeof(void*);
-  const auto shape = RingShape::Fit(queue, plan.layouts, op.input.rows, 1, own);
+  const auto shape = RingShape::Fit(queue, plan.layouts, op.input.rows, 1, own,
+                                    op.input.rows <= 2 ? Tune("SL_EW", 16) : 16, Tune("SL_ED", 3));
   if (!shape || choices > shape->warps * kWarpSize) return 0;
   plan.shape = *shape;
   plan.groups_offset = shape->own + staged_bytes;
@@ -357,7 +364,7 @@ size_t LayOutMemory(const Queue& queue, size_t staged_bytes, Plan& plan) {
 
 size_t LayOutForFew(const Queue& queue, Plan& plan) {
   const ExpertsOp& op = plan.op;
-  if (op.input.rows > Tune("SL_FEW", kRingTokens)) return 0;
+  if (op.input.rows > Tune("SL_FEW", kRingTokens) || !IsAllGguf(op)) return 0;
   return LayOutMemory(queue,
                       std::max(StagedInputs::Bytes(op.input.rows, op.input.cols),
                                StagedInputs::Bytes(op.input.rows * op.num_choices, op.down.cols)),
@@ -415,14 +422,20 @@ bool TryRingExperts(const Queue& queue, const RoutedExpertsOp& routed, Scratch s
     plan.upcoming[i] = {queue.upcoming, queue.num_multiprocessors, thirds[i], thirds[i + 1]};
   if (for_few > 0) {
     plan.route = route;
-    Launch(queue, IsAllGguf(op) ? RingExperts<true, true> : RingExperts<true, false>, grid, plan);
+    Launch(
+        queue,
+        op.input.rows <= Tune("SL_TWO", 2) ? RingExperts<2, true> : RingExperts<kRingTokens, true>,
+        grid, plan);
     return true;
   }
   plan.prefetched_bytes = Tune("SL_AHEAD", 8192);
   const int routing_blocks = route.top_k > 0 ? CeilDiv(op.input.rows, kPrepareWarps) : 0;
   Launch(queue, RouteAndNorm, {routing_blocks + op.input.rows, kPrepareWarps * kWarpSize}, op,
          route, plan.buffers.normed);
-  Launch(queue, IsAllGguf(op) ? RingExperts<false, true> : RingExperts<false, false>, grid, plan);
+  Launch(queue,
+         IsAllGguf(op) ? RingExperts<kMostGroupedTokens, true>
+                       : RingExperts<kMostGroupedTokens, false>,
+         grid, plan);
   RunAddChoices(queue, op, plan.buffers.entries, plan.buffers.outputs);
   return true;
 }
