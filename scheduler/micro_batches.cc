@@ -6,8 +6,8 @@
 namespace sluice {
 namespace {
 
-// With so many chunks for each stage, a stage is busy for over two thirds of a lone prompt's time.
-constexpr int kChunksPerStage = 2;
+// With so many chunks for each stage, a stage is busy for over four fifths of a lone prompt's time.
+constexpr int kChunksPerStage = 4;
 
 }  // namespace
 

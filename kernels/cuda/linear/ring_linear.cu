@@ -179,12 +179,12 @@ bool TryRingLinear(const Queue& queue, const MixedLinearOp& op) {
   if (has_small) Add(queue, all, op.small, op.small.weight);
 
   const size_t staged = StagedInputs::Bytes(whole.input.rows, whole.input.cols);
-  const auto shape =
-      RingShape::Fit(queue, all.layouts, whole.input.rows, LinearWork<false>::kSums, staged);
+  const auto shape = RingShape::Fit(queue, all.layouts, whole.input.rows, LinearWork<false>::kSums,
+                                    RingShape::kMostDepth, staged);
   if (!shape) return false;
   all.shape = *shape;
   const int blocks = ShareTiles(queue, all);
-  Launch(queue, whole.input.rows <= Tune("SL_TWO", 2) ? RingLinear<true> : RingLinear<false>,
+  Launch(queue, whole.input.rows <= 2 ? RingLinear<true> : RingLinear<false>,
          {blocks, shape->warps * kWarpSize, shape->own + staged}, all);
   return true;
 }

@@ -4,7 +4,6 @@
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/linear/linear_result.cuh"
 #include "kernels/cuda/linear/tile_stream.cuh"
-#include "kernels/cuda/tune.h"
 
 namespace sluice::cuda {
 namespace {
@@ -71,9 +70,7 @@ Division Divide(const Queue& queue, const LinearOp& op, int small_blocks) {
     const size_t bytes = SizeOf(op.input.type) * group * op.input.cols +
                          RowBytes(op.weight) * kTileRows * shares.size;
     const bool has_waves = shares.blocks() > wanted;
-    if (groups > 1 ? has_waves || bytes > Tune("SL_BLOCK", kMostBlockBytes)
-                   : has_waves && group > 8)
-      continue;
+    if (groups > 1 ? has_waves || bytes > kMostBlockBytes : has_waves && group > 8) continue;
     if (bytes >= least) continue;
     least = bytes;
     best = {group, groups, shares};

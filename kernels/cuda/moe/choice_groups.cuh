@@ -22,7 +22,7 @@ struct alignas(16) ExpertItem {
   uint16_t first;
   uint16_t count;
   uint16_t expert;
-  uint16_t tokens;  // A bit for each, if the op has no more than kRingTokens.
+  uint16_t tokens;  // A bit for each, if the op has no more than 16.
 };
 
 class ChoiceGroups {

@@ -186,14 +186,12 @@ void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner,
   const auto down = TileShares::Of(CeilDiv(op.down.rows, kTileRows), std::max(wanted / tokens, 1),
                                    1, op.num_choices);
   const RecordLayout layout(op);
-  // Several tokens' experts would push it out of L2 again.
-  const auto upcoming = queue.upcoming.first(tokens == 1 ? queue.upcoming.size() : 0);
   const uint32_t ahead = PartBytes((layout.bytes - layout.down) / up.blocks() + 1);
   WithFormat(op.gate_up.format, [&]<class Format>(Format) {
     Launch(queue, StreamGateUp<Format>,
            {dim3(up.blocks(), op.num_choices, tokens), kStreamThreads,
             StagedInputs::Bytes(1, op.input.cols) + PartialBytes(up.size, 1)},
-           op, route, layout, up, ahead, UpcomingPart(upcoming, down.blocks(), 0, 1),
+           op, route, layout, up, ahead, UpcomingPart(queue.upcoming, down.blocks(), 0, 1),
            static_cast<Bf16*>(inner));
   });
   WithFormat(op.down.format, [&]<class Format>(Format) {
@@ -201,7 +199,7 @@ void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner,
            {dim3(down.blocks(), tokens), kStreamThreads,
             StagedInputs::Bytes(op.num_choices, op.down.cols) +
                 PartialBytes(down.size * op.num_choices, 1)},
-           op, layout, down, UpcomingPart(upcoming, down.blocks(), 1, 3),
+           op, layout, down, UpcomingPart(queue.upcoming, down.blocks(), 1, 3),
            static_cast<const Bf16*>(inner));
   });
 }

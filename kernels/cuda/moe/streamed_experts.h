@@ -38,7 +38,7 @@ void Run(const Queue& queue, const ExpertsOp& op, const SortedStream& sorted);
 void RunAddChoices(const Queue& queue, const ExpertsOp& op, const int* entries,
                    const void* outputs);
 
-// For some dozens of tokens, and NVFP4 or GGUF's formats. The route and the shared expert are
+// For up to some dozens of tokens, and NVFP4 or GGUF's formats. The route and the shared expert are
 // optional. If it does not suit the op, it returns false.
 size_t RingExpertsScratchBytes(const RoutedExpertsOp& op);
 bool TryRingExperts(const Queue& queue, const RoutedExpertsOp& op, Scratch scratch);

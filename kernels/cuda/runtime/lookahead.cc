@@ -26,7 +26,7 @@ std::vector<std::span<const std::byte>> PlanLookahead(const Program& program, si
       upcoming = ElementsOf(mixed->matrices.front());
     } else if (const ExpertsOp* experts = ExpertsOf(program[i].op)) {
       const size_t bytes = experts->num_choices * experts->record_bytes() + upcoming.size();
-      if (bytes <= cache_bytes) plan[i] = upcoming;
+      if (experts->input.rows == 1 && bytes <= cache_bytes) plan[i] = upcoming;
       upcoming = {};
     }
   }
