@@ -200,6 +200,43 @@ struct Candidates {
   Gap limit = kWidestGap;
 };
 
+__device__ Mass MassOf(float nats) { return __float2ull_rn(__expf(nats) * 0x1p40F); }
+__device__ Mass ShareOf(Mass total, float top_p) {
+  return max(__double2ull_ru(static_cast<double>(total) * top_p), Mass{1});
+}
+
+// Applies top_k and top_p as SelectGap would, but in one step, with a thread for each candidate.
+// Returns false if there are too many.
+__device__ bool FilterFew(const SampleRow& row, Candidates& candidates) {
+  constexpr int kMost = 128;
+  __shared__ Gap gaps[kMost];
+  __shared__ Mass masses[kMost];
+  __shared__ int count;
+  __shared__ Gap limit;
+  __shared__ Mass total;
+  if (threadIdx.x == 0) count = 0, limit = 0, total = 0;
+  __syncthreads();
+  candidates.ForEach([&](int, Gap gap, float nats) {
+    if (const int at = atomicAdd(&count, 1); at < kMost) gaps[at] = gap, masses[at] = MassOf(nats);
+  });
+  __syncthreads();
+  if (count > kMost) return false;
+  int better = 0;
+  Mass before = 0;
+#pragma unroll 4
+  for (int i = 0; i < count && threadIdx.x < count; ++i) {
+    if (gaps[i] < gaps[threadIdx.x]) ++better, before += masses[i];
+  }
+  const bool in_top_k = threadIdx.x < count && better < row.top_k;
+  if (in_top_k) atomicAdd(&total, masses[threadIdx.x]);
+  __syncthreads();
+  if (in_top_k && (row.top_p >= 1 || before < ShareOf(total, row.top_p)))
+    atomicMax(&limit, gaps[threadIdx.x]);
+  __syncthreads();
+  candidates.limit = limit;
+  return true;
+}
+
 __device__ int Draw(const SampleRow& row, Candidates candidates, const ChunkSummary* chunks,
                     int num_chunks) {
   const auto top_k = [&](unsigned) { return static_cast<unsigned>(row.top_k); };
@@ -212,20 +249,19 @@ __device__ int Draw(const SampleRow& row, Candidates candidates, const ChunkSumm
     candidates.limit = SelectGap<unsigned>(1, visit, top_k);
   }
   candidates.List(chunks, num_chunks);
-  if (row.top_k > 0) {
+  const bool filtered = row.top_k > 0 && FilterFew(row, candidates);
+  if (row.top_k > 0 && !filtered) {
     const auto visit = [&](auto add) {
       candidates.ForEach([&](int, Gap gap, float) { add(gap, 1); });
     };
     candidates.limit = SelectGap<unsigned>(3, visit, top_k);
   }
-  if (row.top_p < 1) {
+  if (row.top_p < 1 && !filtered) {
     const auto visit = [&](auto add) {
-      candidates.ForEach(
-          [&](int, Gap gap, float nats) { add(gap, __float2ull_rn(__expf(nats) * 0x1p40F)); });
+      candidates.ForEach([&](int, Gap gap, float nats) { add(gap, MassOf(nats)); });
     };
-    candidates.limit = SelectGap<Mass>(3, visit, [&](Mass total) {
-      return max(__double2ull_ru(static_cast<double>(total) * row.top_p), Mass{1});
-    });
+    candidates.limit =
+        SelectGap<Mass>(3, visit, [&](Mass total) { return ShareOf(total, row.top_p); });
   }
   if (row.min_p > 0) {
     candidates.limit = min(candidates.limit, __float2uint_rz(-logf(row.min_p) * kGapsPerNat));
