@@ -10,12 +10,12 @@
 namespace sluice {
 namespace {
 
-// A decode step costs little more for a few rows more, so a dozen recordings serve every size. With
-// an expert cache, though, the padding's experts would take slots from a small batch's.
+// A decode step costs little more for a few rows more, so some twenty recordings serve every size.
+// With an expert cache, though, the padding's experts would take slots from a small batch's.
 std::vector<int> DecodeBuckets(int max_sequences, bool caches_experts) {
   const int small_step = caches_experts ? 1 : 8;
   std::vector<int> buckets;
-  for (int size = 1; size < max_sequences; size += size < 32 ? std::min(size, small_step) : 32) {
+  for (int size = 1; size < max_sequences; size += size < 32 ? std::min(size, small_step) : 16) {
     buckets.push_back(size);
   }
   buckets.push_back(max_sequences);

@@ -100,7 +100,7 @@ def test_a_scored_prompt_agrees(name, server, oracle, device, report):
     report(oracle.assert_parity([reply], prefill_rounding(name, device, 300)))
 
 
-@pytest.mark.parametrize("streams", [8, 100])
+@pytest.mark.parametrize("streams", [8, 24, 100])
 def test_a_batch_agrees(server, oracle, report, streams):
     bodies = [completion(random_ids(2, seed=10 + i), 60, seed=i) for i in range(streams)]
     report(oracle.assert_parity(ask_together(server, bodies)[:: streams // 4]))
