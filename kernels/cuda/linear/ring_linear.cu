@@ -179,8 +179,8 @@ bool TryRingLinear(const Queue& queue, const MixedLinearOp& op) {
   if (has_small) Add(queue, all, op.small, op.small.weight);
 
   const size_t staged = StagedInputs::Bytes(whole.input.rows, whole.input.cols);
-  const auto shape = RingShape::Fit(queue, all.layouts, whole.input.rows, LinearWork<false>::kSums,
-                                    RingShape::kMostDepth, staged);
+  const auto shape =
+      RingShape::Fit(queue, all.layouts, whole.input.rows, LinearWork<false>::kSums, staged);
   if (!shape) return false;
   all.shape = *shape;
   const int blocks = ShareTiles(queue, all);

@@ -19,26 +19,24 @@ namespace sluice::cuda {
 // A block's shared memory has the rings, the warps' partial sums, a unit of zeros, and then the
 // kernel's own.
 struct RingShape {
-  static constexpr int kMostDepth = 3;
+  // A warp's stages. With three, 16 tokens of experts were 6% slower, and one token of a linear 2%.
+  static constexpr int kDepth = 2;
 
   // For the largest of the layouts, and so many sums for each row and token.
   static std::optional<RingShape> Fit(const Queue& queue, std::span<const TileLayout> layouts,
-                                      int tokens, int sums, int most_depth, size_t own_bytes) {
+                                      int tokens, int sums, size_t own_bytes) {
     RingShape shape{.stage_bytes = std::ranges::max(layouts, {}, &TileLayout::bytes).bytes,
                     .token_pairs = CeilDiv(std::min(tokens, kRingTokens), 2)};
     for (shape.warps = kStreamWarps; shape.warps >= 8; shape.warps -= 4) {
-      for (shape.depth = most_depth; shape.depth >= 2; --shape.depth) {
-        shape.partials = shape.warps * shape.depth * shape.stage_bytes;
-        shape.own = shape.partials + shape.warps * 8 * shape.token_pairs * sums * sizeof(float4) +
-                    kUnitCols * sizeof(Bf16);
-        if (shape.own + own_bytes <= queue.max_shared_bytes) return shape;
-      }
+      shape.partials = shape.warps * kDepth * shape.stage_bytes;
+      shape.own = shape.partials + shape.warps * 8 * shape.token_pairs * sums * sizeof(float4) +
+                  kUnitCols * sizeof(Bf16);
+      if (shape.own + own_bytes <= queue.max_shared_bytes) return shape;
     }
     return std::nullopt;
   }
 
   int warps;
-  int depth;
   int stage_bytes;
   int token_pairs;
   int partials;  // These two are offsets.
@@ -110,16 +108,12 @@ class RingStream {
         sweep_(first),
         ahead_(first, warp_, shape.warps) {
 #pragma unroll 1
-    for (int i = 0; i < shape.depth; ++i) Fetch();
+    for (int i = 0; i < RingShape::kDepth; ++i) Fetch();
     if (Work::kTwoTokens) zeros()[Lane()] = {};
   }
 
   // Waits for the oldest stage, and whatever was copied before it.
-  __device__ void AwaitStage() const {
-    static_assert(RingShape::kMostDepth == 3);
-    if (shape_.depth == 2) AwaitCopies<1>();
-    AwaitCopies<2>();
-  }
+  __device__ void AwaitStage() const { AwaitCopies<RingShape::kDepth - 1>(); }
 
   // The sweep's inputs must be there. When it returns, no warp reads them any more.
   __device__ void Run(const Sweep& sweep) {
@@ -197,7 +191,7 @@ class RingStream {
       --steps_left_;
     }
     CommitCopies();
-    slot_ = slot_ + 1 < shape_.depth ? slot_ + 1 : 0;
+    slot_ = slot_ + 1 < RingShape::kDepth ? slot_ + 1 : 0;
   }
 
   __device__ float4 Multiply(const RingStretch& stretch, const uint4* inputs) {

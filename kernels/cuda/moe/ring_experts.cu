@@ -17,9 +17,6 @@ namespace {
 
 using namespace ring_experts;
 
-// With three, a step of 16 tokens was 6% slower on an H200.
-constexpr int kDepth = 2;
-
 __device__ const std::byte* LoadRecord(const Plan& plan, int expert) {
   const auto* table = expert == plan.shared_expert ? plan.shared_records : plan.op.records;
   return reinterpret_cast<const std::byte*>(
@@ -175,7 +172,7 @@ size_t LayOutMemory(const Queue& queue, size_t staged_bytes, Plan& plan) {
   const int choices = op.input.rows * op.num_choices;
   const int groups_bytes = ChoiceGroups::Bytes(choices, op.num_experts);
   const size_t own = staged_bytes + groups_bytes + op.num_experts * sizeof(void*);
-  const auto shape = RingShape::Fit(queue, plan.layouts, op.input.rows, 1, kDepth, own);
+  const auto shape = RingShape::Fit(queue, plan.layouts, op.input.rows, 1, own);
   if (!shape || choices > shape->warps * kWarpSize) return 0;
   plan.shape = *shape;
   plan.groups_offset = shape->own + staged_bytes;
