@@ -71,6 +71,11 @@ Checkpoint::Checkpoint(const fs::path& directory, Int4Conventions int4)
   for (const std::unique_ptr<SafetensorsFile>& file : files_) Add(file->tensors());
 }
 
+void Checkpoint::AddMtpFile(const fs::path& file) {
+  mtp_tensors_ = gguf_->OpenMtpFile(file);
+  Add(mtp_tensors_);
+}
+
 void Checkpoint::Add(const std::vector<StoredTensor>& tensors) {
   for (const StoredTensor& tensor : tensors) {
     const auto [first, added] = tensors_.emplace(tensor.name, &tensor);

@@ -27,6 +27,9 @@ class Checkpoint {
   // One with no files.
   explicit Checkpoint(std::unique_ptr<DummyTensors> dummy) : dummy_(std::move(dummy)) {}
 
+  // For a GGUF model whose MTP block is kept apart. Throws an Error if that file is damaged.
+  void AddMtpFile(const std::filesystem::path& file);
+
   // Null if there are files. Otherwise a tensor must be added here before it is looked for.
   DummyTensors* dummy() const { return dummy_.get(); }
   const Int4Conventions& int4() const { return int4_; }
@@ -50,8 +53,9 @@ class Checkpoint {
   std::unique_ptr<DummyTensors> dummy_;
   std::filesystem::path listing_;  // The index, or the one file.
   std::vector<std::unique_ptr<SafetensorsFile>> files_;
-  std::shared_ptr<const GgufModel> gguf_;
+  std::shared_ptr<GgufModel> gguf_;
   std::vector<StoredTensor> gguf_tensors_;
+  std::vector<StoredTensor> mtp_tensors_;
   std::unordered_map<std::string_view, const StoredTensor*> tensors_;
 };
 

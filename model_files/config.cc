@@ -8,7 +8,6 @@
 #include "common/gguf_names.h"
 #include "common/json.h"
 #include "model_files/gguf/gguf_model.h"
-#include "model_files/gguf/gguf_tower.h"
 
 namespace sluice {
 namespace {
@@ -100,11 +99,7 @@ Config Config::Read(const std::filesystem::path& path, std::string_view override
 }
 
 Config Config::OfModel(const std::filesystem::path& model, std::string_view overrides) {
-  if (IsGguf(model)) {
-    Config config = Of(GgufModel(model).config(), WhereIn(model, overrides), overrides);
-    config.Has(kTowerFileKey);  // It is read only after the text model has been checked.
-    return config;
-  }
+  if (IsGguf(model)) return Of(GgufModel(model).config(), WhereIn(model, overrides), overrides);
   std::error_code ignored;
   if (!exists(model / "config.json", ignored)) {
     for (const auto& entry : std::filesystem::directory_iterator(model, ignored)) {

@@ -45,7 +45,7 @@ ModelChecks ChecksOf(const Trial& trial, const std::stop_token& stop) {
             return TryModel(folder, trial, stop);
           },
       .tolerated = trial.tolerated,
-      .with_tower = !trial.engine.has_vision() || trial.engine.vision()};
+      .sidecars = WantedSidecars(trial.engine)};
 }
 
 }  // namespace sluice

@@ -63,6 +63,7 @@ struct EngineFlags {
   bool text_model_only = false;
   bool enable_vision = false;
   uint32_t max_image_tokens = 0;
+  std::string tower_file;
   // JSON objects, or empty. Once they are parsed, the first includes the second.
   std::string config_overrides;
   std::string rope_scaling;

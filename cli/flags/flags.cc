@@ -77,6 +77,7 @@ proto::EngineOptions ToEngineOptions(const EngineFlags& flags, const ModelFlags&
   if (flags.host_cache) options.set_host_cache(*flags.host_cache);
   if (flags.text_model_only || flags.enable_vision) options.set_vision(!flags.text_model_only);
   options.set_max_image_tokens(flags.max_image_tokens);
+  options.set_tower_file(flags.tower_file);
   return OptionsOfRank(options, flags.device.gpus, 0);
 }
 

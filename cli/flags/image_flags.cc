@@ -3,7 +3,7 @@
 #include <cctype>
 #include <filesystem>
 
-#include "cli/flags/flag_objects.h"
+#include "common/error.h"
 #include "common/gguf_names.h"
 
 namespace sluice {
@@ -39,7 +39,7 @@ void AddImageFlags(Subcommand& table, ServeCommand& command) {
   table.Add("--mmproj", "FILE", "A GGUF model's vision tower", [&engine](const std::string& text) {
     if (!IsGguf(text) || !std::filesystem::exists(text))
       throw Error("must be a GGUF file, not '{}'", text);
-    AddMembers(engine.config_overrides, {{"mmproj", std::filesystem::absolute(text).string()}});
+    engine.tower_file = std::filesystem::absolute(text);
   });
   table.Integer("--image-max-tokens", engine.max_image_tokens, 1, 65536,
                 "A larger image is scaled down");

@@ -6,7 +6,7 @@
 
 #include "cli/hub/names.h"
 #include "common/gguf_names.h"
-#include "common/gguf_towers.h"
+#include "common/gguf_sidecars.h"
 
 namespace sluice {
 namespace {
@@ -20,10 +20,10 @@ std::string InLowerCase(std::string text) {
 // Repositories also hold towers for images, drafters, and the quantiser's statistics.
 bool IsModel(const std::string& file) {
   const std::string name = InLowerCase(std::filesystem::path(file).filename());
-  for (const char* start : {"mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"}) {
+  for (const char* start : {"dflash-", "eagle3-", "dspark-", "imatrix"}) {
     if (name.starts_with(start)) return false;
   }
-  return file.ends_with(".gguf") && !IsTowerFile(file) && !name.ends_with("imatrix.gguf") &&
+  return file.ends_with(".gguf") && !IsSidecar(file) && !name.ends_with("imatrix.gguf") &&
          IsContainedPath(file);
 }
 

@@ -77,7 +77,7 @@ fs::path LocateOnHub(const std::string& name, const std::string& revision, Model
     fs::path served = download.ModelIn(snapshot);
     if (!cached) ExpectSupported(checks, served, id);
     std::vector<RemoteFile> weights;
-    if (needs == ModelNeeds::kEverything) weights = download.DescribeWeights(checks.with_tower);
+    if (needs == ModelNeeds::kEverything) weights = download.DescribeWeights(checks.sidecars);
     RefuseFullDisk(cache, id, MissingBytes(cache, weights));
     if (cached && served != *cached) {
       on_progress("Checking the update of " + id, 0, 0);
@@ -156,7 +156,7 @@ ModelPreview PreviewModel(const std::string& id, const std::string& revision, Mo
   const fs::path snapshot = download.FetchSmallFiles(revision, needs, /*has_cached_copy=*/false);
   ExpectSupported(checks, download.ModelIn(snapshot), id);
   std::vector<RemoteFile> weights;
-  if (needs == ModelNeeds::kEverything) weights = download.DescribeWeights(checks.with_tower);
+  if (needs == ModelNeeds::kEverything) weights = download.DescribeWeights(checks.sidecars);
   ModelPreview preview{.folder = scratch / "outline",
                        .model = download.ModelIn(scratch / "outline"),
                        .missing_bytes = MissingBytes(cache, weights)};

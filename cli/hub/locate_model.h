@@ -9,6 +9,7 @@
 
 #include "cli/hub/model_files.h"
 #include "cli/hub/snapshot_download.h"
+#include "common/gguf_sidecars.h"
 
 namespace sluice {
 
@@ -27,7 +28,8 @@ struct ModelChecks {
   std::function<void(const std::filesystem::path&)> expect_supported;
   std::function<ModelFault(const std::filesystem::path&)> find_fault;  // Reads no weight.
   ModelFault::Kind tolerated = ModelFault::Kind::kNone;  // The worst with which it is downloaded.
-  bool with_tower = true;                                // Whether a GGUF model's is fetched too.
+  // Which of a GGUF model's are fetched too.
+  std::vector<Sidecar> sidecars = {Sidecar::kTower, Sidecar::kMtp};
 };
 
 // The absolute folder or GGUF file of `model`, which is such a path or a HubModel's name. For an

@@ -7,8 +7,6 @@
 
 #include "cli/hub/blob_download.h"
 #include "cli/hub/names.h"
-#include "common/gguf_header.h"
-#include "common/gguf_towers.h"
 #include "common/platform/file.h"
 
 namespace sluice {
@@ -49,38 +47,52 @@ fs::path SnapshotDownload::FetchSmallFiles(const std::string& revision, ModelNee
   return cache_.Snapshot(listing_.commit);
 }
 
-std::vector<RemoteFile> SnapshotDownload::DescribeWeights(bool with_tower) {
+std::vector<RemoteFile> SnapshotDownload::DescribeWeights(const std::vector<Sidecar>& sidecars) {
   if (gguf_parts_.empty())
     return Describe(SelectWeightFiles(listing_.files, cache_.Snapshot(listing_.commit)));
-  std::vector<RemoteFile> files = with_tower ? DescribeTower() : std::vector<RemoteFile>();
+  std::vector<RemoteFile> files;
+  for (const Sidecar kind : sidecars)
+    std::ranges::move(DescribeSidecar(kind), std::back_inserter(files));
   std::ranges::move(Describe(gguf_parts_), std::back_inserter(files));
   return files;
 }
 
-// One or none, of those that FindGgufTower would look at.
-std::vector<RemoteFile> SnapshotDownload::DescribeTower() {
+// One or none, of those that FindSidecar would look at.
+std::vector<RemoteFile> SnapshotDownload::DescribeSidecar(Sidecar kind) {
   const fs::path folder = fs::path(gguf_parts_.front()).parent_path();
-  std::vector<std::string> names = TowersAmong({listing_.files.begin(), listing_.files.end()});
+  std::vector<std::string> names =
+      SidecarsAmong(kind, {listing_.files.begin(), listing_.files.end()});
   std::erase_if(names, [&](const fs::path& name) {
     const bool is_above = gguf_parts_.size() > 1 && name.parent_path() == folder.parent_path();
     return !IsContainedPath(name.string()) || (name.parent_path() != folder && !is_above);
   });
   names.resize(std::min<size_t>(names.size(), 1));
   std::vector<RemoteFile> files = Describe(names);
-  if (files.empty()) return files;
-  std::string projector;
-  try {
-    const std::string header = ReadHeader(files.front());
-    projector = ProjectorOf(GgufHeader::Read(names.front(), [&](uint64_t count) {
-                              return header.substr(0, count);
-                            }).metadata);
-  } catch (const TransientError&) {
-    throw;
-  } catch (const Error& fault) {
-    LOG(WARNING) << "the vision tower is not downloaded: " << fault.what();
-  }
-  if (projector != kQwenProjector && projector != kIdeficsProjector) files.clear();
+  if (!files.empty() && !IsOfUse(kind, names.front())) files.clear();
   return files;
+}
+
+bool SnapshotDownload::IsOfUse(Sidecar kind, const std::string& name) try {
+  if (kind == Sidecar::kMtp) {
+    const GgufHeader last = HeaderOf(gguf_parts_.back());
+    if (HasMtpBlock(last)) return false;
+    return IsMtpOf(gguf_parts_.size() > 1 ? HeaderOf(gguf_parts_.front()).metadata : last.metadata,
+                   HeaderOf(name).metadata);
+  }
+  const std::string projector = ProjectorOf(HeaderOf(name).metadata);
+  return projector == kQwenProjector || projector == kIdeficsProjector;
+} catch (const TransientError&) {
+  throw;
+} catch (const Error& fault) {
+  LOG(WARNING) << name << " is not downloaded: " << fault.what();
+  return false;
+}
+
+GgufHeader SnapshotDownload::HeaderOf(const std::string& name) {
+  const std::vector<RemoteFile> missing = Describe({name});
+  if (missing.empty()) return GgufHeader::Read(cache_.Snapshot(listing_.commit) / name);
+  const std::string header = ReadHeader(missing.front());
+  return GgufHeader::Read(name, [&](uint64_t count) { return header.substr(0, count); });
 }
 
 std::vector<RemoteFile> SnapshotDownload::Describe(const std::vector<std::string>& names) {

@@ -12,6 +12,7 @@
 #include "cli/hub/cached_repository.h"
 #include "cli/hub/model_files.h"
 #include "cli/hub/remote_repository.h"
+#include "common/gguf_sidecars.h"
 
 namespace sluice {
 
@@ -32,8 +33,8 @@ class SnapshotDownload {
   std::filesystem::path ModelIn(const std::filesystem::path& folder) const {
     return gguf_parts_.empty() ? folder : folder / gguf_parts_.front();
   }
-  // Those that the snapshot lacks. `with_tower` adds a GGUF model's, if Sluice runs its kind.
-  std::vector<RemoteFile> DescribeWeights(bool with_tower);
+  // Those that the snapshot lacks. A GGUF model's `sidecars` are among them if they are of use.
+  std::vector<RemoteFile> DescribeWeights(const std::vector<Sidecar>& sidecars);
   // Makes `folder` look like the whole snapshot to whoever reads no weight: each of `weights` is
   // its header and a hole, which takes no disk.
   void WriteOutline(const std::vector<RemoteFile>& weights, const std::filesystem::path& folder);
@@ -41,7 +42,9 @@ class SnapshotDownload {
 
  private:
   std::vector<RemoteFile> Describe(const std::vector<std::string>& names);
-  std::vector<RemoteFile> DescribeTower();
+  std::vector<RemoteFile> DescribeSidecar(Sidecar kind);
+  bool IsOfUse(Sidecar kind, const std::string& name);
+  GgufHeader HeaderOf(const std::string& name);
   std::string ReadHeader(const RemoteFile& file);
 
   const HubModel& model_;

@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/gguf_names.h"
+#include "common/gguf_sidecars.h"
 #include "common/parallel.h"
 #include "engine/vision/tower.h"
 #include "kernels/host.h"
@@ -77,6 +78,7 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
       directory_(directory) {
   if (options.dummy_weights() && IsGguf(directory))
     throw Error("--dummy-weight takes a folder with config.json, and not a GGUF file");
+  AddMtpFile();
   if (peers != nullptr && !assumed.links) ExpectAlikeRanks();
   ChooseLayout(peers);
   if (shard_.size > 1) RefuseIndivisible();
@@ -87,6 +89,20 @@ PlannedModel::PlannedModel(const std::filesystem::path& directory,
                                options.has_moe_cache_rate() || options.has_moe_cache_size();
   const std::string advice = plan().experts && !asks_to_offload ? SuggestOtherGpus() : "";
   LOG_IF(WARNING, !advice.empty()) << "the model does not fit one GPU" << advice;
+}
+
+void PlannedModel::AddMtpFile() {
+  if (!IsGguf(directory_) || std::ranges::count(WantedSidecars(options_), Sidecar::kMtp) == 0)
+    return;
+  const std::optional<std::filesystem::path> file = FindSidecar(Sidecar::kMtp, directory_);
+  if (!file) return;
+  try {
+    checkpoint_->AddMtpFile(*file);
+    LOG_IF(INFO, agreement_.rank() == 0) << "the MTP layer is " << file->filename().string();
+  } catch (const Error& fault) {
+    if (options_.speculation() == proto::SPECULATION_MTP) throw;
+    LOG_IF(WARNING, agreement_.rank() == 0) << "the MTP layer is left out: " << fault.what();
+  }
 }
 
 void PlannedModel::Plan() {

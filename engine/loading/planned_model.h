@@ -86,6 +86,8 @@ class PlannedModel {
   Attempt Try(Offload offload, bool with_mtp) const;
   Attempt ChooseOffload(bool with_mtp) const;
   Attempt ChooseAttempt() const;
+  // If the model is in GGUF, and has one.
+  void AddMtpFile();
   // Plans `chosen_` again with the vision tower, if that is wanted, or says why it is not.
   void AddTower();
   // For a GGUF model. Throws an Error, also if there is no `file`.

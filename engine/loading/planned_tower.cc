@@ -3,7 +3,7 @@
 
 #include "common/error.h"
 #include "common/gguf_names.h"
-#include "common/gguf_towers.h"
+#include "common/gguf_sidecars.h"
 #include "common/parallel.h"
 #include "common/round_up.h"
 #include "engine/loading/planned_model.h"
@@ -108,9 +108,10 @@ void PlannedModel::OpenTowerFile(const std::optional<std::filesystem::path>& fil
 void PlannedModel::AddTower() {
   const bool demanded = options_.has_vision() && options_.vision();
   const bool is_gguf = IsGguf(directory_);
+  const bool is_named = !options_.tower_file().empty();
+  if (is_named && !is_gguf) throw Error("--mmproj is for a GGUF model: a folder has its own tower");
   std::optional<std::filesystem::path> file;
-  if (is_gguf)
-    file = config_.Has(kTowerFileKey) ? config_.Text(kTowerFileKey) : FindGgufTower(directory_);
+  if (is_gguf) file = is_named ? options_.tower_file() : FindSidecar(Sidecar::kTower, directory_);
   if (agreement_.Most(DeclaresTower(text_) || file ? 1 : 0) == 0) {
     if (demanded) throw Error("--enable-vision needs a vision tower, and this model has none");
     return;
@@ -134,8 +135,7 @@ void PlannedModel::AddTower() {
   }
   if (agreement_.Least(fault.empty() ? 1 : 0) == 0) {
     if (fault.empty()) fault = "another rank's copy of the model lacks a file of it";
-    if (demanded || (is_gguf && config_.Has(kTowerFileKey)))
-      throw Error("the vision tower cannot be loaded: {}", fault);
+    if (demanded || is_named) throw Error("the vision tower cannot be loaded: {}", fault);
     return leave_out("its vision tower cannot be loaded: " + fault);
   }
 

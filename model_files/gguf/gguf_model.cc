@@ -1,7 +1,7 @@
 #include "model_files/gguf/gguf_model.h"
 
 #include "common/error.h"
-#include "common/gguf_towers.h"
+#include "common/gguf_sidecars.h"
 #include "model_files/gguf/gguf_tower.h"
 
 namespace sluice {
@@ -70,6 +70,20 @@ std::vector<StoredTensor> GgufModel::Tensors() const {
   if (architecture_ == nullptr)
     return RestoreTowerTensors(ProjectorOf(parts_[0]->metadata()), tensors_);
   return RestoreTensors(*architecture_, tensors_, Config::Of(config_, where_));
+}
+
+// The file also has copies of the embedding and the head, which are not read.
+std::vector<StoredTensor> GgufModel::OpenMtpFile(const std::filesystem::path& path) {
+  const Config settings = Config::Of(config(), where_);
+  const std::string block = fmt::format("blk.{}.", settings.Size("num_hidden_layers"));
+  mtp_parts_ = OpenGgufParts(path);
+  GgufTensors tensors;
+  for (const std::unique_ptr<GgufFile>& part : mtp_parts_) {
+    for (const StoredTensor& tensor : part->tensors()) {
+      if (tensor.name.starts_with(block)) tensors.emplace(tensor.name, &tensor);
+    }
+  }
+  return RestoreTensors(*architecture_, tensors, settings);
 }
 
 }  // namespace sluice

@@ -15,10 +15,13 @@ class GgufModel {
   const json::object& config() const;
   // With transformers' names, shapes and orders. They must not outlive the model.
   std::vector<StoredTensor> Tensors() const;
+  // Likewise for the MTP block in a file of its own.
+  std::vector<StoredTensor> OpenMtpFile(const std::filesystem::path& path);
 
  private:
   std::string where_;
   std::vector<std::unique_ptr<GgufFile>> parts_;
+  std::vector<std::unique_ptr<GgufFile>> mtp_parts_;
   GgufTensors tensors_;
   const GgufArchitecture* architecture_ = nullptr;  // Null for a tower.
   json::object config_;

@@ -6,7 +6,7 @@
 
 #include "common/error.h"
 #include "common/gguf_names.h"
-#include "common/gguf_towers.h"
+#include "common/gguf_sidecars.h"
 #include "model_files/gguf/gguf_file.h"
 #include "model_files/gguf/views.h"
 

@@ -7,9 +7,6 @@
 
 namespace sluice {
 
-// The key of a GGUF model's config that names its tower's file. Only an override sets it.
-constexpr const char* kTowerFileKey = "mmproj";
-
 // What config.json would say of the tower, with the image processor's settings as its section
 // `image_processor`. Throws an Error unless it is of a kind that Sluice runs, and suits the model.
 Config DescribeGgufTower(const std::filesystem::path& tower, const std::filesystem::path& model);

@@ -33,7 +33,7 @@ class Follower {
       : options_(std::move(options)),
         inbox_(SupervisorAddress(run_directory_.path().string())),
         link_(options_.nodes),
-        model_(own_.source, !own_.engine.dummy_weights()) {}
+        model_(own_.source, own_.engine) {}
 
   Follower(const Follower&) = delete;
   Follower& operator=(const Follower&) = delete;

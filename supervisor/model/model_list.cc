@@ -15,7 +15,7 @@ ModelList::ModelList(std::span<const ModelOptions> options, proto::WorkerLaunch 
 
 void ModelList::FetchNext() {
   const ModelOptions& next = options_[models_.size()];
-  models_.emplace_back(next.source, !next.engine.dummy_weights());
+  models_.emplace_back(next.source, next.engine);
 }
 
 ServedModel::News ModelList::TakeNews() {

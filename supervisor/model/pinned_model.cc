@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "common/gguf_names.h"
-#include "common/gguf_towers.h"
+#include "common/gguf_sidecars.h"
 #include "common/model_folder.h"
 
 namespace sluice {
@@ -44,26 +44,39 @@ std::vector<std::string> ShardsOf(const fs::path& index) {
 
 }  // namespace
 
-PinnedModel::PinnedModel(const fs::path& folder, bool with_weights) {
+PinnedModel::PinnedModel(const fs::path& folder, const proto::EngineOptions& options)
+    : options_(options) {
   if (IsGguf(folder)) {
     // In the hub cache it is a link, and only the link has the name and the other parts beside it.
     launch_.set_model_directory(fs::canonical(fs::absolute(folder).parent_path()) /
                                 folder.filename());
     for (const std::string& part : GgufParts(this->folder())) Pin(part, /*has_weights=*/true);
-    if (const auto tower = FindGgufTower(this->folder())) Pin(*tower, /*has_weights=*/true);
+    sidecars_ = ListSidecars();
+    for (const std::string& file : sidecars_) Pin(file, /*has_weights=*/true);
     return;
   }
   launch_.set_model_directory(fs::canonical(folder));
   Pin(kConfigFile, /*has_weights=*/false);
   Pin(kTokenizerFile, /*has_weights=*/false);
   for (const char* name : kOptionalModelFiles) Pin(name, /*has_weights=*/false);
-  if (with_weights) Pin(kWeightsFile, /*has_weights=*/true);
-  if (with_weights && !fs::exists(this->folder() / kWeightsFile)) {
+  if (options.dummy_weights()) return;
+  Pin(kWeightsFile, /*has_weights=*/true);
+  if (!fs::exists(this->folder() / kWeightsFile)) {
     Pin(kWeightsIndexFile, /*has_weights=*/false);
     for (const std::string& name : ShardsOf(this->folder() / kWeightsIndexFile)) {
       Pin(name, /*has_weights=*/true);
     }
   }
+}
+
+std::set<std::string> PinnedModel::ListSidecars() const {
+  std::set<std::string> files;
+  if (!IsGguf(folder())) return files;
+  if (!options_.tower_file().empty()) files.insert(options_.tower_file());
+  for (const Sidecar kind : WantedSidecars(options_)) {
+    if (const std::optional<fs::path> file = FindSidecar(kind, folder())) files.insert(*file);
+  }
+  return files;
 }
 
 void PinnedModel::Pin(const std::string& name, bool has_weights) {
@@ -80,6 +93,8 @@ void PinnedModel::Pin(const std::string& name, bool has_weights) {
 
 void PinnedModel::ExpectLoadable() {
   ExpectSameModel(launch_);
+  if (ListSidecars() != sidecars_)
+    RefuseChangedModel(folder(), "now goes with another tower or MTP file");
   const std::lock_guard lock(mutex_);
   for (OpenFile& file : files_) {
     if (file.WasOverwritten()) RefuseChangedModel(file.path, "was modified");

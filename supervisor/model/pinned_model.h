@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "common/platform/file.h"
@@ -15,7 +16,7 @@ namespace sluice {
 class PinnedModel {
  public:
   // A fault in the files is left for the workers to find.
-  PinnedModel(const std::filesystem::path& folder, bool with_weights);
+  PinnedModel(const std::filesystem::path& folder, const proto::EngineOptions& options);
 
   // With no link in it.
   std::filesystem::path folder() const { return launch_.model_directory(); }
@@ -42,8 +43,12 @@ class PinnedModel {
   };
 
   void Pin(const std::string& name, bool has_weights);
+  // Those that a rank would open now with a GGUF model.
+  std::set<std::string> ListSidecars() const;
 
+  proto::EngineOptions options_;
   proto::WorkerLaunch launch_;
+  std::set<std::string> sidecars_;
   uint64_t digest_ = 0;
   std::mutex mutex_;
   std::vector<OpenFile> files_;

@@ -14,10 +14,10 @@ constexpr std::chrono::seconds kWatchInterval{1};
 
 }  // namespace
 
-ServedModel::ServedModel(ModelSource source, bool with_weights)
-    : thread_([this, source = std::move(source), with_weights](const std::stop_token& stop) {
+ServedModel::ServedModel(ModelSource source, const proto::EngineOptions& options)
+    : thread_([this, source = std::move(source), options](const std::stop_token& stop) {
         try {
-          Fetch(source, with_weights, stop);
+          Fetch(source, options, stop);
           Watch(stop);
         } catch (...) {
           const std::lock_guard lock(mutex_);
@@ -34,14 +34,15 @@ ServedModel::News ServedModel::TakeNews() {
   return std::exchange(news_, {});
 }
 
-void ServedModel::Fetch(const ModelSource& source, bool with_weights, const std::stop_token& stop) {
+void ServedModel::Fetch(const ModelSource& source, const proto::EngineOptions& options,
+                        const std::stop_token& stop) {
   const auto tell = [this](News news) {
     const std::lock_guard lock(mutex_);
     news_ = std::move(news);
     wakeup_.Raise();
   };
   pinned_.emplace(source([&](const proto::Progress& progress) { tell({progress}); }, stop),
-                  with_weights);
+                  options);
   tell({.was_pinned = true});
 }
 

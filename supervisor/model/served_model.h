@@ -30,7 +30,7 @@ class ServedModel {
     bool was_pinned = false;  // It is true once.
   };
 
-  ServedModel(ModelSource source, bool with_weights);
+  ServedModel(ModelSource source, const proto::EngineOptions& options);
 
   // Readable while there is news.
   int fd() const { return wakeup_.fd(); }
@@ -42,7 +42,8 @@ class ServedModel {
   PinnedModel* pinned() { return is_announced_ ? &*pinned_ : nullptr; }
 
  private:
-  void Fetch(const ModelSource& source, bool with_weights, const std::stop_token& stop);
+  void Fetch(const ModelSource& source, const proto::EngineOptions& options,
+             const std::stop_token& stop);
   void Watch(const std::stop_token& stop);
 
   Wakeup wakeup_;

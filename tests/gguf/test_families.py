@@ -1,18 +1,16 @@
 """Files from llama.cpp's converter and quantiser agree with transformers on their weights."""
 
-import json
-import subprocess
 from statistics import median
 
 import llama_cpp
 import pytest
 import torch
+from draft_probe import ours_in, probe
 from gguf_oracle import converted, copies_to_convert, dequantised, oracle_of, types_in
 from mtp import add_mtp
 from oracle import Oracle
 from random_checkpoint import random_model, save_checkpoint
 from replies import ask, ask_together, completion, random_ids, serve
-from server import BUILD
 from variants import VARIANTS, published_config
 
 # The converter reorders value heads only if there are several key heads with several each.
@@ -132,15 +130,9 @@ def test_ranks_and_the_expert_cache_agree(folders, name, flags, device, tmp_path
 
 @pytest.mark.parametrize("name", WITH_MTP)
 def test_the_mtp_block_drafts_as_it_does_from_safetensors(folders, name, cpu_only):
-    def drafts(model):
-        line = " ".join(map(str, [6, *random_ids(20, seed=2)])) + "\n"
-        lines = subprocess.check_output(
-            [BUILD / "bin" / "draft_probe", model, "cpu", "2"], input=line, text=True
-        )
-        return torch.tensor(
-            [entry["logits"] for entry in map(json.loads, lines.splitlines()) if "logits" in entry]
-        )
-
-    expected = drafts(folders / name)
+    ours, expected = (
+        ours_in(probe(model, "cpu", [random_ids(20, seed=2)]))
+        for model in (converted(folders / name), folders / name)
+    )
     assert len(expected) >= 4
-    torch.testing.assert_close(drafts(converted(folders / name)), expected, atol=0.01, rtol=0)
+    torch.testing.assert_close(ours, expected, atol=0.01, rtol=0)

@@ -7,6 +7,7 @@ import gguf
 import llama_cpp
 import pytest
 from command import run
+from lifecycle import failure_of
 from mock_hub import MODEL
 from pictures import picture, say
 from replies import ask, chat, serve
@@ -111,6 +112,16 @@ def test_a_tower_that_does_not_suit_leaves_text_unless_it_was_named(
         result = run("check", model, *CPU, *flags)
         assert result.returncode == status and cause in result.stderr
     assert "name the model's own file" in run("check", tower, *CPU).stderr
+
+
+def test_a_named_tower_that_is_overwritten_ends_the_server(root, tmp_path):
+    tower = tmp_path / "tower.gguf"
+    shutil.copy(converted(root, "qwen3_5", "mmproj.gguf"), tower)
+    with serve(converted(root, "qwen3_5"), "cpu", "--mmproj", tower) as server:
+        shutil.copy(converted(root, "qwen3_vl", "mmproj.gguf"), tower)
+        assert "tower.gguf was modified" in failure_of(server)
+    result = run("check", root / "qwen3_5", *CPU, "--mmproj", tower)
+    assert "--mmproj is for a GGUF model" in result.stderr
 
 
 def test_the_best_tower_is_downloaded_with_its_model(root, hub, tmp_path):

@@ -33,10 +33,10 @@ def program(name: str, *arguments: object) -> str:
     return result.stdout.decode()
 
 
-def convert(*folders: Path) -> None:
+def convert(*folders: Path, mtp_apart: bool = False) -> None:
     """In one other process, as the converter has its own version of the gguf package."""
     path = os.pathsep.join([str(source()), str(source() / "gguf-py")])
-    command = [sys.executable, __file__, *map(str, folders)]
+    command = [sys.executable, __file__, "apart" if mtp_apart else "whole", *map(str, folders)]
     result = subprocess.run(
         command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True, check=False
     )
@@ -63,23 +63,22 @@ def write_even_importance(file: Path, out: Path) -> Path:
     return out
 
 
-def convert_here(folder: Path) -> None:
+def convert_here(folder: Path, name: str = "model.gguf", with_mtp: bool = True) -> None:
     import gguf
     from conversion import ModelBase, ModelType, get_model_architecture, get_model_class
 
     settings = ModelBase.load_hparams(folder, False)
     converter: Any = get_model_class(get_model_architecture(settings, ModelType.TEXT))
     if hasattr(converter, "no_mtp"):
-        converter.no_mtp = "mtp_num_hidden_layers" not in settings
+        converter.no_mtp = not with_mtp or "mtp_num_hidden_layers" not in settings
+        converter.mtp_only = name.startswith("mtp-")
     options = {}
     if settings["model_type"] == "nemotron_h":
         # The keys that transformers adds would make it take the model for one with experts.
         config = json.loads((folder / "config.json").read_text())
         kept = [key for key in config if not re.search("expert|n_group$|topk_group", key)]
         options["hparams"] = {key: config[key] for key in kept}
-    model = converter(
-        folder, gguf.LlamaFileType.ALL_F32, folder / "model.gguf", eager=True, **options
-    )
+    model = converter(folder, gguf.LlamaFileType.ALL_F32, folder / name, eager=True, **options)
     if not (folder / "special_tokens_map.json").exists():
         # It knows only published tokenizers, and a random model's has not even a merge.
         def set_vocab() -> None:
@@ -96,5 +95,7 @@ def convert_here(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for argument in sys.argv[1:]:
-        convert_here(Path(argument))
+    for argument in sys.argv[2:]:
+        convert_here(Path(argument), with_mtp=sys.argv[1] == "whole")
+        if sys.argv[1] == "apart":
+            convert_here(Path(argument), "mtp-F32.gguf")
