@@ -17,7 +17,7 @@ std::unique_ptr<Backend> OpenHelpingCpu(int threads, int ranks_on_host) {
   // Longer than the gap between two trials of a CPU that was found slow only for being asleep.
   constexpr std::chrono::milliseconds kSpinTime(50);
   return CreateCpuBackend(threads > 0 ? threads : std::max(spare_cores / ranks_on_host, 1),
-                          BestInstructionSet(), kSpinTime);
+                          BestInstructionSet(), InputPrecision::kInt16, kSpinTime);
 }
 
 }  // namespace sluice

@@ -41,8 +41,14 @@ class LazyBuffer final : public ElasticBuffer {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, InstructionSet set, std::chrono::microseconds spin_time)
-      : pool_(threads, spin_time), cores_{KernelsFor(set), pool_, TileKernelsFor(set)}, set_(set) {}
+  CpuBackend(int threads, InstructionSet set, InputPrecision precision,
+             std::chrono::microseconds spin_time)
+      : kernels_(KernelsFor(set)),
+        pool_(threads, spin_time),
+        cores_{kernels_, pool_, TileKernelsFor(set)},
+        set_(set) {
+    if (precision == InputPrecision::kFp32) kernels_.int16_products = nullptr;
+  }
 
   std::string Describe() const override {
     return fmt::format("CPU ({}, {} thread{})", NameOf(set_), pool_.size(),
@@ -81,6 +87,7 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  SimdKernels kernels_;
   ThreadPool pool_;
   cpu::Cores cores_;
   InstructionSet set_;
@@ -88,9 +95,9 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> CreateCpuBackend(int threads, InstructionSet set,
+std::unique_ptr<Backend> CreateCpuBackend(int threads, InstructionSet set, InputPrecision precision,
                                           std::chrono::microseconds spin_time) {
-  return std::make_unique<CpuBackend>(ThreadCount(threads), set, spin_time);
+  return std::make_unique<CpuBackend>(ThreadCount(threads), set, precision, spin_time);
 }
 
 }  // namespace sluice

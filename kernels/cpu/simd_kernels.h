@@ -89,15 +89,18 @@ SLUICE_SIZE bool HasIntegerProducts(WeightFormat format) {
 }
 
 struct SimdKernels {
-  const ProductKernels& ProductsOf(const Weight& weight) const {
-    const bool rounds = weight.int8_input && HasIntegerProducts(weight.format);
-    return rounds && integer_products != nullptr ? *integer_products : float_products;
+  const ProductKernels& ProductsOf(const Weight& weight, int tokens) const {
+    if (!HasIntegerProducts(weight.format)) return float_products;
+    if (weight.int8_input && integer_products != nullptr) return *integer_products;
+    const bool are_few = int16_products != nullptr && tokens <= int16_products->most_row_tokens;
+    return are_few ? *int16_products : float_products;
   }
 
   int lanes;        // Floats in a vector.
   int panel_width;  // Tokens or queries in a panel.
   ProductKernels float_products;
   const ProductKernels* integer_products;  // Null if the set has none.
+  const ProductKernels* int16_products;    // Likewise, or if inputs stay FP32. It has no panels.
 
   // `to` may be `from`.
   void (*normalize)(const float* from, int size, const RmsNorm& norm, float* to);
@@ -168,12 +171,14 @@ extern const SimdKernels kKernels;
 namespace avx2 {
 extern const SimdKernels kKernels;
 extern const ProductKernels kIntegerProducts;
+extern const ProductKernels kInt16Products;
 }  // namespace avx2
 namespace avx512 {
 extern const SimdKernels kKernels;
 }
 namespace avx512_vnni {
 extern const ProductKernels kIntegerProducts;
-}
+extern const ProductKernels kInt16Products;
+}  // namespace avx512_vnni
 
 }  // namespace sluice

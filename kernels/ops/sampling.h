@@ -132,7 +132,7 @@ struct ShortlistOp {
     return row.temperature > 0 && row.top_k == 0 && row.top_p >= 1 && row.min_p == 0;
   }
   SLUICE_HOST_DEVICE static float KeyOf(const SampleRow& row, int32_t token, float logit) {
-    if (logit - logit != 0) return INFINITY;  // Not finite, which the sampler must see.
+    if (!std::isfinite(logit)) return INFINITY;  // The sampler must see it.
     if (!IsUnfiltered(row)) return logit;
     return fmaf(row.temperature, GumbelNoise(row.seed, row.position, token), logit);
   }

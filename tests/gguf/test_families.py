@@ -117,6 +117,7 @@ def test_the_smallest_types_agree_in_one_file(folders, device, tmp_path, report)
         ("llama", ["--pp-size", 3]),
         ("qwen3.5", ["--pp-size", 2]),
         ("qwen3-moe", ["--moe-strategy", "offload", "--moe-cache-size", 12]),
+        ("qwen3-moe", ["--moe-strategy", "cpu", "--moe-cache-size", 12]),
     ],
 )
 def test_ranks_and_the_expert_cache_agree(folders, name, flags, device, tmp_path, report):

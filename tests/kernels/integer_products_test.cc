@@ -1,4 +1,5 @@
-// What the table of checks cannot see of the rounding to 8 bits, as it allows a back end not to.
+// What the table of checks cannot see of the rounding to 8 or 16 bits, as it allows a back end not
+// to.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -19,19 +20,21 @@ class IntegerProducts : public testing::TestWithParam<InstructionSet> {
     if (!IsAvailable(GetParam())) GTEST_SKIP() << "this CPU does not have " << NameOf(GetParam());
   }
 
-  // The first token's outputs, among so many.
-  std::vector<float> Multiply(int tokens, bool int8_input) {
-    const auto backend = CreateCpuBackend(1, GetParam());
+  // The outputs of the first `kept` tokens, among so many.
+  std::vector<float> Multiply(int tokens, bool int8_input,
+                              InputPrecision precision = InputPrecision::kFp32) {
+    const auto backend = CreateCpuBackend(1, GetParam(), precision);
     std::vector<float> output(static_cast<size_t>(tokens) * kRows);
-    LinearOp op{.input = {input.data(), FloatType::kF32, tokens, kCols},
+    LinearOp op{.input = {input.data(), FloatType::kF32, tokens, shape.cols},
                 .weight = shape.At(record.data()),
                 .output = {output.data(), FloatType::kF32, tokens, kRows}};
     op.weight.int8_input = int8_input;
     backend->Run(op, backend->Allocate(backend->ScratchBytes(op)).get());
-    output.resize(kRows);
+    output.resize(kept * kRows);
     return output;
   }
 
+  size_t kept = 1;
   Random random{1};
   Weight shape{.format = WeightFormat::kQ4_K, .rows = kRows, .cols = kCols};
   std::vector<std::byte> record = MakeWeight(shape, random);
@@ -56,6 +59,8 @@ TEST_P(IntegerProducts, DoNotHideAnInputThatIsNotFinite) {
     for (const int tokens : {1, kTokens}) {
       for (const float value : Multiply(tokens, true)) EXPECT_FALSE(std::isfinite(value));
     }
+    for (const float value : Multiply(1, false, InputPrecision::kInt16))
+      EXPECT_FALSE(std::isfinite(value));
   }
 }
 
@@ -63,6 +68,31 @@ TEST_P(IntegerProducts, MakeZerosOfZeros) {
   std::fill_n(input.begin(), kCols, 0);
   for (const int tokens : {1, kTokens})
     EXPECT_EQ(Multiply(tokens, true), std::vector<float>(kRows));
+  EXPECT_EQ(Multiply(1, false, InputPrecision::kInt16), std::vector<float>(kRows));
+}
+
+TEST_P(IntegerProducts, LoseFarLessWith16BitsThanWithBf16) {
+  using enum WeightFormat;
+  std::vector<WeightFormat> formats = {kNvfp4, kMxfp4, kInt4};
+  formats.insert(formats.end(), kGgufFormats.begin(), kGgufFormats.end());
+  const auto backend = CreateCpuBackend(1);
+  for (const WeightFormat format : formats) {
+    shape =
+        ShapeOn(*backend, format, kRows, InfoOf(format).col_multiple == 32 ? 352 : kCols, random);
+    record = MakeWeight(shape, random);
+    for (const int tokens : {1, 2}) {
+      kept = tokens;
+      input = random.Bells(size_t{kTokens} * kCols);
+      // The largest bytes of both halves, whose sums must not overflow.
+      std::fill_n(input.begin(), 32, -1.265F);
+      input[0] = 1.27F;
+      const std::vector<float> exact = Multiply(tokens, false);
+      const float loss = Distance(exact, Multiply(tokens, false, InputPrecision::kInt16));
+      RoundTo(FloatType::kBF16, input);
+      EXPECT_LT(loss, Distance(exact, Multiply(tokens, false)) / 20) << LabelOf(format);
+      EXPECT_GT(loss, 1e-5) << LabelOf(format);
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Sets, IntegerProducts,

@@ -16,7 +16,7 @@ size_t PanelFloats(const Cores& cores, const LinearOp& op) {
 // The input, normed and arranged for the weight.
 const float* PrepareInput(const Cores& cores, const LinearOp& op, float* prepared) {
   const bool has_norm = op.norm.scale != nullptr;
-  const ProductKernels& products = cores.kernels.ProductsOf(op.weight);
+  const ProductKernels& products = cores.kernels.ProductsOf(op.weight, op.input.rows);
   const bool arranges = products.rounds_input || IsArranged(op.weight.format);
   if (!has_norm && !arranges) return RowOf(op.input, 0);
   cores.pool.For(op.input.rows, [&](size_t row, int /*thread*/) {
@@ -30,7 +30,7 @@ const float* PrepareInput(const Cores& cores, const LinearOp& op, float* prepare
 
 void PackPanels(const Cores& cores, const LinearOp& op, const float* input, float* panels) {
   constexpr int kTaskCols = 256;
-  const ProductKernels& products = cores.kernels.ProductsOf(op.weight);
+  const ProductKernels& products = cores.kernels.ProductsOf(op.weight, op.input.rows);
   const int width = products.panel_width;
   const size_t cols = op.input.cols;
   const int strips = CeilDiv(op.input.cols, kTaskCols);
@@ -61,7 +61,7 @@ BlockShape ShapeForRows(const Cores& cores, const LinearOp& op, int part_rows) {
 // The largest blocks that make enough tasks. Fewer tokens mean that weights are widened more often,
 // and fewer rows that panels are fetched more often.
 BlockShape ShapeForPanels(const Cores& cores, const LinearOp& op) {
-  const ProductKernels& products = cores.kernels.ProductsOf(op.weight);
+  const ProductKernels& products = cores.kernels.ProductsOf(op.weight, op.input.rows);
   BlockShape shape = {.rows = LinearBlock::kMaxRows, .tokens = LinearBlock::kMaxTokens};
   const auto too_few = [&] {
     return CeilDiv(op.output.cols, shape.rows) * CeilDiv(op.input.rows, shape.tokens) <
@@ -100,7 +100,7 @@ size_t ScratchBytes(const Cores& cores, const LinearOp& op) {
 void Run(const Cores& cores, const LinearOp& op, std::byte* scratch) {
   if (op.input.rows == 0) return;
   const float* input = PrepareInput(cores, op, TakeArray<float>(scratch, InputFloats(op)));
-  const ProductKernels& products = cores.kernels.ProductsOf(op.weight);
+  const ProductKernels& products = cores.kernels.ProductsOf(op.weight, op.input.rows);
   if (op.input.rows > products.most_row_tokens) {
     auto* panels = TakeArray<float>(scratch, PanelFloats(cores, op));
     PackPanels(cores, op, input, panels);

@@ -18,13 +18,14 @@ struct SmallProduct {
 
   void RunPiece(const SimdKernels& kernels, int piece) const {
     const int first = piece * LinearBlock::kMaxRows;
-    kernels.ProductsOf(weight).multiply_rows(
-        {.weight = weight, .output = {.data = output, .rows = tokens, .cols = weight.rows}},
-        {.input = input,
-         .first_row = first,
-         .rows = std::min(LinearBlock::kMaxRows, CeilDiv(weight.rows, kDotRows) - first),
-         .first_token = 0,
-         .tokens = tokens});
+    kernels.ProductsOf(weight, tokens)
+        .multiply_rows(
+            {.weight = weight, .output = {.data = output, .rows = tokens, .cols = weight.rows}},
+            {.input = input,
+             .first_row = first,
+             .rows = std::min(LinearBlock::kMaxRows, CeilDiv(weight.rows, kDotRows) - first),
+             .first_token = 0,
+             .tokens = tokens});
   }
   void Run(const SimdKernels& kernels) const {
     for (int piece = 0; piece < NumPieces(weight); ++piece) RunPiece(kernels, piece);

@@ -12,8 +12,8 @@ namespace {
 template <class InputOf>
 void Project(const SimdKernels& all_kernels, const LinearOp& op, const InputOf& input_of,
              OutputShare share, std::byte* scratch) {
-  const ProductKernels& kernels = all_kernels.ProductsOf(op.weight);
   const int tokens = op.output.rows;
+  const ProductKernels& kernels = all_kernels.ProductsOf(op.weight, tokens);
   const int cols = op.weight.cols;
   const bool in_panels = tokens > kernels.most_row_tokens;
   const int rows = in_panels ? op.output.cols : CeilDiv(op.output.cols, kDotRows);

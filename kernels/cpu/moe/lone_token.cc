@@ -137,12 +137,12 @@ class LoneToken {
 
   void Multiply(const LinearOp& op, const float* input, Rows rows) const {
     for (int row = rows.begin; row < rows.end; row += LinearBlock::kMaxRows) {
-      kernels_.ProductsOf(op.weight).multiply_rows(
-          op, {.input = input,
-               .first_row = row,
-               .rows = std::min(LinearBlock::kMaxRows, rows.end - row),
-               .first_token = 0,
-               .tokens = 1});
+      kernels_.ProductsOf(op.weight, 1)
+          .multiply_rows(op, {.input = input,
+                              .first_row = row,
+                              .rows = std::min(LinearBlock::kMaxRows, rows.end - row),
+                              .first_token = 0,
+                              .tokens = 1});
     }
   }
 
@@ -152,7 +152,8 @@ class LoneToken {
       kernels_.normalize(input, op_.input.cols, op_.norm, own.input);
       input = own.input;
     }
-    kernels_.ProductsOf(op_.gate_up).arrange(input, op_.input.cols, op_.gate_up.format, own.input);
+    kernels_.ProductsOf(op_.gate_up, 1)
+        .arrange(input, op_.input.cols, op_.gate_up.format, own.input);
     own.has_input = true;
   }
 
@@ -180,7 +181,7 @@ class LoneToken {
       }
     }
     const int cols = op_.down.cols;
-    const ProductKernels& products = kernels_.ProductsOf(op_.down);
+    const ProductKernels& products = kernels_.ProductsOf(op_.down, 1);
     for (int i = 0; i < num_experts_; ++i)
       products.arrange(hidden_ + i * cols, cols, op_.down.format, own.hidden + i * cols);
     own.has_hidden = true;

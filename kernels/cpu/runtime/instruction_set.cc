@@ -7,8 +7,10 @@
 namespace sluice {
 namespace {
 
-[[maybe_unused]] SimdKernels WithIntegers(SimdKernels kernels, const ProductKernels& products) {
+[[maybe_unused]] SimdKernels WithIntegers(SimdKernels kernels, const ProductKernels& products,
+                                          const ProductKernels& int16_products) {
   kernels.integer_products = &products;
+  kernels.int16_products = &int16_products;
   return kernels;
 }
 
@@ -19,10 +21,13 @@ const SimdKernels* FindKernels(InstructionSet set) {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
-  static const SimdKernels narrow = WithIntegers(avx2::kKernels, avx2::kIntegerProducts);
-  static const SimdKernels wide = WithIntegers(
-      avx512::kKernels, __builtin_cpu_supports("avx512vnni") ? avx512_vnni::kIntegerProducts
-                                                             : avx2::kIntegerProducts);
+  static const SimdKernels narrow =
+      WithIntegers(avx2::kKernels, avx2::kIntegerProducts, avx2::kInt16Products);
+  static const SimdKernels wide =
+      __builtin_cpu_supports("avx512vnni")
+          ? WithIntegers(avx512::kKernels, avx512_vnni::kIntegerProducts,
+                         avx512_vnni::kInt16Products)
+          : WithIntegers(avx512::kKernels, avx2::kIntegerProducts, avx2::kInt16Products);
   if (set == InstructionSet::kAvx2 && avx2) return &narrow;
   if (set == InstructionSet::kAvx512 && avx512) return &wide;
   static const ProductKernels tiles = [] {
@@ -31,7 +36,8 @@ const SimdKernels* FindKernels(InstructionSet set) {
     products.multiply_panels = amx_int8::MultiplyPanels;
     return products;
   }();
-  static const SimdKernels tiled = WithIntegers(avx512::kKernels, tiles);
+  static const SimdKernels tiled =
+      WithIntegers(avx512::kKernels, tiles, avx512_vnni::kInt16Products);
   if (set == InstructionSet::kAmx && avx512 && MayUseAmx()) return &tiled;
 #endif
   return set == InstructionSet::kPortable ? &portable::kKernels : nullptr;

@@ -1,6 +1,6 @@
 // A product's input as bytes: each run of 32 columns is divided by (its largest magnitude / 127),
 // and rounded. Rows and panels hold the same bytes and scales, so a token's rounding does not
-// depend on how many others there are.
+// depend on how many others there are. A row may also have 16 bits, in two bytes.
 #pragma once
 
 #include <bit>
@@ -69,15 +69,23 @@ struct InputForm {
 };
 
 // A group of an arranged row is these vectors, each of as many lanes as the group has. It starts at
-// half its first column.
+// GroupAt.
 enum GroupPart : uint8_t {
   kFirstBytes,
   kSecondBytes,
   kInputScales,
   // With mins, the sum of the piece's inputs. Otherwise the integer that undoes the zero point.
   kCorrections,
-  kGroupParts
+  kGroupParts,
+  // With 16 bits, an input is 256 times its byte above plus its byte here.
+  kFirstLowBytes = kGroupParts,
+  kSecondLowBytes
 };
+
+template <int kBits>
+constexpr size_t GroupAt(size_t col) {
+  return kBits == 8 ? col / 2 : col;
+}
 
 // Vector j gets column j of each piece.
 [[gnu::always_inline]] inline std::array<Floats, kGroupVectors> LoadColumns(const float* from,
@@ -111,27 +119,44 @@ constexpr float kIntegerBase = 0x1.8p23F;
                                   ~3);
 }
 
-inline void RoundRow(const float* from, int size, WeightFormat format, float* to) {
+template <int kBits>
+void RoundRow(const float* from, int size, WeightFormat format, float* to) {
+  using Bytes = std::array<Words, kGroupVectors>;
   const CodeTraits traits = InputForm(format).traits;
   ForEachGroup(size, [&](size_t col, int lanes) SLUICE_INLINE {
     const std::array<Floats, kGroupVectors> columns = LoadColumns(from + col, lanes);
-    const Floats scales = ScalesOf(columns);
+    Floats scales = ScalesOf(columns);
     const Floats inverses = scales > 1e-30F ? 1 / scales : Floats{};
-    std::array<Words, kGroupVectors> bytes;
+    Bytes bytes;
+    Bytes low_bytes;
     Words sums{};
     for (int j = 0; j < kGroupVectors; ++j) {
       const Floats rounded = MultiplyAdd(columns[j], inverses, Broadcast(kIntegerBase));
-      bytes[j] = reinterpret_cast<Words>(rounded) & 0xFF;
-      sums += reinterpret_cast<Words>(rounded) - std::bit_cast<uint32_t>(kIntegerBase);
+      Words value = reinterpret_cast<Words>(rounded) - std::bit_cast<uint32_t>(kIntegerBase);
+      bytes[j] = value & 0xFF;
+      if constexpr (kBits == 16) {
+        // -128 has no opposite, which AVX2's products need.
+        const Floats rest = MultiplyAdd(columns[j], inverses, kIntegerBase - rounded) * 256;
+        const Floats low = Max(Min(rest, Broadcast(127)), Broadcast(-127)) + kIntegerBase;
+        low_bytes[j] = reinterpret_cast<Words>(low) & 0xFF;
+        value = (value << 8) + reinterpret_cast<Words>(low) - std::bit_cast<uint32_t>(kIntegerBase);
+      }
+      sums += value;
     }
-    const auto pack = [&](int first, int step) SLUICE_INLINE {
-      return reinterpret_cast<Floats>(bytes[first] | bytes[first + step] << 8 |
-                                      bytes[first + 2 * step] << 16 |
-                                      bytes[first + 3 * step] << 24);
+    float* group = to + GroupAt<kBits>(col);
+    const auto store = [&](const Bytes& of, int first_part) SLUICE_INLINE {
+      const auto pack = [&](int first, int step) SLUICE_INLINE {
+        return reinterpret_cast<Floats>(of[first] | of[first + step] << 8 |
+                                        of[first + 2 * step] << 16 | of[first + 3 * step] << 24);
+      };
+      Store(group + first_part * lanes, traits.in_halves ? pack(0, 1) : pack(0, 2), lanes);
+      Store(group + (first_part + 1) * lanes, traits.in_halves ? pack(4, 1) : pack(1, 2), lanes);
     };
-    float* group = to + col / 2;
-    Store(group + kFirstBytes * lanes, traits.in_halves ? pack(0, 1) : pack(0, 2), lanes);
-    Store(group + kSecondBytes * lanes, traits.in_halves ? pack(4, 1) : pack(1, 2), lanes);
+    store(bytes, kFirstBytes);
+    if constexpr (kBits == 16) {
+      store(low_bytes, kFirstLowBytes);
+      scales /= 256;
+    }
     Store(group + kInputScales * lanes, scales, lanes);
     Store(group + kCorrections * lanes,
           traits.has_min ? ToFloats(sums) * scales

@@ -6,7 +6,7 @@ namespace sluice::SLUICE_SIMD {
 namespace {
 
 // One row of each part times kTokens rows of input, as four streams. Bound by reading the weights.
-template <class Row, int kTokens>
+template <class Row, int kTokens, int kBits>
 void StreamCodes(const Record& record, int row, int step, int last_row, const float* input,
                  float* sums, int part_stride) {
   using Dots = ByteDots<ChainOf(Row::kTraits), 2>;
@@ -20,13 +20,19 @@ void StreamCodes(const Record& record, int row, int step, int last_row, const fl
     const Floats scales = rows[r].Scales(col, offset, lanes);
 #pragma GCC unroll 4
     for (int t = 0; t < kTokens; ++t) {
-      const float* group = input + t * cols + col / 2 + offset / 2;
+      const float* group = input + t * cols + GroupAt<kBits>(col) + GroupAt<kBits>(offset);
       const auto part = [&](int kind) SLUICE_INLINE { return Load(group + kind * lanes, lanes); };
-      Dots dots{kHasMin ? Words{} : reinterpret_cast<Words>(part(kCorrections))};
-      dots.Add(0, codes.first, reinterpret_cast<Words>(part(kFirstBytes)));
-      dots.Add(1, codes.second, reinterpret_cast<Words>(part(kSecondBytes)));
+      const auto dot = [&](Words start, int first_part) SLUICE_INLINE {
+        Dots dots{start};
+        dots.Add(0, codes.first, reinterpret_cast<Words>(part(first_part)));
+        dots.Add(1, codes.second, reinterpret_cast<Words>(part(first_part + 1)));
+        return dots.total;
+      };
+      Words sum = kHasMin ? Words{} : reinterpret_cast<Words>(part(kCorrections));
+      sum = kBits == 8 ? dot(sum, kFirstBytes)
+                       : dot(sum, kFirstLowBytes) + (dot(Words{}, kFirstBytes) << 8);
       Floats& total = totals[t][r];
-      total = MultiplyAdd(ToFloats(dots.total), scales * part(kInputScales), total);
+      total = MultiplyAdd(ToFloats(sum), scales * part(kInputScales), total);
       if constexpr (kHasMin)
         total = MultiplyAdd(rows[r].Mins(col, offset, lanes), part(kCorrections), total);
     }
@@ -58,20 +64,21 @@ void StreamCodes(const Record& record, int row, int step, int last_row, const fl
   }
 }
 
+template <int kBits>
 void MultiplyCodeRows(const LinearOp& op, const LinearBlock& block) {
-  constexpr int kMany = 3;
-  decltype(&StreamCodes<CodeRow<Q80Weights>, 1>) one = nullptr;
+  constexpr int kMany = kBits == 8 ? 3 : 2;
+  decltype(&StreamCodes<CodeRow<Q80Weights>, 1, kBits>) one = nullptr;
   decltype(one) many = nullptr;
   WithCodeRow(op.weight.format, [&]<class Row>(Row) {
-    one = StreamCodes<Row, 1>;
-    many = StreamCodes<Row, kMany>;
+    one = StreamCodes<Row, 1, kBits>;
+    many = StreamCodes<Row, kMany, kBits>;
   });
   const Record record(op.weight);
   MultiplyParts(op, block, [&](int offset, float* sums) {
     for (int i = 0; i < block.rows; ++i) {
       for (int token = 0; token < block.tokens;) {
         // Two that are left over take the one before them again.
-        if (token > 0 && token + kMany == block.tokens + 1) --token;
+        if (kMany == 3 && token > 0 && token + 2 == block.tokens) --token;
         const bool are_many = token + kMany <= block.tokens;
         (are_many ? many : one)(record, offset + block.first_row + i, RowsPerPart(op),
                                 op.weight.rows - 1,
@@ -234,9 +241,15 @@ constinit const ProductKernels kIntegerProducts = {.rounds_input = true,
                                                    .most_row_tokens = 6,
                                                    .panel_width = kPanelWidth,
                                                    .tile_rows = kCodeTileRows,
-                                                   .arrange = RoundRow,
+                                                   .arrange = RoundRow<8>,
                                                    .pack_panel = PackBytes,
-                                                   .multiply_rows = MultiplyCodeRows,
+                                                   .multiply_rows = MultiplyCodeRows<8>,
                                                    .multiply_panels = MultiplyCodePanels};
+
+constinit const ProductKernels kInt16Products = {.rounds_input = true,
+                                                 .most_row_tokens = kHasVnni ? 4 : 2,
+                                                 .panel_width = kPanelWidth,
+                                                 .arrange = RoundRow<16>,
+                                                 .multiply_rows = MultiplyCodeRows<16>};
 
 }  // namespace sluice::SLUICE_SIMD
