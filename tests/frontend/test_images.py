@@ -1,6 +1,7 @@
 """What the rank is given for a request's images, by the real frontend and tokenizer worker."""
 
 import io
+import itertools
 import json
 import struct
 import threading
@@ -48,11 +49,19 @@ class Eyes:
 
     def __init__(self, stage, folder):
         self.stage = stage
+        self.probe_ids = itertools.count(1 << 30)  # Past the frontend's.
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 
     def load(self, vision):
         limits = {"vocab_size": 512, "max_model_len": 2048, "max_context": 2048}
         self.stage.become_ready(limits=limits | ({"vision": vision} if vision else {}))
+        # A request by way of the frontend could overtake that status. This one follows it.
+        probe = {"request_id": next(self.probe_ids)}
+        generate = probe | {"token_ids": {"ids": [1]}}
+        self.stage.send("tokenizer0", encode("ToTokenizer", generate=generate))
+        self.stage.receive("rank0", "ToRank", "submit")
+        self.stage.send("tokenizer0", encode("ToTokenizer", cancel=probe))
+        self.stage.receive("rank0", "ToRank", "cancel")
         return self
 
     def submit(self, path, items, **fields):
