@@ -11,13 +11,15 @@ MemoryInfo HostMemory() { return UsableMemory(); }
 
 Buffer AllocateOnHost(size_t bytes) { return MapMemory(bytes); }
 
-std::unique_ptr<Backend> OpenHelpingCpu(int threads, int ranks_on_host) {
+std::unique_ptr<Backend> OpenHelpingCpu(const Backend& device, int threads, int ranks_on_host) {
   // One for each rank's loop, and one for the frontend and the tokenizer.
   const int spare_cores = ThreadCount(0) - ranks_on_host - 1;
   // Longer than the gap between two trials of a CPU that was found slow only for being asleep.
   constexpr std::chrono::milliseconds kSpinTime(50);
+  const InputPrecision precision =
+      device.activation_type() == FloatType::kF32 ? InputPrecision::kFp32 : InputPrecision::kInt16;
   return CreateCpuBackend(threads > 0 ? threads : std::max(spare_cores / ranks_on_host, 1),
-                          BestInstructionSet(), InputPrecision::kInt16, kSpinTime);
+                          BestInstructionSet(), precision, kSpinTime);
 }
 
 }  // namespace sluice

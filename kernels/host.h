@@ -15,7 +15,7 @@ Buffer AllocateOnHost(size_t bytes);
 
 // A CPU back end for work that comes in bursts and must start at once: its threads are slow to
 // sleep. With 0 threads, it takes its share, among the host's ranks, of all cores but those that
-// the server's other threads need.
-std::unique_ptr<Backend> OpenHelpingCpu(int threads, int ranks_on_host);
+// the server's other threads need. It rounds inputs only where `device` rounds them more.
+std::unique_ptr<Backend> OpenHelpingCpu(const Backend& device, int threads, int ranks_on_host);
 
 }  // namespace sluice

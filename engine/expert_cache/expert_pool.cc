@@ -97,7 +97,7 @@ ExpertPool::ExpertPool(ExpertCatalogue catalogue, const ExpertPlan& plan, Backen
 
   if (!mailbox_) return;
   cpu_.emplace(catalogue_, plan_, host_, device,
-               OpenHelpingCpu(static_cast<int>(options.moe_cpu_threads()),
+               OpenHelpingCpu(device, static_cast<int>(options.moe_cpu_threads()),
                               static_cast<int>(std::max(options.parallel().ranks_on_host(), 1U))),
                cache_);
 }

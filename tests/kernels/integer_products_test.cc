@@ -2,6 +2,7 @@
 // to.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/check/inputs.h"
@@ -91,6 +92,51 @@ TEST_P(IntegerProducts, LoseFarLessWith16BitsThanWithBf16) {
       RoundTo(FloatType::kBF16, input);
       EXPECT_LT(loss, Distance(exact, Multiply(tokens, false)) / 20) << LabelOf(format);
       EXPECT_GT(loss, 1e-5) << LabelOf(format);
+    }
+  }
+}
+
+// In the larger step, one expert has too many tokens for 16 bits, and the others have few.
+TEST_P(IntegerProducts, LoseLessWith16BitsThanWithBf16InExperts) {
+  constexpr int kExperts = 6;
+  constexpr int kHidden = 256;
+  ExpertsOp op{.choice_stride = 2,
+               .num_choices = 2,
+               .num_experts = kExperts,
+               .gate_up = {.format = WeightFormat::kQ4_K, .rows = 2 * kHidden, .cols = kCols},
+               .down = {.format = WeightFormat::kQ6_K, .rows = kCols, .cols = kHidden}};
+  const auto host = CreateCpuBackend(1);
+  const Buffer bytes = host->Allocate(kExperts * op.record_bytes());
+  std::vector<const std::byte*> records;
+  for (int expert = 0; expert < kExperts; ++expert) {
+    std::byte* at = bytes.get() + expert * op.record_bytes();
+    std::ranges::copy(MakeWeight(op.gate_up, random), at);
+    std::ranges::copy(MakeWeight(op.down, random), at + op.down_offset());
+    records.push_back(at);
+  }
+  op.records = records.data();
+  for (const int tokens : {1, 2, 9}) {
+    std::vector<ExpertChoice> choices;
+    for (int token = 0; token < tokens; ++token) {
+      choices.push_back({.expert = 0, .weight = 0.25F});
+      choices.push_back({.expert = 1 + token % (kExperts - 1), .weight = 0.75F});
+    }
+    op.choices = choices.data();
+    const auto run = [&](InputPrecision precision) {
+      const auto backend = CreateCpuBackend(2, GetParam(), precision);
+      std::vector<float> output(static_cast<size_t>(tokens) * kCols);
+      op.input = {input.data(), FloatType::kF32, tokens, kCols};
+      op.output = {output.data(), FloatType::kF32, tokens, kCols};
+      backend->Run(op, backend->Allocate(backend->ScratchBytes(op)).get());
+      return output;
+    };
+    input = random.Bells(size_t{kTokens} * kCols);
+    const std::vector<float> exact = run(InputPrecision::kFp32);
+    const float loss = Distance(exact, run(InputPrecision::kInt16));
+    RoundTo(FloatType::kBF16, input);
+    EXPECT_LT(loss, Distance(exact, run(InputPrecision::kFp32)) / 10) << tokens;
+    if (tokens == 1) {
+      EXPECT_GT(loss, 0);
     }
   }
 }
