@@ -18,6 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--train", action="store_true", help="run the tests that train a model on the CPU too"
     )
+    parser.addoption("--large", action="store_true", help="run the tests that need 15 GB of RAM")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -7,7 +7,7 @@ import struct
 
 import pytest
 from command import facts, in_bytes, run
-from frontier import frontier_oracle
+from frontier import KDA, frontier_oracle
 from replies import ask, ask_together, completion, random_ids, serve
 from synth_tokenizer import write_tokenizer
 from tiny_llama import END_OF_TEXT
@@ -128,3 +128,32 @@ def test_three_layers_of_the_published_size_agree(name, device, tmp_path, report
     assert "kept as BF16" not in server.log and second.cached_tokens >= 2560
     report(f"two long turns: {oracle.assert_parity([first, second])}")
     report(f"a batch: {oracle.assert_parity(crowd[::3])}")
+
+
+# The dense MLP alone is narrower than the published one.
+KIMI_LAYERS = {
+    "num_hidden_layers": 2,
+    "hidden_size": 7168,
+    "num_attention_heads": 96,
+    "num_key_value_heads": 96,
+    "q_lora_rank": 1536,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "moe_intermediate_size": 3072,
+    "routed_expert_hidden_size": 3584,
+    "num_experts": 17,
+    "linear_attn_config": KDA | {"num_heads": 96, "kda_layers": [1], "use_full_rank_gate": True},
+}
+
+
+def test_two_layers_of_kimis_size_agree(device, tmp_path, report, request):
+    """On a CPU, mlx-lm takes two seconds for each token."""
+    if not request.config.getoption("--large"):
+        pytest.skip("the oracle needs 15 GB of RAM: pass --large")
+    oracle = frontier_oracle("kimi", tmp_path, **KIMI_LAYERS)
+    with serve(tmp_path, device, "--activation-dtype", "bf16") as server:
+        first = ask(server, completion(random_ids(30, seed=7), 6))
+        second = ask(server, completion(first.all_ids + random_ids(8, seed=8), 6))
+    assert "kept as BF16" not in server.log and second.cached_tokens >= 16
+    report(oracle.assert_parity([first, second]))
