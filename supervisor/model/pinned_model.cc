@@ -92,9 +92,22 @@ void PinnedModel::Pin(const std::string& name, bool has_weights) {
 }
 
 void PinnedModel::ExpectLoadable() {
-  ExpectSameModel(launch_);
+  ExpectSameFiles();
   if (ListSidecars() != sidecars_)
     RefuseChangedModel(folder(), "now goes with another tower or MTP file");
+}
+
+void PinnedModel::PollLoadable() {
+  const fs::path beside = folder().parent_path();
+  std::error_code absent;
+  const std::pair times(fs::last_write_time(beside, absent),
+                        fs::last_write_time(beside.parent_path(), absent));
+  if (std::exchange(polled_times_, times) == times) return ExpectSameFiles();
+  ExpectLoadable();
+}
+
+void PinnedModel::ExpectSameFiles() {
+  ExpectSameModel(launch_);
   const std::lock_guard lock(mutex_);
   for (OpenFile& file : files_) {
     if (file.WasOverwritten()) RefuseChangedModel(file.path, "was modified");

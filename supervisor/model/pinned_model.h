@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <mutex>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "common/platform/file.h"
@@ -27,6 +28,9 @@ class PinnedModel {
 
   // Throws an Error if a worker that loaded now would load anything else.
   void ExpectLoadable();
+  // The same, for one thread to repeat. Looking for sidecars parses the model's vocabulary, so it
+  // does that only when their folders have changed.
+  void PollLoadable();
   // Throws an Error if weights were overwritten, as the ranks may read them while they serve. Any
   // other change leaves the running workers with the model that they had.
   void ExpectWeightsIntact();
@@ -43,12 +47,14 @@ class PinnedModel {
   };
 
   void Pin(const std::string& name, bool has_weights);
+  void ExpectSameFiles();
   // Those that a rank would open now with a GGUF model.
   std::set<std::string> ListSidecars() const;
 
   proto::EngineOptions options_;
   proto::WorkerLaunch launch_;
   std::set<std::string> sidecars_;
+  std::pair<std::filesystem::file_time_type, std::filesystem::file_time_type> polled_times_;
   uint64_t digest_ = 0;
   std::mutex mutex_;
   std::vector<OpenFile> files_;

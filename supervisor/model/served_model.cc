@@ -54,7 +54,7 @@ void ServedModel::Watch(const std::stop_token& stop) {
   while (!stopped.wait_for(lock, stop, kWatchInterval, [&] { return stop.stop_requested(); })) {
     pinned_->ExpectWeightsIntact();
     try {
-      if (!has_warned) pinned_->ExpectLoadable();
+      if (!has_warned) pinned_->PollLoadable();
     } catch (const Error& change) {
       LOG(WARNING) << change.what() << ". It serves the old one until a worker has to restart";
       has_warned = true;

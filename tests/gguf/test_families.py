@@ -4,8 +4,7 @@ from statistics import median
 
 import llama_cpp
 import pytest
-import torch
-from draft_probe import ours_in, probe
+from draft_probe import assert_same_drafts
 from gguf_oracle import converted, copies_to_convert, dequantised, oracle_of, types_in
 from mtp import add_mtp
 from oracle import Oracle
@@ -131,9 +130,4 @@ def test_ranks_and_the_expert_cache_agree(folders, name, flags, device, tmp_path
 
 @pytest.mark.parametrize("name", WITH_MTP)
 def test_the_mtp_block_drafts_as_it_does_from_safetensors(folders, name, cpu_only):
-    ours, expected = (
-        ours_in(probe(model, "cpu", [random_ids(20, seed=2)]))
-        for model in (converted(folders / name), folders / name)
-    )
-    assert len(expected) >= 4
-    torch.testing.assert_close(ours, expected, atol=0.01, rtol=0)
+    assert_same_drafts(converted(folders / name), folders / name)

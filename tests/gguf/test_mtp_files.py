@@ -4,16 +4,15 @@ import shutil
 
 import llama_cpp
 import pytest
-import torch
 from command import run
-from draft_probe import ours_in, probe
+from draft_probe import assert_same_drafts
 from gguf_oracle import converted, copies_to_convert
-from lifecycle import failure_of
+from lifecycle import failure_of, wait_for
 from mock_hub import MODEL
 from mtp import add_mtp
 from process_tree import kill
 from random_checkpoint import random_model, save_checkpoint
-from replies import random_ids, serve
+from replies import serve
 from variants import VARIANTS, published_config
 
 FAMILIES = ["qwen3.5", "qwen3.5-moe", "qwen3-next"]
@@ -42,12 +41,7 @@ def mtp_of(root, name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_it_drafts_as_from_safetensors(root, name, cpu_only):
-    ours, expected = (
-        ours_in(probe(model, "cpu", [random_ids(20, seed=2)]))
-        for model in (converted(root / name), root / name)
-    )
-    assert len(expected) >= 4
-    torch.testing.assert_close(ours, expected, atol=0.01, rtol=0)
+    assert_same_drafts(converted(root / name), root / name)
 
 
 def test_one_that_is_damaged_or_another_models_is_left_out(root, tmp_path):
@@ -63,7 +57,8 @@ def test_one_that_is_damaged_or_another_models_is_left_out(root, tmp_path):
 
 def test_a_restart_takes_up_no_file_that_was_not_there_at_the_start(root, tmp_path):
     with serve(shutil.copy(converted(root / "qwen3.5"), tmp_path), "cpu") as server:
-        shutil.copy(mtp_of(root, "qwen3.5"), tmp_path)
+        shutil.move(shutil.copy(mtp_of(root, "qwen3.5"), tmp_path / "partial"), tmp_path / MTP)
+        wait_for(lambda: "It serves the old one" in server.log)
         kill(server, "scheduler")
         assert "now goes with another tower or MTP file" in failure_of(server)
 

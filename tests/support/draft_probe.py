@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import torch
+from replies import random_ids
 from server import BUILD
 
 DRAFTS = 3
@@ -41,3 +42,11 @@ def probe(folder: Path, device: str, prompts: list[list[int]], *slots: int) -> l
 def ours_in(answers: list[Answer]) -> torch.Tensor:
     rows = [row for _, _, rounds in answers for _, logits in rounds for row in logits]
     return torch.tensor(rows).log_softmax(-1)
+
+
+def assert_same_drafts(model: Path, original: Path) -> None:
+    ours, expected = (
+        ours_in(probe(path, "cpu", [random_ids(20, seed=2)])) for path in (model, original)
+    )
+    assert len(expected) >= 4
+    torch.testing.assert_close(ours, expected, atol=0.01, rtol=0)
