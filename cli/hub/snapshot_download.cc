@@ -50,15 +50,20 @@ fs::path SnapshotDownload::FetchSmallFiles(const std::string& revision, ModelNee
 std::vector<RemoteFile> SnapshotDownload::DescribeWeights(const std::vector<Sidecar>& sidecars) {
   if (gguf_parts_.empty())
     return Describe(SelectWeightFiles(listing_.files, cache_.Snapshot(listing_.commit)));
-  std::vector<RemoteFile> files;
-  for (const Sidecar kind : sidecars)
-    std::ranges::move(DescribeSidecar(kind), std::back_inserter(files));
-  std::ranges::move(Describe(gguf_parts_), std::back_inserter(files));
+  std::vector<RemoteFile> files = Describe(gguf_parts_);
+  for (const Sidecar kind : sidecars) {
+    const std::optional<std::string> name = ChooseSidecar(kind);
+    if (!name) continue;
+    const std::vector<RemoteFile> missing = Describe({*name});
+    if (missing.empty()) continue;
+    files.insert(files.begin(), missing.front());
+    if (!IsOfUse(kind, *name, files)) files.erase(files.begin());
+  }
   return files;
 }
 
-// One or none, of those that FindSidecar would look at.
-std::vector<RemoteFile> SnapshotDownload::DescribeSidecar(Sidecar kind) {
+// The best of those that FindSidecar would look at.
+std::optional<std::string> SnapshotDownload::ChooseSidecar(Sidecar kind) const {
   const fs::path folder = fs::path(gguf_parts_.front()).parent_path();
   std::vector<std::string> names =
       SidecarsAmong(kind, {listing_.files.begin(), listing_.files.end()});
@@ -66,20 +71,19 @@ std::vector<RemoteFile> SnapshotDownload::DescribeSidecar(Sidecar kind) {
     const bool is_above = gguf_parts_.size() > 1 && name.parent_path() == folder.parent_path();
     return !IsContainedPath(name.string()) || (name.parent_path() != folder && !is_above);
   });
-  names.resize(std::min<size_t>(names.size(), 1));
-  std::vector<RemoteFile> files = Describe(names);
-  if (!files.empty() && !IsOfUse(kind, names.front())) files.clear();
-  return files;
+  return names.empty() ? std::nullopt : std::optional(names.front());
 }
 
-bool SnapshotDownload::IsOfUse(Sidecar kind, const std::string& name) try {
+bool SnapshotDownload::IsOfUse(Sidecar kind, const std::string& name,
+                               const std::vector<RemoteFile>& missing) try {
   if (kind == Sidecar::kMtp) {
-    const GgufHeader last = HeaderOf(gguf_parts_.back());
+    const GgufHeader last = HeaderOf(gguf_parts_.back(), missing);
     if (HasMtpBlock(last)) return false;
-    return IsMtpOf(gguf_parts_.size() > 1 ? HeaderOf(gguf_parts_.front()).metadata : last.metadata,
-                   HeaderOf(name).metadata);
+    return IsMtpOf(
+        gguf_parts_.size() > 1 ? HeaderOf(gguf_parts_.front(), missing).metadata : last.metadata,
+        HeaderOf(name, missing).metadata);
   }
-  const std::string projector = ProjectorOf(HeaderOf(name).metadata);
+  const std::string projector = ProjectorOf(HeaderOf(name, missing).metadata);
   return projector == kQwenProjector || projector == kIdeficsProjector;
 } catch (const TransientError&) {
   throw;
@@ -88,10 +92,11 @@ bool SnapshotDownload::IsOfUse(Sidecar kind, const std::string& name) try {
   return false;
 }
 
-GgufHeader SnapshotDownload::HeaderOf(const std::string& name) {
-  const std::vector<RemoteFile> missing = Describe({name});
-  if (missing.empty()) return GgufHeader::Read(cache_.Snapshot(listing_.commit) / name);
-  const std::string header = ReadHeader(missing.front());
+GgufHeader SnapshotDownload::HeaderOf(const std::string& name,
+                                      const std::vector<RemoteFile>& missing) {
+  const auto file = std::ranges::find(missing, name, &RemoteFile::name);
+  if (file == missing.end()) return GgufHeader::Read(cache_.Snapshot(listing_.commit) / name);
+  const std::string header = ReadHeader(*file);
   return GgufHeader::Read(name, [&](uint64_t count) { return header.substr(0, count); });
 }
 

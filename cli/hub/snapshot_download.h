@@ -42,9 +42,10 @@ class SnapshotDownload {
 
  private:
   std::vector<RemoteFile> Describe(const std::vector<std::string>& names);
-  std::vector<RemoteFile> DescribeSidecar(Sidecar kind);
-  bool IsOfUse(Sidecar kind, const std::string& name);
-  GgufHeader HeaderOf(const std::string& name);
+  std::optional<std::string> ChooseSidecar(Sidecar kind) const;
+  // A header is read from the hub if its file is among the `missing`, and else from the snapshot.
+  bool IsOfUse(Sidecar kind, const std::string& name, const std::vector<RemoteFile>& missing);
+  GgufHeader HeaderOf(const std::string& name, const std::vector<RemoteFile>& missing);
   std::string ReadHeader(const RemoteFile& file);
 
   const HubModel& model_;
