@@ -1,13 +1,9 @@
 """What the rank is given for a request's images, by the real frontend and tokenizer worker."""
 
 import io
-import itertools
 import json
 import struct
-import threading
 import zlib
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -20,108 +16,17 @@ from pictures import (
     responses_part,
 )
 from PIL import Image, ImageOps
-from scripted_model import write_agent_model
-from tiny_llama import IM_END
-from tokenizers import Tokenizer
 
-from .dialects import BODIES, MESSAGES, RESPONSES, TEMPLATED
-from .stage import CHAT, Stage, encode
+from .dialects import MESSAGES, RESPONSES, TEMPLATED
+from .eyes import SMALL, TOWER, WHOLE, Eyes, user, write_eyes_model
+from .stage import CHAT, Stage
 
-MARKERS = ["<image>", "<fake_token_around_image>", "<global-img>"]
-TEMPLATE = (
-    "{% for m in messages %}[{{ m.role }}]{% if m.content is string %}{{ m.content }}{% else %}"
-    "{% for part in m.content %}{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}"
-    "{% endif %}<|im_end|>{% endfor %}"
-)
-TOWER = {"image_token_id": IM_END + 1, "token_side": 32, "max_tile_tokens": 300}
-WHOLE = TOWER | {"whole": {"min_pixels": 4096, "max_pixels": 300 * 1024}}
 SQUARES = TOWER | {
     "filter": "LANCZOS",
     "squares": {"longest_edge": 200, "side": 64, "splits": True},
 }
 PARTS = {CHAT: chat_part, RESPONSES: responses_part, MESSAGES: messages_part}
-SMALL = picture(64, 64)
 FOUR = "<image>" * 4  # Its tokens.
-
-
-class Eyes:
-    """Plays a rank with a vision tower."""
-
-    def __init__(self, stage, folder):
-        self.stage = stage
-        self.probe_ids = itertools.count(1 << 30)  # Past the frontend's.
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-
-    def load(self, vision):
-        limits = {"vocab_size": 512, "max_model_len": 2048, "max_context": 2048}
-        self.stage.become_ready(limits=limits | ({"vision": vision} if vision else {}))
-        # A request by way of the frontend could overtake that status. This one follows it.
-        probe = {"request_id": next(self.probe_ids)}
-        generate = probe | {"token_ids": {"ids": [1]}}
-        self.stage.send("tokenizer0", encode("ToTokenizer", generate=generate))
-        self.stage.receive("rank0", "ToRank", "submit")
-        self.stage.send("tokenizer0", encode("ToTokenizer", cancel=probe))
-        self.stage.receive("rank0", "ToRank", "cancel")
-        return self
-
-    def submit(self, path, items, **fields):
-        """Returns the submission, the prompt's text and the pixels of each tile."""
-        body = BODIES[path] | {"input" if path == RESPONSES else "messages": items} | fields
-        with self.stage.ask(path, body) as connection:
-            submit = self.stage.receive("rank0", "ToRank", "submit")
-            tiles = [self.pixels(submit, index) for index in range(len(submit.tiles))]
-            self.stage.play(submit, [IM_END], "FINISH_REASON_STOP")
-            status, self.answer = connection.reply()
-            assert status == 200
-        text = self.tokenizer.decode(list(submit.prompt_ids), skip_special_tokens=False)
-        return submit, text, tiles
-
-    def pixels(self, submit, index):
-        wish = {"request_id": submit.request_id, "wanted_tiles": [index]}
-        self.stage.send("tokenizer0", encode("ToTokenizer", output={"sequences": [wish]}))
-        rgb = self.stage.receive("rank0", "ToRank", "pixels").rgb
-        return np.frombuffer(rgb, np.uint8).reshape(32 * submit.tiles[index].rows, -1, 3)
-
-    def tiles(self, image):
-        return self.submit(CHAT, [user(chat_part(image))])[2]
-
-    def refusal(self, *parts, path=CHAT):
-        return self.refusal_of(path, [user(*parts)])
-
-    def refusal_of(self, path, items):
-        body = BODIES[path] | {"input" if path == RESPONSES else "messages": items}
-        status, answer = self.stage.ask(path, body).reply()
-        assert status == 400
-        return answer["error"]["message"]
-
-
-class Host(ThreadingHTTPServer):
-    """Serves a picture on the loopback, and `/to/URL` redirects."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.server.asked.append(self.path)
-            target = self.path if self.path == "/loop" else self.path.partition("/to/")[2]
-            self.send_response(302 if target else 404 if self.path == "/none" else 200)
-            if target:
-                self.send_header("Location", target)
-            self.end_headers()
-            with suppress(OSError):
-                self.wfile.write(bytes(33 << 20) if self.path == "/huge" else file_of(SMALL))
-
-        def log_message(self, *_):
-            pass
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), self.Handler)
-        self.asked = []
-        self.name = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.name}"
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-
-def user(*parts):
-    return {"role": "user", "content": list(parts)}
 
 
 def text(words):
@@ -130,9 +35,7 @@ def text(words):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    out = write_agent_model(tmp_path_factory.mktemp("models") / "seeing", MARKERS, special=True)
-    (out / "chat_template.jinja").write_text(TEMPLATE)
-    return out
+    return write_eyes_model(tmp_path_factory.mktemp("models") / "seeing")
 
 
 @pytest.fixture(scope="module")
@@ -144,32 +47,6 @@ def shared_eyes(folder):
 @pytest.fixture
 def eyes(shared_eyes):
     return shared_eyes.load(WHOLE)
-
-
-@pytest.fixture(scope="module")
-def hosts():
-    """One that the server may fetch from, and one that it may not."""
-    with Host() as listed, Host() as other:
-        yield listed, other
-        listed.shutdown()
-        other.shutdown()
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    root = tmp_path_factory.mktemp("files")
-    for name in ("open/a b.png", "open-not/a.png", "secret.png"):
-        (root / name).parent.mkdir(exist_ok=True)
-        SMALL.save(root / name)
-    (root / "open/link.png").symlink_to(root / "secret.png")
-    return root
-
-
-@pytest.fixture(scope="module")
-def open_eyes(folder, hosts, files):
-    images = {"hosts": [hosts[0].name], "folder": str(files / "open")}
-    with Stage(folder, tokenizer={"images": images}) as stage:
-        yield Eyes(stage, folder).load(WHOLE)
 
 
 def as_levels(values):
@@ -477,37 +354,3 @@ def test_a_template_may_want_only_lists_and_must_write_the_images(folder, templa
         eyes = Eyes(stage, folder).load(WHOLE)
         assert eyes.submit(CHAT, [user(text("Hello"))])[1] == "Hello"
         assert "writes 0 image tokens for these 1" in eyes.refusal(text("a"), chat_part(SMALL))
-
-
-def test_no_url_and_no_file_is_read_by_default(eyes, hosts, files):
-    for host in hosts:
-        host.asked.clear()
-        assert "--allowed-media-domains" in eyes.refusal(chat_part(f"{host.url}/a"))
-        assert not host.asked
-    assert "--allowed-local-media-path" in eyes.refusal(chat_part(f"file://{files}/secret.png"))
-
-
-def test_only_listed_hosts_are_asked_also_by_redirects(open_eyes, hosts, files):
-    listed, other = hosts
-    for url in [f"{listed.url}/a", f"{listed.url}/to//a", f"{listed.url}/to/{listed.url}/a"]:
-        np.testing.assert_array_equal(open_eyes.tiles(url), [SMALL])
-    for url, cause in [
-        (f"{other.url}/a", f"is at {other.name}"),
-        (f"http://{listed.name}@{other.name}/a", f"is at {other.name}"),
-        (f"{listed.url}/to/{other.url}/a", f"redirects to {other.name}"),
-        (f"{listed.url}/to/file://{files}/open/a%20b.png", "scheme file"),
-        (f"ftp://{listed.name}/a", "scheme ftp"),
-        (f"{listed.url}/loop", "more than 5 times"),
-        (f"{listed.url}/none", "answers 404"),
-        (f"{listed.url}/huge", "larger than the limit"),
-    ]:
-        assert cause in open_eyes.refusal(chat_part(url))
-    assert not other.asked
-
-
-def test_only_files_in_the_folder_are_read(open_eyes, files):
-    np.testing.assert_array_equal(open_eyes.tiles(f"file://{files}/open/a%20b.png"), [SMALL])
-    names = ["secret.png", "open/../secret.png", "open/%2e%2e/secret.png", "open/link.png"]
-    names += ["open-not/a.png", "open/absent.png", "absent.png", "open"]
-    (message,) = {open_eyes.refusal(chat_part(f"file://{files}/{name}")) for name in names}
-    assert "--allowed-local-media-path" in message
