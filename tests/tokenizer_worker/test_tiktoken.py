@@ -56,6 +56,23 @@ def test_ids_and_text_match_tiktoken(tokens, corpus, tmp_path, ask):
     ]
 
 
+@pytest.mark.parametrize(
+    "slices",
+    [
+        ["b " + "a" * 25_000 + " " * 25_000 + "b"],
+        ["b " + "中" + "a" * 24_999, "a" * 25_000, "aaa b"],
+        ["b" + "\u3000" + " " * 24_999, "   b"],
+        ["中" + "aa " * 133_332 + "  a", "a" * 25_000, "aaa"],
+    ],
+    ids=["at-the-limit", "letters", "spaces", "whole"],
+)
+def test_a_long_text_is_encoded_in_the_makers_slices(slices, tmp_path, ask):
+    oracle = write(tmp_path, [*(bytes([byte]) for byte in range(256)), b"aa", b"  ", b"aaa"])
+    expected = [id_ for part in slices for id_ in oracle.encode(part)]
+    assert (expected == oracle.encode("".join(slices))) == (len(slices) == 1)
+    assert ask({"text": "".join(slices)})[0]["ids"] == expected
+
+
 def test_ranks_that_no_training_gives_merge_as_in_tiktoken(tmp_path, ask):
     rng = random.Random(0)
     words = ["".join(rng.choices("abc", k=rng.randint(2, 5))).encode() for _ in range(150)]

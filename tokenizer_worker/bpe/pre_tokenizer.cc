@@ -1,7 +1,10 @@
 #include "tokenizer_worker/bpe/pre_tokenizer.h"
 
+#include <utility>
+
 #include "common/utf8.h"
 #include "tokenizer_worker/bpe/spelling.h"
+#include "tokenizer_worker/jinja/unicode.h"
 #include "tokenizer_worker/model/json_fields.h"
 
 namespace sluice {
@@ -32,6 +35,28 @@ void ForEachSpan(const CompiledRegex& pattern, std::string_view text, Visit visi
   if (done < text.size()) visit(text.size(), false);
 }
 
+// Calls `visit(begin, end)` for the slices in which programs give a long text to tiktoken. One ends
+// after every so many characters, and where a run of spaces, or of others, gets too long.
+template <class Visit>
+void ForEachSlice(std::string_view text, Visit visit) {
+  constexpr size_t kEvery = 400'000;
+  constexpr size_t kLongestRun = 25'000;
+  size_t begin = 0;
+  size_t run = 0;
+  bool in_spaces = false;
+  for (size_t at = 0, count = 0; text.size() > kLongestRun && at < text.size(); ++count, ++run) {
+    const Utf8Char next = FirstChar(text.substr(at));
+    const bool is_space = jinja::IsSpace(next.code);
+    if (std::exchange(in_spaces, is_space) != is_space) run = 0;
+    if (run == kLongestRun || (count > 0 && count % kEvery == 0)) {
+      visit(std::exchange(begin, at), at);
+      run = 0;
+    }
+    at += next.size;
+  }
+  visit(begin, text.size());
+}
+
 }  // namespace
 
 PreTokenizer::PreTokenizer(const json::object& file) {
@@ -49,6 +74,8 @@ void PreTokenizer::AddStep(const json::object& step) {
   } else if (type == "Digits") {
     const bool individual = BoolField(step, "individual_digits", false);
     steps_.emplace_back(Split{CompiledRegex(individual ? R"(\p{N})" : R"(\p{N}+)")});
+  } else if (type == "TiktokenSlices") {
+    steps_.emplace_back(TiktokenSlices{});
   } else if (type == "ByteLevel") {
     byte_level_ = true;
     if (BoolField(step, "add_prefix_space", true)) {
@@ -104,12 +131,15 @@ void PreTokenizer::ForEachWord(std::string_view text, bool at_start, const WordS
 
 void PreTokenizer::Run(size_t step, std::string_view text, bool at_start,
                        const WordSink& sink) const {
+  const auto pass_on = [&](size_t begin, size_t end) {
+    Run(step + 1, text.substr(begin, end - begin), at_start && begin == 0, sink);
+  };
   if (step == steps_.size()) {
     sink(text);
   } else if (const auto* split = std::get_if<Split>(&steps_[step])) {
-    ForEachPart(*split, text, [&](size_t begin, size_t end) {
-      Run(step + 1, text.substr(begin, end - begin), at_start && begin == 0, sink);
-    });
+    ForEachPart(*split, text, pass_on);
+  } else if (std::holds_alternative<TiktokenSlices>(steps_[step])) {
+    ForEachSlice(text, pass_on);
   } else {
     const auto& [space, scheme] = std::get<Spaces>(steps_[step]);
     std::string spaced = ReplaceAll(text, " ", space);

@@ -12,8 +12,8 @@
 
 namespace sluice {
 
-// The "pre_tokenizer" of tokenizer.json: Split, Digits, ByteLevel and Metaspace. It cuts text into
-// the words that merges stay within.
+// The "pre_tokenizer" of tokenizer.json: Split, Digits, ByteLevel and Metaspace, and our own
+// TiktokenSlices. It cuts text into the words that merges stay within.
 class PreTokenizer {
  public:
   using WordSink = std::function<void(std::string_view)>;
@@ -42,13 +42,15 @@ class PreTokenizer {
     PrependScheme scheme;
   };
 
+  struct TiktokenSlices {};
+
   void AddStep(const json::object& step);
   static Behavior ReadBehavior(std::string_view name);
   void Run(size_t step, std::string_view text, bool at_start, const WordSink& sink) const;
   template <class Sink>
   static void ForEachPart(const Split& split, std::string_view text, Sink sink);
 
-  std::vector<std::variant<Split, Spaces>> steps_;
+  std::vector<std::variant<Split, Spaces, TiktokenSlices>> steps_;
   bool byte_level_ = false;
 };
 

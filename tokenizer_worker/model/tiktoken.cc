@@ -129,12 +129,13 @@ json::object ReadTiktoken(const std::filesystem::path& path, std::string_view mo
   const std::vector<std::string> tokens = InFile(path, [&] { return ReadTokens(text); });
   json::object file = ParseJson(R"({
       "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+          {"type": "TiktokenSlices"},
           {"type": "Split", "behavior": "Isolated"},
           {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]},
       "decoder": {"type": "ByteLevel"}})",
                                 "the tokenizer")
                           .as_object();
-  file["pre_tokenizer"].at("pretokenizers").at(0).as_object()["pattern"] = {
+  file["pre_tokenizer"].at("pretokenizers").at(1).as_object()["pattern"] = {
       {"Regex", SplitPattern()}};
   file["model"] = InFile(path, [&] { return ModelOf(tokens); });
   file["added_tokens"] = InFile(path.parent_path() / "tokenizer_config.json", [&] {
