@@ -177,12 +177,12 @@ void Add(std::vector<KernelCheck>& checks, const LinearCase& c) {
        [c](Trial& trial) { CheckLinear(trial, c); }});
 }
 
-// A delta net's projections: the large one is stored as it says, and its gates are BF16.
-void CheckPair(Trial& trial, const LinearCase& large, int small_outputs) {
+// A delta net's projections, and its gates.
+void CheckPair(Trial& trial, const LinearCase& large, int small_outputs, WeightFormat small) {
   Random& random = trial.random();
   const int tokens = large.tokens;
   const int cols = large.cols;
-  const std::array cases = {large, LinearCase{kLogits, tokens, small_outputs, cols}};
+  const std::array cases = {large, LinearCase{kLogits, tokens, small_outputs, cols, small}};
   Twin& input = trial.Add("input", MakeInput(random, large, tokens));
   Twin& scale = trial.Add("norm", random.Bells(cols, 0.3F, 1));
   std::array<LinearOp, 2> on_device;
@@ -278,12 +278,13 @@ void AddMixed(std::vector<KernelCheck>& checks) {
   }
 }
 
-void AddPairs(std::vector<KernelCheck>& checks, WeightFormat format) {
+void AddPairs(std::vector<KernelCheck>& checks, WeightFormat format,
+              WeightFormat small = WeightFormat::kBF16) {
   const auto add = [&](int tokens, int outputs, int small_outputs, int cols) {
     const LinearCase large = {kProjection, tokens, outputs, cols, format};
-    checks.push_back({fmt::format("LinearPair_{}_{}Tokens_{}And{}x{}", LabelOf(format), tokens,
-                                  outputs, small_outputs, cols),
-                      [=](Trial& trial) { CheckPair(trial, large, small_outputs); }});
+    checks.push_back({fmt::format("LinearPair_{}And{}_{}Tokens_{}And{}x{}", LabelOf(format),
+                                  LabelOf(small), tokens, outputs, small_outputs, cols),
+                      [=](Trial& trial) { CheckPair(trial, large, small_outputs, small); }});
   };
   for (const int tokens : {1, 8, 16, 40, 520}) {
     add(tokens, 136, 64, tokens < 100 ? 2048 : 128);
@@ -429,6 +430,8 @@ void AddLinearChecks(std::vector<KernelCheck>& checks) {
   AddWholeBlocks(checks, WeightFormat::kFp8);
   AddMixed(checks);
   AddPairs(checks, WeightFormat::kQ5_K);
+  AddPairs(checks, WeightFormat::kQ8_0);
+  AddPairs(checks, WeightFormat::kQ8_0, WeightFormat::kQ8_0);
   AddPairs(checks, WeightFormat::kBF16);
   for (const WeightFormat format : kQuantisedFormats) AddPairs(checks, format);
 }

@@ -15,6 +15,7 @@ from variants import VARIANTS, published_config
 # The converter reorders value heads only if there are several key heads with several each.
 DELTA_NET = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
 DELTA_NET |= {"num_attention_heads": 2, "linear_num_key_heads": 4, "linear_num_value_heads": 8}
+WHOLE_BLOCKS = {"moe_intermediate_size": 256, "shared_expert_intermediate_size": 256}
 NO_MAMBA = {"layer_types": ["attention"] * 3, "position_embedding_type": "rope"}
 # A variant, what changes in its config, and the quantiser's recipe.
 CASES = {
@@ -27,7 +28,7 @@ CASES = {
     "qwen3-moe": ("qwen3-moe", {}, "Q4_K_M"),
     "qwen3-next": ("qwen3-next", DELTA_NET | {"mlp_only_layers": [], "num_experts": 10}, "Q4_K_M"),
     "qwen3.5": ("qwen3.5", DELTA_NET, "Q4_K_M"),
-    "qwen3.5-moe": ("qwen3.5-moe", DELTA_NET | {"num_experts": 10}, "Q8_0"),
+    "qwen3.5-moe": ("qwen3.5-moe", DELTA_NET | WHOLE_BLOCKS | {"num_experts": 10}, "Q8_0"),
     "gpt-oss": ("gpt-oss", {}, "MXFP4_MOE"),
     "granite": ("granite", {}, "Q6_K"),
     "granite-moe": ("granite-moe", {}, "Q4_0"),
@@ -106,6 +107,18 @@ def test_the_smallest_types_agree_in_one_file(folders, device, tmp_path, report)
     assert types_in(file) > set(kinds.values())
     with serve(file, device) as server:
         report(oracle_of(folders / "llama", file).assert_parity(workload(server)))
+
+
+def test_a_shared_expert_with_more_bits_than_the_others_agrees(folders, device, tmp_path, report):
+    kinds = ["shexp=Q8_0", "ffn_down_exps=Q5_K", "attn_=Q8_0", "ssm_=Q8_0"]
+    flags = [word for kind in kinds for word in ("--tensor-type", kind)]
+    plain = converted(folders / "qwen3.5-moe")
+    file = llama_cpp.quantise(plain, tmp_path / "mixed.gguf", "Q4_K_S", *flags)
+    assert types_in(file) > {"Q4_K", "Q5_K", "Q8_0"}
+    with serve(file, device) as server:
+        replies = workload(server)
+    oracle = Oracle(dequantised(folders / "qwen3.5-moe", file, tmp_path / "plain"))
+    report(oracle.assert_parity(replies))
 
 
 @pytest.mark.parametrize(

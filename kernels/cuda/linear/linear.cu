@@ -166,8 +166,8 @@ void RunWideInBf16(const Queue& queue, std::initializer_list<LinearOp> products,
 
 void RunUnrounded(const Queue& queue, const LinearOp& op, Scratch scratch) {
   if (op.input.rows == 0) return;
-  if (TryRingLinear(queue, {op, {&op.weight, 1}})) return;
   if (IsSkinny(queue, op)) return RunSkinnyLinear(queue, op);
+  if (TryRingLinear(queue, {op, {&op.weight, 1}})) return;
   if (IsBatch(queue, op)) return RunBatchLinear(queue, op, nullptr, scratch);
   if (!IsWide(queue, op)) return RunTiledLinear(queue, op, scratch);
   RunWideInBf16(queue, {op}, scratch);
@@ -244,12 +244,13 @@ size_t ScratchBytes(const Queue& queue, const LinearPairOp& op) {
 }
 
 void Run(const Queue& queue, const LinearPairOp& op, Scratch scratch) {
+  const bool rounds = RoundsSomeRows(queue, op.large);
+  if (!rounds && IsSkinny(queue, op.large, &op.small))
+    return RunSkinnyLinear(queue, op.large, &op.small);
   if (TryRingLinear(queue, {op.large, {&op.large.weight, 1}, nullptr, op.small})) return;
-  if (!RoundsSomeRows(queue, op.large) && op.small.weight.format == WeightFormat::kBF16) {
-    if (IsSkinny(queue, op.large, &op.small)) return RunSkinnyLinear(queue, op.large, &op.small);
-    if (IsBatch(queue, op.large) && IsBatch(queue, op.small))
-      return RunBatchLinear(queue, op.large, &op.small, scratch);
-  }
+  if (!rounds && op.small.weight.format == WeightFormat::kBF16 && IsBatch(queue, op.large) &&
+      IsBatch(queue, op.small))
+    return RunBatchLinear(queue, op.large, &op.small, scratch);
   const auto is_wide_in_bf16 = [&](const LinearOp& one) {
     return IsWide(queue, one) && !RoundsSomeRows(queue, one);
   };

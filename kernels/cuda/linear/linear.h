@@ -9,13 +9,13 @@ namespace sluice::cuda {
 // Writes norm(input) as BF16.
 void RunNormalize(const Queue& queue, const Activations& input, const RmsNorm& norm, void* output);
 
-// The whole op in one kernel, for a few tokens. `beside`, if given, is a small BF16 product of the
+// The whole op in one kernel, for a few tokens. `beside`, if given, is a small product of the
 // same input, which more blocks of that kernel compute.
 bool IsSkinny(const Queue& queue, const LinearOp& op, const LinearOp* beside = nullptr);
 void RunSkinnyLinear(const Queue& queue, const LinearOp& op, const LinearOp* beside = nullptr);
 
-// The same for GGUF's formats, with one matrix or several. If it does not suit the op, it returns
-// false.
+// The same for any of GGUF's formats, with one matrix or several. If it does not suit the op, it
+// returns false.
 bool TryRingLinear(const Queue& queue, const MixedLinearOp& op);
 
 // The same for some dozens of tokens, in up to three kernels.

@@ -61,6 +61,20 @@ constexpr uint32_t kMagnitudes = [] {
   return bytes;
 }();
 
+// What is read for a part.
+template <class Weights>
+struct PartBits {
+  struct alignas(Weights::Info().element_bits < 4 ? 4 * Weights::Info().element_bits : 16) Words {
+    uint32_t at[Weights::Info().element_bits];
+  };
+
+  Words words;
+  uint64_t high;
+  uint32_t halves;  // d, and then m.
+  uint32_t scales;  // These two start with the part's fields.
+  uint32_t mins;
+};
+
 template <class Weights>
 class Part {
   static constexpr int kBits = Weights::Info().element_bits;
@@ -77,14 +91,33 @@ class Part {
   static constexpr int kRuns = kPartCols / Weights::Info().gguf.sub_cols;  // With a scale each.
   static constexpr bool kHasOffset = !kMakesBytes;
 
-  __device__ explicit Part(const PartPlace& place) : book_(place.book) {
+  __device__ explicit Part(const PartPlace& place) : Part(Read(place)) {
+    book_ = place.book;
     if constexpr (HasValues<Weights>) {
       // A constant would be loaded again for each use.
       tables_[0] = kMagnitudes<Weights, 0> | place.zero;
       tables_[1] = kMagnitudes<Weights, 8> | place.zero;
     }
-    LoadCodes(place);
-    LoadScales(place);
+  }
+
+  // For a type with neither values nor a book.
+  __device__ explicit Part(const PartBits<Weights>& bits) : high_(bits.high) {
+#pragma unroll
+    for (int i = 0; i < kBits; ++i) words_[i] = bits.words.at[i];
+    const float2 d_and_m = __half22float2(As<__half2>(&bits.halves));
+    if constexpr (kScaleBits == 0) {
+      scales_[0] = d_and_m.x * kUnit;
+      mins_[0] = kHasMin ? d_and_m.y : 0;
+    } else {
+      constexpr float kStep = Weights::Info().gguf.scale_step * kUnit;
+      constexpr float kBias = Weights::Info().gguf.scale_bias * kUnit;
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        const float field = FieldOf(bits.scales, run);
+        scales_[run] = d_and_m.x * (kStep == 1 && kBias == 0 ? field : fmaf(field, kStep, kBias));
+        mins_[run] = kHasMin ? -d_and_m.y * FieldOf(bits.mins, run) : 0;
+      }
+    }
   }
 
   // The scale and the result are rounded to BF16.
@@ -131,38 +164,17 @@ class Part {
   }
 
  private:
-  __device__ void LoadCodes(const PartPlace& place) {
-    struct alignas(kBits < 4 ? 4 * kBits : 16) Words {
-      uint32_t at[kBits];
-    };
-    const Words words = As<Words>(place.elements);
-#pragma unroll
-    for (int i = 0; i < kBits; ++i) words_[i] = words.at[i];
-    if constexpr (kHighBits == 8) high_ = As<uint32_t>(place.high + place.high_bit / 8);
-    if constexpr (kHighBits == 16) high_ = As<uint64_t>(place.high + place.high_bit / 8);
-    if constexpr (kHighBits % 8 != 0) high_ = BitsAt(place.high, place.high_bit);
-  }
-
-  __device__ void LoadScales(const PartPlace& place) {
+  __device__ static PartBits<Weights> Read(const PartPlace& place) {
+    PartBits<Weights> bits{As<typename PartBits<Weights>::Words>(place.elements)};
+    if constexpr (kHighBits == 8) bits.high = As<uint32_t>(place.high + place.high_bit / 8);
+    if constexpr (kHighBits == 16) bits.high = As<uint64_t>(place.high + place.high_bit / 8);
+    if constexpr (kHighBits % 8 != 0) bits.high = BitsAt(place.high, place.high_bit);
     const std::byte* block = place.scales + place.scale_byte;
-    uint32_t halves = kHasMin ? As<uint32_t>(block) : As<uint16_t>(block);
-    if (!place.exists) halves = 0;
-    const float2 d_and_m = __half22float2(As<__half2>(&halves));
-    if constexpr (kScaleBits == 0) {
-      scales_[0] = d_and_m.x * kUnit;
-      mins_[0] = kHasMin ? d_and_m.y : 0;
-    } else {
-      constexpr float kStep = Weights::Info().gguf.scale_step * kUnit;
-      constexpr float kBias = Weights::Info().gguf.scale_bias * kUnit;
-      const uint32_t scales = FieldsAt(place, place.in_block);
-      const uint32_t mins = kHasMin ? FieldsAt(place, 8 + place.in_block) : 0;
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        const float field = FieldOf(scales, run);
-        scales_[run] = d_and_m.x * (kStep == 1 && kBias == 0 ? field : fmaf(field, kStep, kBias));
-        mins_[run] = kHasMin ? -d_and_m.y * FieldOf(mins, run) : 0;
-      }
-    }
+    bits.halves = kHasMin ? As<uint32_t>(block) : As<uint16_t>(block);
+    if (!place.exists) bits.halves = 0;
+    if constexpr (kScaleBits > 0) bits.scales = FieldsAt(place, place.in_block);
+    if constexpr (kScaleBits > 0 && kHasMin) bits.mins = FieldsAt(place, 8 + place.in_block);
+    return bits;
   }
 
   // Those of the block's `index`-th part, counting on through the mins.
@@ -253,7 +265,7 @@ class Part {
   const uint32_t* book_;
   uint32_t tables_[2];
   uint32_t words_[kBits];
-  uint64_t high_ = 0;
+  uint64_t high_;
   float scales_[kRuns];
   float mins_[kRuns];
 };

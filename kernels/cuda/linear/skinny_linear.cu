@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/linear/linear.h"
 #include "kernels/cuda/linear/linear_result.cuh"
-#include "kernels/cuda/linear/tile_stream.cuh"
+#include "kernels/cuda/linear/streamed_gguf.cuh"
 
 namespace sluice::cuda {
 namespace {
@@ -39,6 +39,8 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
   const int block = blockIdx.x;
   if (block >= small_blocks) {
     MultiplyShare<Format, kTokens>(op.large, large, block - small_blocks, group);
+  } else if (std::is_same_v<Format, Q80Format> && op.small.weight.format == WeightFormat::kQ8_0) {
+    MultiplyShare<Q80Format, kTokens>(op.small, small, block, group);
   } else {
     MultiplyShare<Bf16Format, kTokens>(op.small, small, block, group);
   }
@@ -78,6 +80,14 @@ Division Divide(const Queue& queue, const LinearOp& op, int small_blocks) {
   return best;
 }
 
+// For GGUF's other types the rings are as fast.
+bool HasSkinnyFormats(const LinearOp& op, const LinearOp* beside) {
+  const WeightFormat format = op.weight.format;
+  const WeightFormat small = beside != nullptr ? beside->weight.format : WeightFormat::kBF16;
+  if (format == WeightFormat::kQ8_0) return small == format || small == WeightFormat::kBF16;
+  return !IsGgufFormat(format) && small == WeightFormat::kBF16;
+}
+
 TileShares SmallShares(const LinearOp* beside) {
   return {beside != nullptr ? TilesOf(*beside) : 0, kSmallTiles};
 }
@@ -87,7 +97,7 @@ TileShares SmallShares(const LinearOp* beside) {
 bool IsSkinny(const Queue& queue, const LinearOp& op, const LinearOp* beside) {
   const bool is_router = !IsQuantised(op.weight.format) && op.weight.rows <= kMaxExperts &&
                          op.result == LinearOp::Result::kStore && op.output.type == FloatType::kF32;
-  return !IsGgufFormat(op.weight.format) && op.input.rows > 0 &&
+  return HasSkinnyFormats(op, beside) && op.input.rows > 0 &&
          (op.input.rows <= kMaxTokens || is_router) &&
          Divide(queue, op, SmallShares(beside).blocks()).group > 0;
 }
@@ -100,14 +110,16 @@ void RunSkinnyLinear(const Queue& queue, const LinearOp& op, const LinearOp* bes
   const Grid grid{dim3(small.blocks() + large.blocks(), division.groups), kStreamThreads,
                   StagedInputs::Bytes(tokens, op.input.cols) +
                       PartialBytes(std::max(large.size, small.size), tokens)};
-  WithFormat(op.weight.format, [&]<class Format>(Format) {
+  const auto launch = [&]<class Format>(Format) {
     Launch(queue,
            tokens == 1   ? SkinnyLinear<Format, 1>
            : tokens <= 8 ? SkinnyLinear<Format, 8>
                          : SkinnyLinear<Format, kMaxTokens>,
            grid, LinearPairOp{op, beside != nullptr ? *beside : LinearOp{}}, large, small,
            small.blocks(), tokens);
-  });
+  };
+  if (op.weight.format == WeightFormat::kQ8_0) return launch(Q80Format());
+  WithFormat(op.weight.format, launch);
 }
 
 }  // namespace sluice::cuda

@@ -47,6 +47,28 @@ struct TileShares {
   int size;
 };
 
+// A lane's part of one row's chunk, on its way from memory. What Open gives has the pieces.
+template <class Format>
+class StreamedChunk {
+ public:
+  static constexpr int kRegisters = 5;
+
+  __device__ void Load(const Weight& weight, int row, unsigned part) {
+    packed_ = PackedRow<Format>(weight, row).Load(weight, part);
+  }
+  __device__ const StreamedChunk& Open(unsigned /*part*/) const { return *this; }
+  __device__ uint4 Piece(int piece) const { return Format::Decode(packed_, piece); }
+
+ private:
+  PackedChunk packed_;
+};
+
+// The kDepth at which a stream's chunks fill so many registers.
+template <class Format>
+__host__ __device__ constexpr int DepthFor(int registers) {
+  return registers / (2 * StreamedChunk<Format>::kRegisters);
+}
+
 // `Tiles` is a cursor over the block's tiles:
 //   Seek(tile), and Advance(next), which goes to the next tile or stays;
 //   weight(), whose data may be null if kMayBeAbsent. The tile's sums are then undefined;
@@ -136,8 +158,8 @@ class TileStream {
     const int part = min(4 * next_chunk_ + Lane() % 4, parts_ - 1);
     const Weight weight = tiles_.weight();
     if (!Tiles::kMayBeAbsent || weight.data != nullptr) {
-      upper_[i] = PackedRow<Format>(weight, tiles_.row(0)).Load(weight, part);
-      lower_[i] = PackedRow<Format>(weight, tiles_.row(1)).Load(weight, part);
+      upper_[i].Load(weight, tiles_.row(0), part);
+      lower_[i].Load(weight, tiles_.row(1), part);
     }
     const bool ends = ++next_chunk_ == chunks_;
     next_chunk_ = ends ? 0 : next_chunk_;
@@ -146,10 +168,12 @@ class TileStream {
 
   __device__ void Accumulate(int i, const StagedInputs& inputs, float4 (&sums)[kTokenTiles]) const {
     const int input_row = tiles_.InputRowOf(tile_);
+    const auto upper_part = upper_[i].Open(4 * chunk_ + Lane() % 4);
+    const auto lower_part = lower_[i].Open(4 * chunk_ + Lane() % 4);
 #pragma unroll
     for (int piece = 0; piece < Format::kPieces; ++piece) {
-      const uint4 upper = Format::Decode(upper_[i], piece);
-      const uint4 lower = Format::Decode(lower_[i], piece);
+      const uint4 upper = upper_part.Piece(piece);
+      const uint4 lower = lower_part.Piece(piece);
 #pragma unroll
       for (int j = 0; j < kTokenTiles; ++j) {
         const int token = kTokens == 1 ? 0 : min(8 * j + Lane() / 4, tokens_ - 1);
@@ -185,8 +209,8 @@ class TileStream {
   int tile_;         // To multiply next.
   int chunk_;
   int next_chunk_;  // To fetch.
-  PackedChunk upper_[kDepth];
-  PackedChunk lower_[kDepth];
+  StreamedChunk<Format> upper_[kDepth];
+  StreamedChunk<Format> lower_[kDepth];
 };
 
 // What turns a row's sum into its result. Making one only starts its loads.

@@ -25,6 +25,12 @@ bool FusesActivation(const ExpertsOp& op) {
                             (IsGgufFormat(op.gate_up.format) && IsGgufFormat(op.down.format)));
 }
 
+// Where it streams. The rings' scratch has room for that.
+size_t InnerSize(const RoutedExpertsOp& op) {
+  return static_cast<size_t>(op.experts.input.rows) *
+         (op.experts.num_choices + op.shared.num_choices) * op.experts.down.cols;
+}
+
 struct Buffers {
   Buffers(const Queue& queue, const ExpertsOp& op, Scratch& scratch) : sorted(op, scratch) {
     const size_t choices = static_cast<size_t>(op.input.rows) * op.num_choices;
@@ -178,19 +184,18 @@ size_t ScratchBytes(const Queue& queue, const RoutedExpertsOp& op) {
 }
 
 void Run(const Queue& queue, const RoutedExpertsOp& op, Scratch scratch) {
+  if (!CanGroup(queue, op.experts) && CanStream(op) && CanRouteInStream(op.route))
+    return RunStreamedExperts(queue, op, scratch.Take<Bf16>(InnerSize(op)));
   if (TryRingExperts(queue, op, scratch)) return;
-  if (op.shared.num_choices == 0 && !CanGroup(queue, op.experts) && CanStream(op.experts) &&
-      CanRouteInStream(op.route))
-    return RunStreamedExperts(queue, op.experts, Buffers(queue, op.experts, scratch).inner,
-                              op.route);
   ForEachSimpleOp(op, [&](const auto& simple) { Run(queue, simple, scratch); });
 }
 
 void Run(const Queue& queue, const ExpertsOp& op, Scratch scratch) {
-  if (TryRingExperts(queue, {.experts = op}, scratch)) return;
+  const RoutedExpertsOp alone{.experts = op};
+  if (!CanStream(alone) && TryRingExperts(queue, alone, scratch)) return;
   const Buffers buffers(queue, op, scratch);
   if (CanGroup(queue, op)) return RunGroupedExperts(queue, op, buffers.inner);
-  if (CanStream(op)) return RunStreamedExperts(queue, op, buffers.inner);
+  if (CanStream(alone)) return RunStreamedExperts(queue, alone, buffers.inner);
   if (CanStreamSorted(queue, op)) {
     RunSort(queue, op, buffers.sorted, SortedStream::kTokens);
     Run(queue, op, SortedStream{buffers.sorted, buffers.normed, buffers.inner, buffers.outputs});

@@ -9,13 +9,12 @@ inline bool HasStreamedFormats(const ExpertsOp& op) {
   return !op.is_split() && !IsGgufFormat(op.gate_up.format) && !IsGgufFormat(op.down.format);
 }
 
-bool CanStream(const ExpertsOp& op);
+// The route and the shared expert are optional. `inner` has room for a BF16 row of down.cols for
+// each choice of each token.
+bool CanStream(const RoutedExpertsOp& op);
 constexpr int kMostRoutedExperts = 256;
 bool CanRouteInStream(const RouteOp& op);
-// `inner` has room for BF16 [tokens * num_choices][down.cols]. With a `route`, it is a
-// RoutedExpertsOp.
-void RunStreamedExperts(const Queue& queue, const ExpertsOp& op, void* inner,
-                        const RouteOp& route = {});
+void RunStreamedExperts(const Queue& queue, const RoutedExpertsOp& op, void* inner);
 
 // The same for up to eight tokens, which read an expert that they share once.
 bool CanGroup(const Queue& queue, const ExpertsOp& op);
