@@ -17,9 +17,9 @@ std::unique_ptr<Backend> OpenHelpingCpu(const Backend& device, int threads, int 
   // Longer than the gap between two trials of a CPU that was found slow only for being asleep.
   constexpr std::chrono::milliseconds kSpinTime(50);
   const InputPrecision precision =
-      device.activation_type() == FloatType::kF32 ? InputPrecision::kFp32 : InputPrecision::kInt16;
+      device.activation_type() == FloatType::kF32 ? InputPrecision::kFp32 : InputPrecision::k16Bits;
   return CreateCpuBackend(threads > 0 ? threads : std::max(spare_cores / ranks_on_host, 1),
-                          BestInstructionSet(), precision, kSpinTime);
+                          BestInstructionSet(precision), precision, kSpinTime);
 }
 
 }  // namespace sluice

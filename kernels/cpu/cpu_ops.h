@@ -15,7 +15,7 @@ namespace sluice::cpu {
 struct Cores {
   const SimdKernels& kernels;
   ThreadPool& pool;
-  const TileKernels* tiles = nullptr;  // Null without AMX.
+  const TileKernels* tiles = nullptr;  // Null if there are none.
 };
 
 // Enough that a thread which falls behind can be relieved of most of its share.

@@ -146,11 +146,13 @@ struct SimdKernels {
   float (*read_memory)(const std::byte* data, size_t bytes, int streams, bool prefetch);
 };
 
-// The products for AMX. Each input is split into two BF16 numbers, which keep 16 of its bits.
+// Products of BF16 numbers, by AMX or by AVX-512.
 struct TileKernels {
   static constexpr int kTokens = 8;  // Of a panel, which takes as many bytes as its FP32 rows.
   static constexpr int kRows = 16;
+  static constexpr int kMaxTokens = 64;  // Of a block.
 
+  int least_tokens;  // With fewer, unpacking the weights to BF16 does not pay.
   bool (*takes)(const Weight& weight);
   // Writes columns [begin, end), in multiples of 32, of up to kTokens rows to their panel.
   void (*pack_panel)(const float* const* rows, int count, int begin, int end, float* panel);
@@ -159,6 +161,9 @@ struct TileKernels {
 };
 
 namespace amx {
+extern const TileKernels kKernels;
+}
+namespace avx512_bf16 {
 extern const TileKernels kKernels;
 }
 namespace amx_int8 {

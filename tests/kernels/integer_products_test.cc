@@ -60,7 +60,7 @@ TEST_P(IntegerProducts, DoNotHideAnInputThatIsNotFinite) {
     for (const int tokens : {1, kTokens}) {
       for (const float value : Multiply(tokens, true)) EXPECT_FALSE(std::isfinite(value));
     }
-    for (const float value : Multiply(1, false, InputPrecision::kInt16))
+    for (const float value : Multiply(1, false, InputPrecision::k16Bits))
       EXPECT_FALSE(std::isfinite(value));
   }
 }
@@ -69,7 +69,7 @@ TEST_P(IntegerProducts, MakeZerosOfZeros) {
   std::fill_n(input.begin(), kCols, 0);
   for (const int tokens : {1, kTokens})
     EXPECT_EQ(Multiply(tokens, true), std::vector<float>(kRows));
-  EXPECT_EQ(Multiply(1, false, InputPrecision::kInt16), std::vector<float>(kRows));
+  EXPECT_EQ(Multiply(1, false, InputPrecision::k16Bits), std::vector<float>(kRows));
 }
 
 TEST_P(IntegerProducts, LoseFarLessWith16BitsThanWithBf16) {
@@ -88,7 +88,7 @@ TEST_P(IntegerProducts, LoseFarLessWith16BitsThanWithBf16) {
       std::fill_n(input.begin(), 32, -1.265F);
       input[0] = 1.27F;
       const std::vector<float> exact = Multiply(tokens, false);
-      const float loss = Distance(exact, Multiply(tokens, false, InputPrecision::kInt16));
+      const float loss = Distance(exact, Multiply(tokens, false, InputPrecision::k16Bits));
       RoundTo(FloatType::kBF16, input);
       EXPECT_LT(loss, Distance(exact, Multiply(tokens, false)) / 20) << LabelOf(format);
       EXPECT_GT(loss, 1e-5) << LabelOf(format);
@@ -132,7 +132,7 @@ TEST_P(IntegerProducts, LoseLessWith16BitsThanWithBf16InExperts) {
     };
     input = random.Bells(size_t{kTokens} * kCols);
     const std::vector<float> exact = run(InputPrecision::kFp32);
-    const float loss = Distance(exact, run(InputPrecision::kInt16));
+    const float loss = Distance(exact, run(InputPrecision::k16Bits));
     RoundTo(FloatType::kBF16, input);
     EXPECT_LT(loss, Distance(exact, run(InputPrecision::kFp32)) / 10) << tokens;
     if (tokens == 1) {

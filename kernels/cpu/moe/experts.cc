@@ -131,9 +131,8 @@ void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch) {
     cores.kernels.normalize(RowOf(op.input, token), op.input.cols, op.norm,
                             work.normed + token * op.input.cols);
   });
-  // Tiles cost what two tokens do without them.
   const auto tokens = jobs.back().inputs + jobs.back().tokens - work.inputs;
-  if (CanUseTiles(cores, op) && tokens >= 2 * std::ssize(jobs)) {
+  if (CanUseTiles(cores, op) && tokens >= cores.tiles->least_tokens * std::ssize(jobs)) {
     RunTiledJobs(cores, jobs, work.panels);
   } else {
     RunJobs(cores, jobs, work.threads);

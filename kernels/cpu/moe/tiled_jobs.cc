@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kPanelTokens = TileKernels::kTokens;
 constexpr int kPackCols = 1024;
+static_assert(ExpertJob::kMaxTokens <= TileKernels::kMaxTokens);
 
 // Where the i-th job's panels start, counted in tokens. Each job may leave its last one partly
 // empty.

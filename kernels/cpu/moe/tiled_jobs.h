@@ -1,4 +1,4 @@
-// Experts' jobs on AMX.
+// Experts' jobs on TileKernels.
 #pragma once
 
 #include <span>

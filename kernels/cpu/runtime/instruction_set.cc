@@ -30,6 +30,8 @@ const SimdKernels* FindKernels(InstructionSet set) {
           : WithIntegers(avx512::kKernels, avx2::kIntegerProducts, avx2::kInt16Products);
   if (set == InstructionSet::kAvx2 && avx2) return &narrow;
   if (set == InstructionSet::kAvx512 && avx512) return &wide;
+  if (set == InstructionSet::kAvx512Bf16 && avx512 && __builtin_cpu_supports("avx512bf16"))
+    return &wide;
   static const ProductKernels tiles = [] {
     ProductKernels products = avx512_vnni::kIntegerProducts;
     products.tile_rows = TileKernels::kRows;
@@ -47,13 +49,21 @@ const SimdKernels* FindKernels(InstructionSet set) {
 
 std::string_view NameOf(InstructionSet set) {
   if (set == InstructionSet::kAmx) return "AMX";
+  if (set == InstructionSet::kAvx512Bf16) return "AVX-512 BF16";
   if (set == InstructionSet::kAvx512) return "AVX-512";
   return set == InstructionSet::kAvx2 ? "AVX2" : "portable";
 }
 
 bool IsAvailable(InstructionSet set) { return FindKernels(set) != nullptr; }
 
-InstructionSet BestInstructionSet() {
+InstructionSet BestInstructionSet([[maybe_unused]] InputPrecision precision) {
+#ifdef __x86_64__
+  // AMD's cores issue BF16's dot products as fast as FP32's, which do half the work. On a Xeon they
+  // took twice as long for the same work.
+  if (precision == InputPrecision::k16Bits && __builtin_cpu_is("amd") &&
+      IsAvailable(InstructionSet::kAvx512Bf16))
+    return InstructionSet::kAvx512Bf16;
+#endif
   for (const InstructionSet set :
        {InstructionSet::kAmx, InstructionSet::kAvx512, InstructionSet::kAvx2}) {
     if (IsAvailable(set)) return set;
@@ -70,6 +80,7 @@ const SimdKernels& KernelsFor(InstructionSet set) {
 const TileKernels* TileKernelsFor([[maybe_unused]] InstructionSet set) {
 #ifdef __x86_64__
   if (set == InstructionSet::kAmx) return &amx::kKernels;
+  if (set == InstructionSet::kAvx512Bf16) return &avx512_bf16::kKernels;
 #endif
   return nullptr;
 }
