@@ -152,7 +152,9 @@ struct TileKernels {
   static constexpr int kRows = 16;
   static constexpr int kMaxTokens = 64;  // Of a block.
 
-  int least_tokens;  // With fewer, unpacking the weights to BF16 does not pay.
+  // With fewer, a strip costs more than it saves. Plain weights, which are bound by memory for
+  // longer, need twice as many.
+  int least_tokens;
   bool (*takes)(const Weight& weight);
   // Writes columns [begin, end), in multiples of 32, of up to kTokens rows to their panel.
   void (*pack_panel)(const float* const* rows, int count, int begin, int end, float* panel);

@@ -46,7 +46,7 @@ TEST_P(Bf16Products, RoundOnlyTheInputsOfBothProjections) {
   std::ranges::copy(MakeWeight(op.down, random), bytes.get() + op.down_offset());
   const std::byte* record = bytes.get();
   op.records = &record;
-  for (const int tokens : {8, 9, 10, 19, 75}) {
+  for (const int tokens : {16, 17, 18, 23, 75}) {
     const std::vector<ExpertChoice> choices(tokens, {.expert = 0, .weight = 1});
     std::vector<float> input = random.Bells(size_t{kHidden} * tokens);
     std::vector<float> exact(input.size());

@@ -132,7 +132,8 @@ void Run(const Cores& cores, const ExpertsOp& op, std::byte* scratch) {
                             work.normed + token * op.input.cols);
   });
   const auto tokens = jobs.back().inputs + jobs.back().tokens - work.inputs;
-  if (CanUseTiles(cores, op) && tokens >= cores.tiles->least_tokens * std::ssize(jobs)) {
+  const auto for_each_job = tokens / std::ssize(jobs) / (IsQuantised(op.gate_up.format) ? 1 : 2);
+  if (CanUseTiles(cores, op) && for_each_job >= cores.tiles->least_tokens) {
     RunTiledJobs(cores, jobs, work.panels);
   } else {
     RunJobs(cores, jobs, work.threads);

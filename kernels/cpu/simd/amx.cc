@@ -100,6 +100,6 @@ void PackPanel(const float* const* rows, int count, int begin, int end, float* p
 }  // namespace
 
 constinit const TileKernels kKernels = {
-    .least_tokens = 2, .takes = Takes, .pack_panel = PackPanel, .multiply_panels = MultiplyPanels};
+    .least_tokens = 7, .takes = Takes, .pack_panel = PackPanel, .multiply_panels = MultiplyPanels};
 
 }  // namespace sluice::amx
