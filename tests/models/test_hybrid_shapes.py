@@ -1,4 +1,7 @@
-"""A few layers of the published Mamba hybrids and of Qwen3-Next agree with transformers."""
+"""A few layers of the published Mamba hybrids and of Qwen3-Next agree with transformers.
+
+transformers' Nemotron-H takes 43 GiB at once, so nothing else should be using the GPU.
+"""
 
 import pytest
 import torch
