@@ -283,7 +283,7 @@ TEST(KernelChecks, CatchAFetchThatStopsShortAndAJoinThatAddsNothing) {
 }
 
 TEST(KernelChecks, CatchAFaultInEitherOfAPair) {
-  const std::string name = "LinearPair_FP8_8Tokens_136And64x2048";
+  const std::string name = "LinearPair_FP8AndBF16_8Tokens_136And64x2048";
   EXPECT_THAT(
       Verdict(name, Before<LinearPairOp>([](LinearPairOp& op) { op.large.bias = nullptr; })),
       HasSubstr("large output["));
