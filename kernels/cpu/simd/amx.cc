@@ -72,13 +72,8 @@ void MultiplyPanels(const LinearOp& op, const LinearBlock& block) {
     uint8_t rows[16] = {16, 16, 16, 16, 16, 16, 16, 16};    // NOLINT(modernize-avoid-c-arrays)
   } kShapes;
   _tile_loadconfig(&kShapes);
-  BlockSums sums;
-  BlockSums second_half;
-  SumPanels(op.weight, block, 0, sums.data());
-  if (op.result == LinearOp::Result::kGated)
-    SumPanels(op.weight, block, op.output.cols, second_half.data());
+  MultiplyStrips(SumPanels, op, block);
   _tile_release();
-  FinishBlock(op, block, sums.data(), second_half.data());
 }
 
 // A row of a tile has two columns of the input: each token's leading bits, and then their rests.

@@ -67,12 +67,7 @@ void SumPanels(const Weight& weight, const LinearBlock& block, int offset, float
 // NOLINTEND(modernize-avoid-c-arrays)
 
 void MultiplyPanels(const LinearOp& op, const LinearBlock& block) {
-  BlockSums sums;
-  BlockSums second_half;
-  SumPanels(op.weight, block, 0, sums.data());
-  if (op.result == LinearOp::Result::kGated)
-    SumPanels(op.weight, block, op.output.cols, second_half.data());
-  FinishBlock(op, block, sums.data(), second_half.data());
+  MultiplyStrips(SumPanels, op, block);
 }
 
 void PackPanel(const float* const* rows, int count, int begin, int end, float* panel) {

@@ -146,6 +146,18 @@ class Strip {
   // NOLINTEND(modernize-avoid-c-arrays)
 };
 
+// Computes a block. sum_rows(weight, block, offset, sums) writes sums[token][kSumsStride], for the
+// weight's rows from `offset`.
+template <class SumRows>
+void MultiplyStrips(const SumRows& sum_rows, const LinearOp& op, const LinearBlock& block) {
+  BlockSums sums;
+  BlockSums second_half;
+  sum_rows(op.weight, block, 0, sums.data());
+  if (op.result == LinearOp::Result::kGated)
+    sum_rows(op.weight, block, op.output.cols, second_half.data());
+  FinishBlock(op, block, sums.data(), second_half.data());
+}
+
 inline bool Takes(const Weight& weight) {
   if (weight.int8_input) return false;  // A lone token would be rounded otherwise than several.
   for (const WeightFormat format :

@@ -29,6 +29,12 @@ __device__ inline uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) 
   return a;
 }
 
+// Two bytes that hold values plus 128, as those values over 128. The selector puts each below a
+// zero byte, where it is a BF16 of that many times 2^-133.
+__device__ inline uint32_t PairOfBytes(uint32_t bytes, uint32_t selector) {
+  return MultiplyAddPairs(__byte_perm(bytes, 0, selector), PairOfPowers(126), 0xBF80BF80);
+}
+
 // (bits & mask) | others, which the compiler would make two instructions.
 __device__ inline uint32_t MaskAndSet(uint32_t bits, uint32_t mask, uint32_t others) {
   asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(bits) : "r"(mask), "r"(others));
@@ -221,13 +227,10 @@ class Part {
     return {pair(low), pair(low >> 4), pair(low >> 8), pair(low >> 12)};
   }
 
-  // Of values plus 128: columns 0, 1, 4 and 5, and then 2, 3, 6 and 7. Any byte is a BF16 of that
-  // many times 2^-133.
+  // Of values plus 128: columns 0, 1, 4 and 5, and then 2, 3, 6 and 7.
   __device__ static uint4 OfBytes(uint32_t first, uint32_t second) {
-    const auto pair = [](uint32_t bytes, uint32_t selector) {
-      return MultiplyAddPairs(__byte_perm(bytes, 0, selector), PairOfPowers(126), 0xBF80BF80);
-    };
-    return {pair(first, 0x4240), pair(first, 0x4341), pair(second, 0x4240), pair(second, 0x4341)};
+    return {PairOfBytes(first, 0x4240), PairOfBytes(first, 0x4341), PairOfBytes(second, 0x4240),
+            PairOfBytes(second, 0x4341)};
   }
 
   // Each half of a type's values has one sign. Selecting bytes looks magnitudes up in a half, and

@@ -7,7 +7,7 @@
 
 namespace sluice::cuda {
 
-// Any byte is a BF16 of that many times 2^-133. The scale and the product are rounded.
+// The scale and the product are rounded.
 struct Q80Format : NaturalOrder {
   using Scale = uint16_t;
   static constexpr int kPieces = 2;
@@ -18,9 +18,8 @@ struct Q80Format : NaturalOrder {
   __device__ static uint4 Decode(const PackedChunk& chunk, int piece) {
     const float scale = __half2float(__ushort_as_half(chunk.scales));
     const auto pair = [&](int word, uint32_t selector) {
-      const uint32_t bytes = __byte_perm((&chunk.data.x)[word] ^ 0x80808080, 0, selector);
-      return MultiplyPairs(MultiplyAddPairs(bytes, PairOfPowers(126), 0xBF80BF80),
-                           Pack(scale, scale));
+      const uint32_t values = PairOfBytes((&chunk.data.x)[word] ^ 0x80808080, selector);
+      return MultiplyPairs(values, Pack(scale, scale));
     };
     return {pair(2 * piece, 0x4140), pair(2 * piece, 0x4342), pair(2 * piece + 1, 0x4140),
             pair(2 * piece + 1, 0x4342)};

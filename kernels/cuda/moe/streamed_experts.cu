@@ -11,6 +11,9 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kMaxTokens = 4;
+// As many of a gate's and an up's chunks are in flight as the registers hold.
+template <class Format>
+using GateUpProduct = RangeProduct<Format, 1, DepthFor<Format>(64)>;
 
 // The op's offsets into a record, which take too long to work out in a kernel.
 struct RecordLayout {
@@ -59,7 +62,7 @@ __device__ void StreamSharedGateUp(const ExpertsOp& op, const SharedExpert& expe
   if (block * expert.shares.size >= expert.shares.tiles) return;
   const TileRange range{expert.gate_up.At(*expert.record), block * expert.shares.size,
                         expert.shares.SizeOf(block), true};
-  RangeProduct<SharedExpert::Format, 1, 3> product(range, nullptr, 1, inputs.end());
+  GateUpProduct<SharedExpert::Format> product(range, nullptr, 1, inputs.end());
   AwaitEarlierKernels();
   LetNextKernelStart();
   inputs.Fill<SharedExpert::Format, true>(TokenRow<float>(op.input, blockIdx.z), op.norm);
@@ -117,8 +120,7 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
   if (record == nullptr) return;
   const TileRange range{op.gate_up.At(record), static_cast<int>(blockIdx.x) * shares.size,
                         shares.SizeOf(blockIdx.x), true};
-  RangeProduct<Format, 1, DepthFor<Format>(64)> product(
-      range, BiasesOf(record, layout.gate_up_biases), 1, inputs.end());
+  GateUpProduct<Format> product(range, BiasesOf(record, layout.gate_up_biases), 1, inputs.end());
   if (const size_t from = layout.down + blockIdx.x * size_t{ahead};
       is_last && product.is_short() && from < layout.bytes) {
     PrefetchRange(record + from, min(size_t{ahead}, layout.bytes - from));
